@@ -1,0 +1,1 @@
+"""A fuzzing and conformance harness for ONNX Runtime."""

@@ -1,0 +1,22 @@
+"""Hypothesis strategies for ONNX operators: what a case is, and what should happen to it."""
+
+from typing import TYPE_CHECKING, Any
+
+from hypothesis_onnx.case import Case
+from hypothesis_onnx.encoding import model_bytes
+from hypothesis_onnx.expectation import Expectation, expect
+from hypothesis_onnx.schema import installed_catalogue
+
+if TYPE_CHECKING:
+    from hypothesis_onnx.strategies import cases
+
+__all__ = ["Case", "Expectation", "cases", "expect", "installed_catalogue", "model_bytes"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing Hypothesis takes longer than replaying a case, so it waits until a strategy is asked for.
+    if name == "cases":
+        from hypothesis_onnx.strategies import cases
+
+        return cases
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,65 @@
+"""The one record per operator that every consumer reads."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from hypothesis_onnx import ops
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.rules import Rule
+
+Strategy = Callable[[Draw], Call]
+Reference = Callable[[Call], Any]
+
+
+@dataclass(eq=False)
+class Declaration:
+    strategy: Strategy
+    rules: tuple[Rule, ...]
+    reference: Reference | None
+    extremes: bool
+    deterministic: bool
+    _by_version: dict[int, tuple[Rule, ...]] = field(default_factory=dict)
+
+    def rules_for(self, version: int) -> tuple[Rule, ...]:
+        rules = self._by_version.get(version)
+        if rules is None:
+            rules = self._by_version[version] = tuple(
+                each for each in self.rules if each.since <= version <= each.until
+            )
+        return rules
+
+
+_declarations: dict[str, Declaration] = {}
+
+
+def declare(
+    operator: str,
+    strategy: Strategy,
+    rules: Iterable[Rule] = (),
+    reference: Reference | None = None,
+    *,
+    extremes: bool = False,
+    deterministic: bool = True,
+) -> None:
+    """Declare an operator, named as `MaxPool` or `com.microsoft::MaxpoolWithMask`.
+
+    `strategy` draws a valid call. `reference` gets a call that meets every rule, and returns its output or a tuple
+    of outputs (see `results`). With `extremes`, drawn tensors include NaN, infinities and values at the type's
+    limits, and the reference answers for them; without, a call with such float inputs is unspecified.
+    """
+    if operator in _declarations:
+        raise ValueError(f"{operator} is declared twice")
+    _declarations[operator] = Declaration(strategy, tuple(rules), reference, extremes, deterministic)
+
+
+@cache
+def declarations() -> dict[str, Declaration]:
+    """Every declaration by operator name, including those that users add later."""
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
+    return _declarations

@@ -1,0 +1,141 @@
+"""What should happen to a case. It follows from the case alone, never from how the case was made."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.case import Case, Graph, Node, Value
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.dtypes import FLOATS, Shape
+from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError
+from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.signature import broken_schema_rule
+from hypothesis_onnx.values import is_tame
+
+
+@dataclass(slots=True)
+class Expectation:
+    kind: Literal["valid", "invalid", "oversized", "unspecified"]
+    outputs: list[Any] | None = None  # valid: a result per output, or None with no reference
+    rules: tuple[Rule, ...] = ()  # invalid: the broken rules, the first being the one to report
+    reason: str = ""  # unspecified: what is left open
+    shape: Shape | None = None  # oversized: the shape and size of the output at fault, if known
+    nbytes: int = 0
+
+
+class InvalidError(Exception):
+    def __init__(self, *rules: Rule) -> None:
+        self.rules = rules
+
+
+class NoReferenceError(Exception):
+    """The call is valid, and nothing says what it returns."""
+
+
+def expect(case: Case, catalogue: Catalogue) -> Expectation:
+    """The expectation for a case. References meet NaN and overflow, so callers may want NumPy's warnings off."""
+    try:
+        results = evaluate(case.nodes, case.values, case.opsets, catalogue)
+        return Expectation("valid", [results[port.name] for port in case.outputs])
+    except InvalidError as invalid:
+        return Expectation("invalid", rules=invalid.rules)
+    except UnspecifiedError as unspecified:
+        return Expectation("unspecified", reason=str(unspecified))
+    except OversizedError as oversized:
+        shape = oversized.shape if len(case.nodes) == 1 else None
+        return Expectation("oversized", shape=shape, nbytes=oversized.nbytes)
+    except NoReferenceError:
+        return Expectation("valid") if len(case.nodes) == 1 else Expectation("unspecified", reason="no reference")
+
+
+def concrete(result: Any) -> Any:
+    """One value that a result stands for."""
+    if isinstance(result, Close):
+        return result.rounded()
+    if isinstance(result, Satisfying):
+        if result.example is None:
+            raise NoReferenceError
+        return result.example
+    return result
+
+
+def evaluate(
+    nodes: Iterable[Node],
+    given: Mapping[str, Value],
+    opsets: dict[str, int],
+    catalogue: Catalogue,
+    settle: Callable[[Any], Any] = concrete,
+) -> dict[str, Any]:
+    """The result of every value of a graph. `settle` turns a result into the value that later nodes read."""
+    results: dict[str, Any] = dict(given)
+    scope: dict[str, Value] = dict(given)
+    unsettled: tuple[str, ...] = ()
+    for node in nodes:
+        scope.update((name, settle(results[name])) for name in unsettled if name)
+        results.update(zip(node.outputs, outputs_of(call_of(node, scope, opsets, catalogue))))
+        unsettled = node.outputs
+    return results
+
+
+def run_subgraph(call: Call, graph: Graph, inputs: Iterable[Value]) -> list[Any]:
+    """The outputs of a subgraph of `call`, for the references of control-flow operators."""
+    given = {**call.scope, **graph.constants, **{port.name: value for port, value in zip(graph.inputs, inputs)}}
+    results = evaluate(graph.nodes, given, call.opsets, call.schema.catalogue)
+    return [results[port.name] for port in graph.outputs]
+
+
+def call_of(node: Node, scope: Mapping[str, Value], opsets: dict[str, int], catalogue: Catalogue) -> Call:
+    schema = catalogue.schema(node.operator, opsets.get(node.domain, 0))
+    if schema is None or schema.deprecated:
+        raise UnspecifiedError(f"the runtime has no schema for {node.operator} in this opset")
+    try:
+        inputs = [scope[name] if name else None for name in node.inputs]
+    except KeyError as missing:
+        raise UnspecifiedError(f"nothing defines {missing}") from None
+    return Call(schema, opsets, inputs, node.attrs, tuple(map(bool, node.outputs)), (), scope)
+
+
+def outputs_of(call: Call) -> tuple[Any, ...]:
+    """The reference's results for a call; raises unless the call is valid."""
+    if broken := broken_schema_rule(call):
+        raise InvalidError(broken)
+    declaration = declarations().get(call.schema.operator)
+    if declaration is None:
+        raise UnspecifiedError(f"{call.schema.operator} is known only by its schema")
+    rules = declaration.rules_for(call.schema.version)
+    for rule in rules:
+        if not rule.holds(call):
+            if isinstance(rule, Assumption):
+                raise UnspecifiedError(rule.source)
+            raise InvalidError(rule, *_also_broken(call, rules[rules.index(rule) + 1 :]))
+    for value in call.inputs:
+        if type(value) is np.ndarray:
+            if not value.size:
+                if math.prod(filter(None, value.shape)) > ELEMENT_LIMIT:
+                    raise UnspecifiedError("an empty tensor has dimensions beyond what a runtime must index")
+            elif not declaration.extremes and value.dtype in FLOATS and not is_tame(value):
+                raise UnspecifiedError("an input holds NaN, an infinity or a value that overflows")
+    if declaration.reference is None:
+        raise NoReferenceError
+    outputs = declaration.reference(call)
+    return tuple(
+        np.asarray(each) if isinstance(each, np.generic) else each
+        for each in (outputs if isinstance(outputs, tuple) else (outputs,))
+    )
+
+
+def _also_broken(call: Call, later: tuple[Rule, ...]) -> list[Rule]:
+    """A runtime checks in its own order, so it may name any rule that is broken. That matters only for `errors`."""
+    broken = []
+    for rule in later if any(each.errors for each in later) else ():
+        # These rules assume one that does not hold.
+        with suppress(ArithmeticError, LookupError, ValueError, TypeError, AttributeError):
+            if not rule.holds(call):
+                broken.append(rule)
+    return broken

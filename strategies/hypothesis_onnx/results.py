@@ -1,0 +1,93 @@
+"""What a reference returns for each output.
+
+A plain value must be matched exactly. `Close` allows for rounding, and `Satisfying` for several right answers.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
+
+# References compute no output, and do no work, beyond this many elements.
+ELEMENT_LIMIT = 1 << 21
+
+
+@dataclass(slots=True)
+class Close:
+    """An output of type `dtype` near `value`, which is the result before rounding.
+
+    An element may be off by `ulps * epsilon(dtype) * (|value| + scale) + slack`.
+
+    `scale` is the size of the terms that were added up, such as `|A| @ |B|`: cancellation leaves their rounding
+    behind. `slack` is absolute, such as 1 for a quantised result at a rounding tie. `free` marks elements that the
+    spec leaves open. All three broadcast to the output. Integer types have no epsilon, so only `slack` counts.
+    """
+
+    value: Any
+    dtype: DType
+    ulps: float = 4
+    scale: Any = 0.0
+    slack: Any = 0.0
+    free: Any = None
+
+    def tolerance(self) -> Any:
+        if self.dtype not in FLOATS:
+            return self.slack
+        step = dtypes.epsilon(self.dtype)
+        # Hardware may flush subnormal float32 and float64; narrower types are computed in those.
+        floor = dtypes.smallest_normal(self.dtype) * (1 if self.dtype.itemsize > 2 else self.ulps * step)
+        return self.ulps * step * (np.abs(self.value) + self.scale) + (self.slack + floor)
+
+    def rounded(self) -> Array:
+        return np.asarray(self.value).astype(self.dtype)
+
+
+@dataclass(slots=True)
+class Satisfying:
+    """An output that is right when `check` accepts it. `check` also gets all outputs, None where left out.
+
+    With no `check`, only the type and shape are known, and the case counts as unchecked. `example` is one right
+    answer, for the nodes that read this output.
+    """
+
+    dtype: DType
+    shape: Shape
+    check: Callable[[Array, list[Any]], Any] | None = None
+    example: Array | None = None
+
+
+class UnspecifiedError(Exception):
+    """Raised by a reference that meets a point that the spec leaves open."""
+
+
+class OversizedError(Exception):
+    """The call is valid but too large for a reference. `shape` is that of an output, when that is the cause."""
+
+    def __init__(self, shape: Shape | None = None, nbytes: int = 0) -> None:
+        self.shape = shape
+        self.nbytes = nbytes
+
+
+def fits(shape: Sequence[int], dtype: DType) -> Shape:
+    """Return an output's shape, or raise if it is too large to compute. Call it before allocating."""
+    shape = tuple(map(int, shape))
+    count = math.prod(shape)
+    if count > ELEMENT_LIMIT or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
+        raise OversizedError(shape, count * dtype.itemsize)
+    return shape
+
+
+def affordable(elements: float) -> None:
+    """Raise if an intermediate result or a loop of this size is too much work for a reference."""
+    if elements > ELEMENT_LIMIT:
+        raise OversizedError
+
+
+def wide(array: Array) -> Array:
+    """A tensor in float64, in which references compute."""
+    return array.astype(np.float64)

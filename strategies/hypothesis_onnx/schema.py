@@ -1,0 +1,190 @@
+"""The operator schemas and kernels that one runtime registers."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from hypothesis_onnx.case import operator_name
+from hypothesis_onnx.dtypes import BY_NAME
+from hypothesis_onnx.introspect import describe_runtime
+
+CPU = "CPUExecutionProvider"
+# ONNX Runtime promises nothing for models older than this, so it is the oldest opset that is generated.
+OLDEST_SUPPORTED_OPSET = 7
+# Gives nodes of other domains a default domain to sit beside; every supported release has it.
+COMPANION_OPSET = 19
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # a type parameter such as `T`, or a concrete type
+    option: str  # single, optional or variadic
+    homogeneous: bool
+
+
+class Attribute(NamedTuple):
+    type: str  # INT, INTS, FLOAT, FLOATS, STRING, STRINGS, TENSOR, GRAPH, ...
+    required: bool
+    default: Any
+
+
+@dataclass(eq=False)
+class Schema:
+    """One version of one operator."""
+
+    catalogue: "Catalogue"
+    domain: str
+    op_type: str
+    operator: str
+    version: int
+    deprecated: bool
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    input_count: tuple[int, int]
+    output_count: tuple[int, int]
+    attributes: dict[str, Attribute]
+    types: dict[str, tuple[str, ...]]  # type parameter, or concrete type, to the types that it allows
+
+    def input(self, index: int) -> Parameter:
+        """The formal parameter of an input; a variadic one covers all that follow."""
+        return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def output(self, index: int) -> Parameter:
+        return self.outputs[min(index, len(self.outputs) - 1)]
+
+
+@dataclass(eq=False)
+class Variant:
+    """A schema version together with the types of one kernel that implements it."""
+
+    schema: Schema
+    opset: int
+    types: dict[str, tuple[str, ...]]
+    kernel: int  # its position among the operator's kernels
+
+
+class UnknownOperatorError(ValueError):
+    pass
+
+
+class Catalogue:
+    """Schemas are parsed on first use, which keeps start-up short."""
+
+    def __init__(self, description: dict[str, Any], provider: str = CPU) -> None:
+        self.version: str = description["version"]
+        self._described: dict[str, list[dict[str, Any]]] = {}
+        for schema in description["schemas"]:
+            self._described.setdefault(operator_name(schema["domain"], schema["op_type"]), []).append(schema)
+        self.kernels: dict[str, list[tuple[list[int], dict[str, list[str]]]]] = {}
+        for domain, op_type, owner, versions, types in description["kernels"]:
+            if owner == provider:
+                self.kernels.setdefault(operator_name(domain, op_type), []).append((versions, types))
+        self.operators: list[str] = sorted(self.kernels.keys() & self._described.keys())
+        self.schemas = cache(self._schemas)
+        self.schema = cache(self._schema)
+        self.variants = cache(self._variants)
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        """The operators that `names` mean. A bare name selects it in every domain."""
+        selected: list[str] = []
+        for name in names:
+            matches = [op for op in self.operators if name in _spellings(op)]
+            if not matches:
+                bare = {op.rpartition("::")[2].lower(): op for op in reversed(self.operators)}
+                near = difflib.get_close_matches(name.rpartition("::")[2].lower(), bare)
+                hint = f" Did you mean {' or '.join(bare[each] for each in near)}?" if near else ""
+                raise UnknownOperatorError(f"ONNX Runtime {self.version} has no operator {name!r}.{hint}")
+            selected += matches
+        return list(dict.fromkeys(selected))
+
+    def _schemas(self, operator: str) -> list[Schema]:
+        """Every version of an operator, oldest first."""
+        parsed = (self._parse(operator, schema) for schema in self._described.get(operator, ()))
+        return sorted(parsed, key=lambda schema: schema.version)
+
+    def _schema(self, operator: str, opset: int) -> Schema | None:
+        """The version of an operator that a model of this opset uses."""
+        return next((schema for schema in reversed(self.schemas(operator)) if schema.version <= opset), None)
+
+    def _variants(self, operator: str) -> list[Variant]:
+        """Every pairing of a schema version with a kernel: the newest first, and float before other types."""
+        variants = []
+        for schema in reversed(self.schemas(operator)):
+            opset = schema.version
+            if not schema.domain and self.schema(operator, OLDEST_SUPPORTED_OPSET) is schema:
+                opset = OLDEST_SUPPORTED_OPSET
+            for position, ((first, last), offered) in enumerate(self.kernels.get(operator, ())):
+                if first <= schema.version <= last and not schema.deprecated:
+                    types = {
+                        key: tuple(each for each in allowed if key not in offered or each in _normal(offered[key]))
+                        for key, allowed in schema.types.items()
+                    }
+                    if all(types.values()):
+                        variants.append(Variant(schema, opset, types, position))
+        return sorted(variants, key=lambda each: (-each.opset, [_rank(types[0]) for types in each.types.values()]))
+
+    def _parse(self, operator: str, schema: dict[str, Any]) -> Schema:
+        inputs, outputs = (tuple(Parameter(*each) for each in schema[side]) for side in ("inputs", "outputs"))
+        types = {key: _normal(allowed) for key, allowed in schema["types"].items()}
+        for parameter in inputs + outputs:
+            types.setdefault(parameter.type, _normal([parameter.type]))
+        return Schema(
+            self,
+            schema["domain"],
+            schema["op_type"],
+            operator,
+            schema["version"],
+            schema["deprecated"],
+            inputs,
+            outputs,
+            tuple(schema["input_count"]),
+            tuple(schema["output_count"]),
+            {name: Attribute(*attribute) for name, attribute in schema["attributes"].items()},
+            types,
+        )
+
+
+def _spellings(operator: str) -> tuple[str, str]:
+    domain, _, op_type = operator.rpartition("::")
+    return op_type, f"{domain or 'ai.onnx'}::{op_type}"
+
+
+def _normal(type_names: Iterable[str]) -> tuple[str, ...]:
+    """One spelling and one order for types: schemas and kernels differ in both."""
+    return _normal_tuple(tuple(type_names))
+
+
+@cache
+def _normal_tuple(type_names: tuple[str, ...]) -> tuple[str, ...]:
+    spelled = {re.sub(r",\s*(?:tensor\((\w+)\)|(\w+))", r",\1\2", name) for name in type_names}
+    spelled = {name if "(" in name else f"tensor({name})" for name in spelled}
+    return tuple(sorted((name for name in spelled if re.findall(r"\w+", name)[-1] in BY_NAME), key=_rank))
+
+
+def _rank(type_name: str) -> tuple[bool, bool, bool, str]:
+    return not type_name.startswith("tensor"), "(float)" not in type_name, "(int64)" not in type_name, type_name
+
+
+def with_defaults(description: dict[str, Any]) -> dict[str, Any]:
+    """Decode the attribute defaults of `describe_runtime`, which the runtime gives as protobuf bytes."""
+    import onnx
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        return value.decode() if isinstance(value, bytes) else value if isinstance(value, int | float) else None
+
+    for schema in description["schemas"]:
+        for attribute in schema["attributes"].values():
+            proto = onnx.AttributeProto.FromString(bytes.fromhex(attribute[2]))
+            attribute[2] = plain(onnx.helper.get_attribute_value(proto)) if proto.type else None
+    return description
+
+
+@cache
+def installed_catalogue() -> Catalogue:
+    """The catalogue of the ONNX Runtime that this interpreter imports."""
+    return Catalogue(with_defaults(describe_runtime()))

@@ -1,0 +1,34 @@
+"""The Hypothesis strategies."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from hypothesis_onnx.case import Case
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.generation import deliver, draw_call
+from hypothesis_onnx.mutations import mutate
+from hypothesis_onnx.schema import Catalogue, installed_catalogue
+
+_STEPS = 1 << 16
+# Hypothesis favours the ends of a range of integers, which would starve the options in the middle of a choice.
+_FRACTIONS = st.binary(min_size=2, max_size=2).map(lambda pair: int.from_bytes(pair, "big") / _STEPS)
+
+
+def cases(*operators: str, mutated: bool | None = None, catalogue: Catalogue | None = None) -> st.SearchStrategy[Case]:
+    """One-node cases of the named operators, or of all.
+
+    `mutated=False` gives cases that are meant to be valid, `True` gives mutations of them, and None gives both.
+    Either way `expect` says what a case is. Schemas come from `catalogue`, or from the installed ONNX Runtime.
+    """
+    catalogue = catalogue or installed_catalogue()
+    return _cases(catalogue.select(operators) or catalogue.operators, mutated, catalogue)
+
+
+@st.composite
+def _cases(draw: st.DrawFn, operators: list[str], mutated: bool | None, catalogue: Catalogue) -> Case:
+    choices = Choices(lambda: draw(_FRACTIONS))
+    with np.errstate(all="ignore"):
+        call = draw_call(choices, choices.choice(operators), catalogue)
+        if choices.chance() if mutated is None else mutated:
+            call = mutate(choices, call)
+    return deliver(choices, call)

@@ -1,0 +1,172 @@
+"""Sliding windows over spatial axes: the geometry, rules and strategy that pooling and convolution share."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import Array, Shape
+from hypothesis_onnx.results import affordable
+from hypothesis_onnx.rules import Assumption, Error, Rule, one_of
+
+
+class Axis(NamedTuple):
+    """The windows along one spatial axis."""
+
+    extent: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int  # type: ignore[assignment]
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+
+def window_axes(call: Call, spatial: Sequence[int], kernel: Sequence[int]) -> tuple[Axis, ...]:
+    """The geometry that a call's strides, dilations, pads, auto_pad and ceil_mode give."""
+    rank, attrs = len(kernel), call.attrs
+    pads = attrs.get("pads") or (0,) * (2 * rank)
+    strides, dilations = attrs.get("strides") or (1,) * rank, attrs.get("dilations") or (1,) * rank
+    modes = [(attrs.get("auto_pad", "NOTSET"), attrs.get("ceil_mode", 0))] * rank
+    return tuple(map(_axis, spatial, kernel, strides, dilations, pads, pads[rank:], modes))
+
+
+@lru_cache(maxsize=8192)
+def _axis(extent: int, kernel: int, stride: int, dilation: int, before: int, after: int, mode: tuple[str, int]) -> Axis:
+    auto_pad, ceil_mode = mode
+    span = (kernel - 1) * dilation + 1
+    if auto_pad.startswith("SAME"):
+        count = -(-extent // stride)
+        total = max((count - 1) * stride + span - extent, 0)
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        return Axis(extent, kernel, stride, dilation, before, total - before, count)
+    room = extent + before + after - span
+    count = (-(-room // stride) if ceil_mode else room // stride) + 1
+    if ceil_mode and (count - 1) * stride >= extent + before:
+        count -= 1
+    return Axis(extent, kernel, stride, dilation, before, after, count)
+
+
+class Taps(NamedTuple):
+    """Each array has a row per window and a column per kernel position, both in row-major order."""
+
+    position: Array  # in the flattened input; padding is the position just past its end
+    inside: Array  # in the input
+    padded: Array  # in the input or its pads, which leaves out what ceil_mode overhangs
+
+
+def taps(axes: tuple[Axis, ...], planes: int = 1) -> Taps:
+    """Where every window reads. `planes` is the number of channels that the caller will gather."""
+    affordable(math.prod([axis.count * axis.kernel for axis in axes]) * max(planes, 1))
+    position, inside, padded = _axis_taps(axes[0])
+    for axis in axes[1:]:
+        more = _axis_taps(axis)
+        shape = (len(position) * axis.count, position.shape[1] * axis.kernel)
+        position = (position[:, None, :, None] * axis.extent + more.position[:, None]).reshape(shape)
+        inside = (inside[:, None, :, None] & more.inside[:, None]).reshape(shape)
+        padded = (padded[:, None, :, None] & more.padded[:, None]).reshape(shape)
+    return Taps(np.where(inside, position, math.prod([axis.extent for axis in axes])), inside, padded)
+
+
+@lru_cache(maxsize=1024)
+def _axis_taps(axis: Axis) -> Taps:
+    position = (np.arange(axis.count) * axis.stride - axis.before)[:, None] + np.arange(axis.kernel) * axis.dilation
+    return Taps(position, (position >= 0) & (position < axis.extent), position < axis.extent + axis.after)
+
+
+def gather(tensor: Array, position: Array, fill: Any) -> Array:
+    """The windows of an (N, C, spatial...) tensor, as (N, C, windows, kernel positions), padded with `fill`."""
+    cells = math.prod(tensor.shape[2:])
+    planes = np.empty((*tensor.shape[:2], cells + 1), tensor.dtype)
+    planes[..., :cells] = tensor.reshape(*tensor.shape[:2], cells)
+    planes[..., cells] = fill
+    return planes.take(position, axis=2)
+
+
+def draw_windows(
+    draw: Choices, rank: int, *, dilated: bool = True, kernels: Sequence[int] = (2, 1, 3, 2, 3, 4, 5)
+) -> tuple[Shape, dict[str, Any]]:
+    """The spatial shape of an input, and window attributes that suit it."""
+    kernel = [min(draw.choice(kernels), 9 - 2 * min(rank, 3)) for _ in range(rank)]
+    dilations = draw.integers(rank, 1, 3 if rank < 3 else 2) if dilated and draw.chance(0.3) else None
+    strides = draw.integers(rank, 1, 3) if draw.chance() else None
+    auto_pad = draw.choice((None,) * 6 + ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    pads = None
+    if auto_pad in (None, "NOTSET") and draw.chance(0.6):
+        pads = [draw.integer(0, size - 1) for size in kernel * 2]
+    spatial = []
+    for axis, size in enumerate(kernel):
+        span = (size - 1) * (dilations[axis] if dilations else 1) + 1
+        padding = pads[axis] + pads[axis + rank] if pads else 0
+        spare = draw.extent(high=(65, 17, 5)[min(rank, 3) - 1] if axis == rank - 1 else 4 if rank < 3 else 2)
+        spatial.append(max(span - padding, 1) + (0 if draw.chance(0.15) else spare))
+    attrs = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "auto_pad": auto_pad, "pads": pads}
+    return tuple(spatial), attrs
+
+
+def window_rules(spatial: Callable[[Call], Sequence[int]], kernel: Callable[[Call], Sequence[int]]) -> list[Rule]:
+    """The rules for window attributes, given a kernel that has one entry per spatial axis."""
+
+    def length(name: str, per_axis: int, *errors: Error) -> Rule:
+        return Rule(
+            f"{name}-length",
+            lambda call: not call.attrs.get(name) or len(call.attrs[name]) == per_axis * len(spatial(call)),
+            f"{name} has {per_axis} entries per spatial axis.",
+            errors,
+        )
+
+    def at_least(name: str, lowest: int, *errors: Error) -> Rule:
+        return Rule(
+            f"{name}-{'positive' if lowest else 'non-negative'}",
+            lambda call: min(call.attrs.get(name) or (lowest,)) >= lowest,
+            f"Every entry of {name} is at least {lowest}.",
+            errors,
+        )
+
+    def explicit(call: Call) -> bool:
+        return bool(call.attrs.get("auto_pad", "NOTSET") == "NOTSET")
+
+    return [
+        Assumption(
+            "auto_pad-named", lambda call: call.attrs.get("auto_pad") != "", "An empty auto_pad has no meaning."
+        ),
+        one_of("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", errors=(Error("Unknown AutoPadType"),)),
+        Assumption(
+            "pads-or-auto_pad",
+            lambda call: explicit(call) or "pads" not in call.attrs,
+            "pads and auto_pad are not used together.",
+        ),
+        Assumption(
+            "lists-not-empty",
+            lambda call: [] not in (call.attrs.get("pads"), call.attrs.get("strides"), call.attrs.get("dilations")),
+            "An empty list may or may not stand for the default.",
+        ),
+        Rule(
+            "kernel-positive",
+            lambda call: min(kernel(call), default=1) > 0,
+            "Every dimension of the kernel is at least 1.",
+            (Error("kernel"), Error("Kernel")),
+        ),
+        length("strides", 1, Error("strides"), Error("Strides")),
+        length("dilations", 1, Error("dilations"), Error("Dilations")),
+        length("pads", 2, Error("pads"), Error("Pad")),
+        at_least("strides", 1, Error("stride"), Error("Stride")),
+        at_least("dilations", 1, Error("dilation"), Error("Dilation")),
+        at_least("pads", 0, Error("negative")),
+        Assumption(
+            "window-fits",
+            lambda call: all(
+                axis.extent > 0 and axis.span <= axis.extent + axis.before + axis.after < 2**31 > axis.stride
+                for axis in window_axes(call, spatial(call), kernel(call))
+            ),
+            "The spec's output size has a meaning only when a window fits the padded input, at ordinary sizes.",
+        ),
+    ]
