@@ -1,7 +1,8 @@
 """Sliding windows over spatial axes: the geometry, rules and strategy that pooling and convolution share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.results import affordable
 from hypothesis_onnx.rules import Assumption, Error, Rule, one_of
+
+Extents = Callable[[Call], Sequence[int]]
 
 
 class Axis(NamedTuple):
@@ -91,6 +94,31 @@ def gather(tensor: Array, position: Array, fill: Any) -> Array:
     return planes.take(position, axis=2)
 
 
+def scatter(cells: Array, position: Array, spatial: Sequence[int]) -> Array:
+    """The adjoint of `gather`: add (N, C, *position.shape) cells into an (N, C, spatial...) tensor."""
+    planes, size = cells.shape[0] * cells.shape[1], math.prod(spatial) + 1
+    targets = np.arange(0, planes * size, size)[:, None] + position.ravel()
+    sums = np.bincount(targets.ravel(), cells.ravel(), planes * size).astype(np.float64, copy=False)
+    return sums.reshape(planes, size)[:, :-1].reshape(*cells.shape[:2], *spatial)
+
+
+def channels_first(tensor: Array) -> Array:
+    return tensor.transpose(0, -1, *range(1, tensor.ndim - 1)) if tensor.ndim > 2 else tensor
+
+
+def channels_last(tensor: Array) -> Array:
+    return tensor.transpose(0, *range(2, tensor.ndim), 1)
+
+
+def borrowed(rules: Iterable[Rule], view: Callable[[Call], Call] | None = None) -> list[Rule]:
+    """Rules for an operator that words its errors differently, and whose calls `view` turns into what they expect."""
+
+    def through(holds: Callable[[Call], object]) -> Callable[[Call], object]:
+        return holds if view is None else lambda call: holds(view(call))
+
+    return [replace(rule, holds=through(rule.holds), errors=()) for rule in rules]
+
+
 def draw_windows(
     draw: Choices, rank: int, *, dilated: bool = True, kernels: Sequence[int] = (2, 1, 3, 2, 3, 4, 5)
 ) -> tuple[Shape, dict[str, Any]]:
@@ -112,7 +140,7 @@ def draw_windows(
     return tuple(spatial), attrs
 
 
-def window_rules(spatial: Callable[[Call], Sequence[int]], kernel: Callable[[Call], Sequence[int]]) -> list[Rule]:
+def window_attribute_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
     """The rules for window attributes, given a kernel that has one entry per spatial axis."""
 
     def length(name: str, per_axis: int, *errors: Error) -> Rule:
@@ -161,10 +189,18 @@ def window_rules(spatial: Callable[[Call], Sequence[int]], kernel: Callable[[Cal
         at_least("strides", 1, Error("stride"), Error("Stride")),
         at_least("dilations", 1, Error("dilation"), Error("Dilation")),
         at_least("pads", 0, Error("negative")),
+    ]
+
+
+def window_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
+    """The rules for windows that slide over the `spatial` extents."""
+    return [
+        *window_attribute_rules(spatial, kernel),
         Assumption(
             "window-fits",
             lambda call: all(
-                axis.extent > 0 and axis.span <= axis.extent + axis.before + axis.after < 2**31 > axis.stride
+                axis.extent > 0
+                and axis.span <= axis.extent + axis.before + axis.after < 2**31 > max(axis.stride, axis.dilation)
                 for axis in window_axes(call, spatial(call), kernel(call))
             ),
             "The spec's output size has a meaning only when a window fits the padded input, at ordinary sizes.",
