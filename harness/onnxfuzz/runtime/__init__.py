@@ -1,0 +1,1 @@
+"""Finding a runtime and running cases on it, in isolation."""

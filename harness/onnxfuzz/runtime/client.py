@@ -1,0 +1,117 @@
+"""The harness's end of a worker process."""
+
+import contextlib
+import pickle
+import subprocess
+import tempfile
+from typing import IO, Any
+
+from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.runtime.outcome import Death, Outcome
+from onnxfuzz.runtime.resolve import Runtime, worker_environment
+from onnxfuzz.runtime.wire import decode_reply
+from onnxfuzz.runtime.worker import protocol
+
+Request = tuple[Any, ...]
+
+
+class Worker:
+    """Runs requests in another process. Whatever happens there costs one request."""
+
+    def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
+        self._runtime = runtime
+        blocks = runtime.blocks_file() if coverage else None
+        self._config = {
+            "provider": runtime.provider,
+            "provider_options": dict(runtime.provider_options),
+            "memory": memory,
+            "imports": runtime.description["imports"],
+            "blocks": blocks and str(blocks),
+        }
+        self.unguided_because = "native coverage needs Linux on x86-64" if coverage and not blocks else ""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start()
+
+    def run(self, requests: list[Request], *, fresh: bool = False, covered: bytes = b"") -> list[Outcome]:
+        """`fresh` starts in a process that has run nothing. `covered` lists blocks that need not be reported."""
+        outcomes: list[Outcome] = []
+        retried = False
+        while len(outcomes) < len(requests):
+            before = len(outcomes)
+            try:
+                self._exchange((requests[before:], covered, fresh and not before), outcomes)
+            except (EOFError, OSError, pickle.UnpicklingError, ValueError, LookupError, TypeError, OverflowError):
+                # Killed from outside, or damaged by an earlier request. The same request gets one more try.
+                log = self.close()
+                if retried and len(outcomes) == before:
+                    outcomes.append(Outcome(death=Death(log=log)))
+                retried = True
+        return outcomes
+
+    def close(self) -> str:
+        """End the worker, and return the start of what it last printed."""
+        process, self._process = self._process, None
+        if process is None:
+            return ""
+        process.terminate()
+        with contextlib.suppress(OSError), process:
+            pass
+        process.wait()
+        with self._log:
+            self._log.seek(0)
+            return self._log.read(6000).decode(errors="replace")
+
+    def _start(self) -> None:
+        """Begin loading the runtime. The first request waits for it, so the caller can work meanwhile."""
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        self._process = subprocess.Popen(
+            self._runtime.command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=worker_environment(),
+            start_new_session=True,  # Ctrl-C is for the harness to handle
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests: IO[bytes] = self._process.stdin
+        self._replies: IO[bytes] = self._process.stdout
+        self._ready = False
+        with contextlib.suppress(OSError):
+            self._send(self._config)
+
+    def _send(self, message: Any) -> None:
+        self._requests.write(pickle.dumps(message, protocol.PICKLE_PROTOCOL))
+        self._requests.flush()
+
+    def _await_ready(self) -> None:
+        for _ in range(3):
+            if self._process is None:
+                self._start()
+            try:
+                kind, text = pickle.load(self._replies)
+            except (EOFError, pickle.UnpicklingError):
+                text = self.close().strip().rpartition("\n")[2] or "it died while loading the runtime"
+                continue
+            if kind == protocol.READY:
+                self._ready, self.unguided_because = True, self.unguided_because or text
+                return
+            self.close()
+            break
+        raise OnnxfuzzError(f"Cannot start a worker for onnxruntime {self._runtime.version}: {text}")
+
+    def _exchange(self, batch: tuple[list[Request], bytes, bool], outcomes: list[Outcome]) -> None:
+        """Add the outcomes of a batch, as far as one executor gets."""
+        if self._process is None or not self._ready:
+            self._await_ready()
+        self._send(batch)
+        for _ in batch[0]:
+            inputs = []
+            while (reply := pickle.load(self._replies))[0] == protocol.PLACED:
+                inputs = reply[1]
+            if reply[0] == protocol.RESTARTED:
+                if not reply[1]:
+                    self.close()
+                return
+            outcomes.append(decode_reply(reply, inputs))
+            if reply[0] == protocol.DIED:
+                return

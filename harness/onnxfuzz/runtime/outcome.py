@@ -1,0 +1,52 @@
+"""What happened to a case."""
+
+import signal
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hypothesis_onnx.dtypes import DType, Shape
+
+
+class Unread(NamedTuple):
+    """An output too large to bring back."""
+
+    dtype: DType
+    shape: Shape
+
+
+class Refusal(NamedTuple):
+    status: str
+    message: str
+    at_run: bool
+
+
+class Death(NamedTuple):
+    signal: int = 0  # 0 when the process exited by itself, or the signal is unknown
+    address: int | None = None
+    in_guard: bool = False
+    site: int | None = None  # an offset in the runtime's library
+    at_run: bool = True
+    log: str = ""
+    inputs: tuple[tuple[str, int, int], ...] = ()  # the name, address and size of each, in a thorough run
+
+    @property
+    def signal_name(self) -> str:
+        return signal.Signals(self.signal).name if self.signal else "exit"
+
+    @property
+    def timed_out(self) -> bool:
+        return self.signal_name in ("SIGPROF", "SIGALRM") or self.log.startswith("Timeout (")
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Exactly one of `outputs`, `refusal` and `death` is set."""
+
+    outputs: list[Any] | None = None
+    refusal: Refusal | None = None
+    death: Death | None = None
+    damage: str = ""  # a stray write that did not fault
+    unstable: bool = False  # a second run, in differently poisoned memory, gave other outputs
+    peak_memory: int = 0
+    denied_memory: bool = False  # an allocation went over the budget
+    blocks: bytes = b""  # native blocks that this worker reached for the first time, as uint32

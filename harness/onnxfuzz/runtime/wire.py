@@ -1,0 +1,59 @@
+"""Cases to requests, and replies to outcomes. See `worker.protocol`."""
+
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import Case, Map, Optional, Sequence, Value
+from hypothesis_onnx.dtypes import BY_CODE, CODE, Array
+from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
+from onnxfuzz.runtime.worker import protocol
+
+Feeds = list[tuple[str, Any]]
+
+
+def encode_feeds(case: Case) -> Feeds:
+    delivery = case.delivery
+    return [(name, _encode(value)) for name, value in case.values.items() if delivery[name] != "constant"]
+
+
+def _encode(value: Value | None) -> Any:
+    if isinstance(value, np.ndarray):
+        code = CODE[value.dtype]
+        return code, value.shape, value.ravel().tolist() if code == protocol.STRING_TYPE else dtypes.to_bytes(value)
+    if value is None:
+        return None
+    if isinstance(value, Sequence):
+        return protocol.SEQUENCE, [_encode(item) for item in value.items]
+    if isinstance(value, Optional):
+        return _encode(value.value)
+    if isinstance(value, Map):
+        return protocol.MAP, _encode(value.keys), _encode(value.values)
+    return protocol.SPARSE, value.shape, _encode(value.values), _encode(value.indices)
+
+
+def decode_reply(reply: tuple[Any, ...], inputs: list[tuple[str, int, int]]) -> Outcome:
+    if reply[0] == protocol.RETURNED:
+        return Outcome([_decode(output) for output in reply[1]], None, None, *reply[2:])
+    if reply[0] == protocol.REFUSED:
+        return Outcome(None, Refusal(*reply[1]), None, *reply[2:])
+    return Outcome(death=Death(*reply[1])._replace(inputs=tuple(inputs)), blocks=reply[2])
+
+
+def _decode(value: Any) -> Array | Unread | Map | list[Any] | None:
+    """A sequence becomes a plain list: the runtime does not say what type an empty one has."""
+    if value is None:
+        return None
+    kind = value[0]
+    if kind == protocol.SEQUENCE:
+        return [_decode(item) for item in value[1]]
+    if kind == protocol.MAP:
+        return Map(_tensor(*value[1]), _tensor(*value[2]))
+    return Unread(BY_CODE[kind], value[1]) if value[2] is None else _tensor(*value)
+
+
+def _tensor(code: int, shape: tuple[int, ...], data: Any) -> Array:
+    if code == protocol.STRING_TYPE:
+        return np.array(data, object).reshape(shape)
+    return dtypes.from_bytes(data, BY_CODE[code], shape)

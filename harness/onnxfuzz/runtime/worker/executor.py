@@ -1,0 +1,164 @@
+"""Run requests, one after another, under limits of time and memory."""
+
+from __future__ import annotations
+
+import faulthandler
+import pickle
+import signal
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from . import protocol
+from .protocol import Outbox
+from .values import UnfeedableError, from_python, to_python
+
+if TYPE_CHECKING:
+    from .breakpoints import Breakpoints
+    from .guarded import GuardedMemory, RuntimeHeap
+    from .ort_backend import OrtBackend
+
+# A case that uses no CPU time and never ends is deadlocked. No load on a machine holds up a small case this long.
+_STALL_SECONDS = 120
+# Refused models leak, so an executor is replaced now and then.
+_LIFETIME = 20_000
+_THREADS, _ARENA, _GUARD = 1, 2, 4  # positions in a request's settings
+
+
+class Executor:
+    def __init__(
+        self,
+        backend: OrtBackend,
+        outbox: Outbox,
+        memory: GuardedMemory | None,
+        heap: RuntimeHeap | None,
+        breakpoints: Breakpoints | None,
+    ) -> None:
+        self._backend, self._outbox = backend, outbox
+        self._memory, self._heap, self._breakpoints = memory, heap, breakpoints
+        self._loaded: tuple[bytes, tuple[Any, ...]] | None = None
+        self._session: Any = None
+        self._placed: list[tuple[str, int, bytes]] = []
+        self._padded = False
+        self._served = 0
+
+    def serve(self, inbox: BinaryIO) -> bool:
+        """Serve batches. Returns True to be replaced by a fresh executor, and False when the harness is gone."""
+        outbox = self._outbox
+        while True:
+            try:
+                requests, covered, fresh = pickle.load(inbox)
+            except (EOFError, pickle.UnpicklingError):
+                return False
+            if self._served > (0 if fresh else _LIFETIME):
+                return True
+            if covered and self._breakpoints:
+                self._breakpoints.disarm(covered)
+            for request in requests:
+                outbox.enter(protocol.LOADING)
+                _limit_time(request[4])
+                reply = self._answer(request) if self._choose_heap(request[3]) else None
+                _limit_time(0)
+                outbox.enter(protocol.IDLE)
+                if reply is None:
+                    return True
+                self._served += 1
+                outbox.put((*reply, self._breakpoints.drain() if self._breakpoints else b""))
+            outbox.flush()
+
+    def _choose_heap(self, settings: tuple[Any, ...]) -> bool:
+        """The guarded heap needs the GIL, which a thread pool can deadlock on, and an arena would hide its guards."""
+        heap = self._heap
+        guarded = settings[_THREADS] == 1 and not settings[_ARENA]
+        if heap and heap.active != guarded:
+            self._loaded = self._session = None
+            if heap.used:
+                return False
+            heap.activate(guarded)
+        return True
+
+    def _answer(self, request: tuple[Any, ...]) -> tuple[Any, ...]:
+        memory, heap = self._memory, self._heap
+        if heap:
+            heap.budget, heap.peak, heap.denied = request[5], 0, False
+        if memory:
+            memory.damage = ""
+            memory.guard_before = request[3][_GUARD] == "before"
+            self._padded = request[3][_GUARD] == "padded"
+        kind, result = self._attempt(request)
+        unstable = False
+        if kind == protocol.RETURNED and (request[6] or (memory and _shows_poison(result, memory.poison))):
+            unstable = self._with_other_poison(request) != (kind, result)
+        peak, denied = (heap.peak, heap.denied) if heap else (0, False)
+        return kind, result, memory.damage if memory else "", unstable, peak, denied
+
+    def _with_other_poison(self, request: tuple[Any, ...]) -> tuple[str, Any]:
+        memory = self._memory
+        self._loaded = self._session = None
+        if memory:
+            memory.swap_poison()
+        again = self._attempt(request)
+        self._loaded = self._session = None
+        if memory:
+            memory.swap_poison()
+        return again
+
+    def _attempt(self, request: tuple[Any, ...]) -> tuple[str, Any]:
+        model, feeds, outputs, settings, _, _, thorough = request
+        backend, memory = self._backend, self._memory
+        try:
+            if (model, settings) != self._loaded:
+                self._loaded = self._session = None
+                self._outbox.enter(protocol.LOADING)
+                self._session = backend.load(model, settings)
+                self._loaded = (model, settings)
+            self._outbox.enter(protocol.RUNNING)
+            values = {name: to_python(name, value, self._place) for name, value in feeds}
+            if thorough and memory:
+                spans = [(name, memory.base + start, len(data)) for name, start, data in self._placed]
+                self._outbox.put((protocol.PLACED, spans))
+            returned = backend.run(self._session, values, outputs)
+            if memory:
+                for output in returned:
+                    if type(output) is np.ndarray and output.size:
+                        memory.check_tail(output.__array_interface__["data"][0], output.nbytes)
+            reply = protocol.RETURNED, [from_python(output) for output in returned]
+            del returned
+        except UnfeedableError as error:
+            return protocol.REFUSED, (protocol.UNFEEDABLE, str(error), True)
+        except Exception as error:
+            status, message = backend.describe(error) or (protocol.UNREADABLE, f"{type(error).__name__}: {error}")
+            return protocol.REFUSED, (status, message[:2000], self._loaded is not None)
+        finally:
+            while memory and self._placed:
+                name, start, data = self._placed.pop()
+                if not data.startswith(memory.view[start : start + len(data)]):
+                    memory.damage = f"wrote to its input {name}"
+                memory.give_back(start)
+        return reply
+
+    def _place(self, name: str, dtype: Any, shape: tuple[int, ...], data: bytes) -> Any:
+        """An array that the runtime reads in place, with a guard page at one end."""
+        memory = self._memory
+        start = memory.take_input(len(data), dtype.itemsize, self._padded) if memory else None
+        if memory is None or start is None:
+            return np.ndarray(shape, dtype, bytearray(data))
+        memory.view[start : start + len(data)] = data
+        self._placed.append((name, start, data))
+        return np.ndarray(shape, dtype, memory.view, start)
+
+
+def _shows_poison(outputs: list[Any], poison: int) -> bool:
+    mark = bytes((poison,) * 4)
+    return any(output and type(output[-1]) is bytes and mark in output[-1] for output in outputs)
+
+
+def _limit_time(seconds: float) -> None:
+    """Die after this much CPU time, which other load on the machine does not use up. 0 lifts the limit."""
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
+        signal.alarm(seconds and _STALL_SECONDS + int(10 * seconds))  # type: ignore[arg-type]
+    elif seconds:
+        faulthandler.dump_traceback_later(10 * seconds + 2, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()

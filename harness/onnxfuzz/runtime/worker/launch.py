@@ -1,0 +1,23 @@
+"""Start a worker, or a standalone script, in any interpreter: `python launch.py SITE [SCRIPT]`.
+
+SITE is a folder that holds the runtime, or is empty for the interpreter's own.
+"""
+
+import importlib
+import os
+import runpy
+import sys
+import types
+
+if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    folder = os.path.dirname(os.path.abspath(__file__))
+    site = sys.argv[1]
+    sys.path[:] = [entry for entry in (site, *sys.path) if entry and entry != folder]
+    if sys.argv[2:]:
+        runpy.run_path(sys.argv[2], run_name="__main__")
+    else:
+        # The folder becomes a package of its own, because this interpreter may not have onnxfuzz.
+        package = sys.modules["onnxfuzz_worker"] = types.ModuleType("onnxfuzz_worker")
+        package.__path__ = [folder]
+        importlib.import_module("onnxfuzz_worker.supervisor").main()

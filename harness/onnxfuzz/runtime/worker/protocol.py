@@ -1,0 +1,65 @@
+"""What the harness and a worker say to each other.
+
+Messages are pickles of built-in types only, since the two sides may have different versions of NumPy.
+
+    harness: a dict of settings, then batches   (requests, blocks already covered, whether to start afresh)
+    request: (model, feeds, output names, session settings, CPU seconds, heap budget, thorough)
+    value:   (element type, shape, bytes or strings), None, or (SEQUENCE | MAP | SPARSE, ...)
+    worker:  READY or FAILED, then for each request RETURNED, REFUSED or DIED
+"""
+
+from __future__ import annotations
+
+import mmap
+import pickle
+from typing import Any, BinaryIO
+
+PICKLE_PROTOCOL = 4
+
+READY, FAILED, RETURNED, REFUSED, DIED = "ready", "failed", "returned", "refused", "died"
+PLACED = "placed"  # where the inputs of the next request lie in memory
+RESTARTED = "restarted"  # the rest of the batch has not run, and must be sent again
+
+SEQUENCE, MAP, SPARSE = "sequence", "map", "sparse"
+STRING_TYPE = 8
+
+# Statuses of a refusal that comes from the Python binding, which cannot carry every value, and not from the runtime.
+UNFEEDABLE, UNREADABLE = "UNFEEDABLE", "UNREADABLE"
+
+IDLE, LOADING, RUNNING = range(3)
+_HEADER = 16
+_CAPACITY = 1 << 22
+
+
+class Outbox:
+    """Replies wait in memory shared with the supervisor: a batch costs one write, and a crash loses none of them."""
+
+    def __init__(self, pipe: BinaryIO, buffered: bool) -> None:
+        self._pipe = pipe
+        self._capacity = _CAPACITY if buffered else 0
+        self._memory = mmap.mmap(-1, _CAPACITY)
+        self._header = memoryview(self._memory)[:_HEADER].cast("q")
+        self._header[0] = _HEADER
+
+    @property
+    def phase(self) -> int:
+        return self._header[1]
+
+    def enter(self, phase: int) -> None:
+        self._header[1] = phase
+
+    def put(self, message: Any) -> None:
+        data = pickle.dumps(message, PICKLE_PROTOCOL)
+        used = self._header[0]
+        end = used + len(data)
+        if end <= self._capacity:
+            self._memory[used:end] = data
+            self._header[0] = end
+        else:
+            self.flush(data)
+
+    def flush(self, extra: bytes = b"") -> None:
+        waiting = self._memory[_HEADER : self._header[0]]
+        self._header[0] = _HEADER
+        self._pipe.write(waiting + extra)
+        self._pipe.flush()

@@ -1,0 +1,157 @@
+"""Load the runtime once, fork an executor from it, and fork another whenever one dies."""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from . import protocol
+from .executor import Executor
+from .protocol import Outbox
+
+if TYPE_CHECKING:
+    from .breakpoints import Breakpoints
+    from .guarded import GuardedMemory, RuntimeHeap
+
+_REPLACE, _FINISHED = 75, 76  # exit codes that no runtime or sanitizer uses
+_LOG_TAIL = 6000
+
+
+def main() -> None:
+    # Whatever the runtime prints joins the log, out of the way of the replies.
+    outbox = Outbox(open(os.dup(1), "wb"), buffered=hasattr(os, "fork"))  # noqa: SIM115
+    os.dup2(2, 1)
+    try:
+        supervisor = Supervisor(pickle.load(_inbox()), outbox)
+    except Exception as error:
+        outbox.put((protocol.FAILED, f"{type(error).__name__}: {error}"))
+        outbox.flush()
+        os._exit(1)
+    outbox.put((protocol.READY, supervisor.unguided_because))
+    outbox.flush()
+    with suppress(BrokenPipeError):
+        supervisor.serve()
+    os._exit(0)
+
+
+def _inbox() -> BinaryIO:
+    return open(0, "rb", closefd=False)
+
+
+class Supervisor:
+    def __init__(self, config: dict[str, Any], outbox: Outbox) -> None:
+        from .ort_backend import OrtBackend
+
+        self._outbox = outbox
+        self._backend = OrtBackend(config)
+        self._memory_cap: int = config["memory"]
+        self._memory: GuardedMemory | None = None
+        self._heap: RuntimeHeap | None = None
+        self._breakpoints: Breakpoints | None = None
+        self._traced = False
+        self._child = 0
+        self.unguided_because = ""
+        if sys.platform == "linux":
+            self._instrument(config)
+
+    def _instrument(self, config: dict[str, Any]) -> None:
+        from . import breakpoints, guarded, native, tracer
+
+        self._image = native.mapped_image(self._backend.library)
+        self._traced = tracer.can_trace()
+        with suppress(OSError):  # under a limit on address space, cases run unguarded
+            self._memory = guarded.GuardedMemory()
+        if self._memory and config["imports"] and not native.SANITIZED:
+            self._heap = guarded.RuntimeHeap(self._memory, self._image, config["imports"])
+        if config["blocks"] and not self._traced:
+            self.unguided_because = "this system forbids ptrace"
+        elif config["blocks"]:
+            try:
+                self._breakpoints = breakpoints.Breakpoints(self._image, config["blocks"])
+            except OSError as error:
+                self.unguided_because = str(error.strerror)
+
+    def serve(self) -> None:
+        if not hasattr(os, "fork"):
+            if self._execute():
+                self._outbox.put((protocol.RESTARTED, False))
+            return
+        signal.signal(signal.SIGTERM, self._stop)
+        gc.freeze()  # or each fork would copy the pages of every object that its collector visits
+        while True:
+            os.ftruncate(2, 0)
+            os.lseek(2, 0, os.SEEK_SET)
+            self._child = os.fork()
+            if not self._child:
+                self._be_executor()
+            status, fault = self._wait()
+            self._child = 0
+            code = os.waitstatus_to_exitcode(status)
+            if code == _FINISHED:
+                return
+            phase = self._outbox.phase
+            # Between requests, half a message may have been read or written, so the pipes cannot be used again.
+            if code != _REPLACE and phase == protocol.IDLE:
+                return
+            self._outbox.put((protocol.RESTARTED, True) if code == _REPLACE else self._obituary(code, fault, phase))
+            self._outbox.enter(protocol.IDLE)
+            self._outbox.flush()
+
+    def _be_executor(self) -> None:
+        code = 1
+        try:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _limit_memory(self._memory_cap)
+            if self._traced:
+                from .tracer import be_traced
+
+                be_traced()
+            code = _REPLACE if self._execute() else _FINISHED
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
+
+    def _execute(self) -> bool:
+        return Executor(self._backend, self._outbox, self._memory, self._heap, self._breakpoints).serve(_inbox())
+
+    def _wait(self) -> tuple[int, Any]:
+        if not self._traced:
+            return os.waitpid(self._child, 0)[1], None
+        from .tracer import follow
+
+        return follow(self._child, self._image, self._breakpoints)
+
+    def _obituary(self, code: int, fault: Any, phase: int) -> tuple[Any, ...]:
+        number, address, site = fault or (-code if code < 0 else 0, None, None)
+        in_guard = bool(self._memory and address is not None and address in self._memory.span)
+        log = os.pread(2, _LOG_TAIL, 0).decode(errors="replace")
+        blocks = self._breakpoints.drain() if self._breakpoints else b""
+        return protocol.DIED, (number, address, in_guard, site, phase == protocol.RUNNING, log), blocks
+
+    def _stop(self, *_: object) -> None:
+        """End now. Reaping the executor first makes its CPU time count."""
+        with suppress(OSError):
+            if self._child:
+                os.kill(self._child, signal.SIGKILL)
+            while True:
+                os.waitpid(-1, 0)
+        os._exit(0)
+
+
+def _limit_memory(cap: int) -> None:
+    """Let this process's writable memory grow by `cap`. Unlike address space, that leaves guard pages out."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        with open("/proc/self/statm") as statm:
+            limit = int(statm.read().split()[5]) * resource.getpagesize() + cap
+        with suppress(ValueError):  # the user's own limit is lower
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))

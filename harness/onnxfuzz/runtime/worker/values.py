@@ -1,0 +1,69 @@
+"""Values as they travel, to and from values as a runtime's Python API takes them."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple  # noqa: UP035 - the worker also runs on older Pythons
+
+import numpy as np
+
+from .protocol import MAP, SEQUENCE, STRING_TYPE
+
+# By ONNX element type, which starts at 1.
+NUMPY_TYPES = dict(enumerate(map(np.dtype, "f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8 c8 c16".split()), start=1))  # noqa: SIM905
+_ELEMENT_TYPES = {dtype: code for code, dtype in NUMPY_TYPES.items()}
+# A larger output travels as its type and shape alone.
+LARGEST_RETURNED = 1 << 26
+
+Place = Callable[[str, Any, tuple[int, ...], bytes], Any]
+
+
+class RawTensor(NamedTuple):
+    """A tensor of a type that NumPy lacks."""
+
+    element_type: int
+    shape: tuple[int, ...]
+    data: bytes
+
+
+class SparseTensor(NamedTuple):
+    shape: tuple[int, ...]
+    values: Any
+    indices: Any
+
+
+class UnfeedableError(Exception):
+    """The runtime's Python API has no way to pass a value."""
+
+
+def to_python(name: str, value: Any, place: Place) -> Any:
+    """`place` makes the array for a numeric tensor."""
+    if value is None:
+        return None
+    kind = value[0]
+    if kind == STRING_TYPE:
+        return np.array(value[2], object).reshape(value[1])
+    if kind in NUMPY_TYPES:
+        return place(name, NUMPY_TYPES[kind], value[1], value[2])
+    if type(kind) is int:
+        return RawTensor(*value)
+    if kind == SEQUENCE:
+        items = [to_python(name, item, place) for item in value[1]]
+        if any(type(item) is RawTensor for item in items):
+            raise UnfeedableError("a sequence of a type that NumPy lacks")
+        return items
+    first, second = (to_python(name, part, place) for part in value[-2:])
+    return dict(zip(first.tolist(), second.tolist())) if kind == MAP else SparseTensor(value[1], first, second)
+
+
+def from_python(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        element_type = _ELEMENT_TYPES[value.dtype]
+        if element_type == STRING_TYPE:
+            return element_type, value.shape, value.ravel().tolist()
+        return element_type, value.shape, value.tobytes() if value.nbytes <= LARGEST_RETURNED else None
+    if type(value) is list:
+        return SEQUENCE, [from_python(item) for item in value]
+    if type(value) is dict:
+        keys = np.array(list(value), object if any(type(key) is str for key in value) else np.int64)
+        return MAP, from_python(keys), from_python(np.array(list(value.values()), np.float32))
+    return None if value is None else tuple(value)
