@@ -1,0 +1,229 @@
+"""Operators on the parallel streams of hyper-connections: mixing them, and gating an Engram value into them."""
+
+import math
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.results import Close, affordable, wide
+from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape
+
+_SMALLEST_DOT = 1e-6
+
+
+def _stream_shapes(draw: Draw, min_rank: int, max_rank: int) -> tuple[Shape, int, int]:
+    """The leading dimensions, the number of branches and the hidden size."""
+    if draw.chance(0.03):
+        return (1, 33), 4, draw.choice((128, 257))
+    leading = draw.shape(min_rank, max_rank, limit=6)
+    return leading, draw.choice((1, 2, 4, 3, 4, 8, 5)), draw.extent(low=1)
+
+
+def _gate_shapes(leading: Shape, branches: int, hidden: int) -> list[Shape]:
+    return [(*leading, branches), (*leading, branches, 1), (*leading, branches, hidden)]
+
+
+def _streams(draw: Draw, leading: Shape, branches: int, hidden: int) -> tuple[Array, int | None]:
+    """The streams, grouped or flattened, and the `num_branches` that says which."""
+    if draw.chance():
+        return draw.tensor("T", (*leading, branches * hidden)), branches
+    return draw.tensor("T", (*leading, branches, hidden)), draw.maybe(0, 0.2)
+
+
+def pre_mix_calls(draw: Draw) -> Call:
+    layout = _stream_shapes(draw, 0, 3)
+    streams, branches = _streams(draw, *layout)
+    gate_shapes = _gate_shapes(*layout) + ([streams.shape] if branches else [])
+    return draw.call(
+        streams,
+        draw.tensor("M", draw.choice(gate_shapes)),
+        num_branches=branches,
+        reduction_scale=draw.choice((None, 0.25, 1 / 3, -2.0, 0.0)),
+    )
+
+
+def post_mix_calls(draw: Draw) -> Call:
+    leading, count, hidden = layout = _stream_shapes(draw, 0, 3)
+    streams, branches = _streams(draw, *layout)
+    return draw.call(
+        streams,
+        draw.tensor("T", (*leading, hidden)),
+        draw.tensor("M", draw.choice(_gate_shapes(*layout))),
+        draw.maybe(draw.tensor("M", (*leading, count, count)), 0.6),
+        num_branches=branches,
+    )
+
+
+def _layout(call: Call) -> tuple[Shape, int, int]:
+    shape, branches = call[0].shape, call.attr("num_branches")
+    return (shape[:-1], branches, shape[-1] // branches) if branches else (shape[:-2], shape[-2], shape[-1])
+
+
+def _by_branch(call: Call, index: int) -> Array:
+    """Streams or gates as (row, branch, feature), where a gate per branch has one feature."""
+    leading, branches, _ = _layout(call)
+    features = math.prod(call[index].shape[len(leading) :]) // branches
+    return wide(call[index]).reshape(math.prod(leading), branches, features)
+
+
+def pre_mix(call: Call) -> Close:
+    leading, branches, hidden = _layout(call)
+    terms = _by_branch(call, 0) * _by_branch(call, 1) * call.attr("reduction_scale")
+    shape = (*leading, hidden)
+    return Close(terms.sum(1).reshape(shape), call[0].dtype, 2, slack=_rounding(np.abs(terms).sum(1), branches, shape))
+
+
+def post_mix(call: Call) -> Close:
+    streams = _by_branch(call, 0)
+    rows, branches, hidden = streams.shape
+    injected = _by_branch(call, 2) * wide(call[1]).reshape(rows, 1, hidden)
+    size = np.abs(streams)
+    if call.optional(3) is not None:
+        affordable(streams.size * branches)
+        mixing = _by_branch(call, 3).transpose(0, 2, 1)
+        streams, size = mixing @ streams, np.abs(mixing) @ size
+    slack = _rounding(size + np.abs(injected), branches, call[0].shape)
+    return Close((streams + injected).reshape(call[0].shape), call[0].dtype, 2, slack=slack)
+
+
+def _rounding(size: Array, terms: int, shape: Shape) -> Array:
+    """The error of a sum that is accumulated in float32, whose terms have this total size."""
+    return size.reshape(shape) * ((terms + 2) * dtypes.epsilon(FLOAT))
+
+
+_STREAM_RULES = (
+    Rule("branches-non-negative", lambda call: call.attr("num_branches") >= 0, "num_branches is 0 or a count."),
+    Rule(
+        "streams-rank",
+        lambda call: call[0].ndim >= (1 if call.attr("num_branches") else 2),
+        "streams has shape (..., C, H), or (..., C * H) when num_branches is given.",
+    ),
+    Rule(
+        "branches-divide",
+        lambda call: call[0].shape[-1] % (call.attr("num_branches") or 1) == 0,
+        "The width of flattened streams is a multiple of num_branches.",
+    ),
+    Assumption("streams-non-empty", lambda call: all(_layout(call)[1:]), "The kernel wants C and H positive."),
+)
+
+declare(
+    "com.microsoft::HyperConnectionPreMix",
+    pre_mix_calls,
+    [
+        *_STREAM_RULES,
+        Rule(
+            "pre_mix-shape",
+            lambda call: call[1].shape in (*_gate_shapes(*_layout(call)), call[0].shape),
+            "pre_mix has shape (..., C), (..., C, 1), (..., C, H), or (..., C * H) for flattened streams.",
+        ),
+        Assumption(
+            "scale-tame",
+            lambda call: abs(call.attr("reduction_scale")) <= 2**31,
+            "reduction_scale is finite and does not overflow the sum.",
+        ),
+    ],
+    pre_mix,
+)
+declare(
+    "com.microsoft::HyperConnectionPostMix",
+    post_mix_calls,
+    [
+        *_STREAM_RULES,
+        has_shape(1, lambda call: (*_layout(call)[0], _layout(call)[2]), name="block_output", described="(..., H)"),
+        Assumption(
+            "post_mix-grouped",
+            lambda call: call[2].shape != call[0].shape or call[2].shape in _gate_shapes(*_layout(call)),
+            "Gates of shape (..., C * H) are documented only for the reduction.",
+        ),
+        Rule(
+            "post_mix-shape",
+            lambda call: call[2].shape in _gate_shapes(*_layout(call)),
+            "post_mix has shape (..., C), (..., C, 1) or (..., C, H).",
+        ),
+        has_shape(
+            3, lambda call: _layout(call)[0] + _layout(call)[1:2] * 2, name="stream_mix", described="(..., C, C)"
+        ),
+    ],
+    post_mix,
+)
+
+
+def engram_gate_calls(draw: Draw) -> Call:
+    leading, branches, hidden = _stream_shapes(draw, 2, 2)
+    key_scale, query_scale, value_scale = (draw.tensor("T", (branches, hidden)) for _ in range(3))
+    normed = draw.chance()
+    return draw.call(
+        draw.tensor("T", (*leading, branches, hidden)),
+        draw.tensor("T", (*leading, branches, hidden)),
+        draw.tensor("T", (*leading, hidden)),
+        key_scale,
+        query_scale,
+        value_scale if normed or draw.chance(0.2) else None,
+        outputs=1 + normed,
+        epsilon=draw.choice((None, 1e-6, 0.01, 1.0, 1e-12)),
+    )
+
+
+def _rms_normed(values: Array, epsilon: float) -> Array:
+    mean_square = np.square(values).sum(-1, keepdims=True) / max(values.shape[-1], 1)
+    return np.asarray(values / np.sqrt(mean_square + epsilon))
+
+
+def _gate(dot: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-np.sign(dot) * np.sqrt(np.maximum(np.abs(dot), _SMALLEST_DOT)))))
+
+
+def engram_gate(call: Call) -> tuple[Close, ...]:
+    epsilon, dtype, hidden = call.attr("epsilon"), call[0].dtype, call[0].shape[-1]
+    key, query = (_rms_normed(wide(call[index]), epsilon) * wide(call[index + 3]) for index in (0, 1))
+    terms = key * query / math.sqrt(max(hidden, 1))
+    dot = terms.sum(-1, keepdims=True)
+    relative = (hidden + 8) * dtypes.epsilon(FLOAT)
+    error = np.abs(terms).sum(-1, keepdims=True) * relative
+    # The gate jumps at 0 and is steep beside it, so the error is carried through it as an interval. It is monotonic.
+    gates = _gate(np.stack((dot, dot - error, dot + error)))
+    value = wide(call[2])[:, :, None]
+    gated = gates * value
+    # A gate that underflows leaves nothing of the value.
+    underflow = np.abs(value) * dtypes.smallest_normal(FLOAT)
+    output = Close(gated[0], dtype, 4, slack=np.abs(gated[2] - gated[1]) + np.abs(gated[0]) * relative + underflow)
+    if not call.wants(1):
+        return (output,)
+    scale = wide(call[5])
+    normed = _rms_normed(gated, epsilon) * scale
+    # The kernel may normalise the first output as it was rounded, which matters where that is subnormal.
+    lost = underflow + dtypes.smallest_normal(dtype) * (dtypes.epsilon(dtype) if dtype.itemsize == 2 else 1)
+    lost = lost * np.abs(scale) / np.sqrt(np.square(gated[1]).sum(-1, keepdims=True) / max(hidden, 1) + epsilon)
+    slack = np.abs(normed[2] - normed[1]) + np.abs(normed[0]) * relative + lost
+    return output, Close(normed[0], dtype, 4, slack=slack)
+
+
+declare(
+    "com.microsoft::EngramGate",
+    engram_gate_calls,
+    [
+        has_rank(0, 4, name="key"),
+        has_shape(1, lambda call: call[0].shape, name="query", described="that of key"),
+        has_shape(
+            2,
+            lambda call: call[0].shape[:2] + call[0].shape[3:],
+            name="value",
+            described="(batch_size, sequence_length, hidden_size)",
+        ),
+        *(
+            has_shape(index, lambda call: call[0].shape[2:], name=name, described="(hc_mult, hidden_size)")
+            for index, name in enumerate(("key_norm_scale", "query_norm_scale", "conv_norm_scale"), start=3)
+        ),
+        Rule(
+            "normed-needs-scale",
+            lambda call: not call.wants(1) or call.optional(5) is not None,
+            "conv_norm_scale is required when gated_value_normed is requested.",
+        ),
+        Assumption("epsilon-positive", lambda call: 1e-20 < call.attr("epsilon") < 1e20, "epsilon guards a division."),
+    ],
+    engram_gate,
+)
