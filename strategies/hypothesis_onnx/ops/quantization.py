@@ -13,6 +13,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT8, UINT8, Array, DType, Shape
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.schema import Schema
 
 # The relative error of a few float32 operations, in which kernels rescale.
 RESCALING_ERROR = 2.0**-21
@@ -89,14 +90,18 @@ def requantized(call: Call, real: Any, index: int, dtype: DType, *, terms: Any =
 
 
 @cache
+def cpu_has(feature: str) -> bool:
+    """Whether this CPU is known to have a feature with this text in its name."""
+    try:
+        return feature in Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return False
+
+
+@cache
 def cpu_saturates_pairs() -> bool:
     """Whether uint8 x int8 products saturate in pairs here, as ONNX Runtime documents for x86 without VNNI."""
-    if platform.machine().lower() not in ("x86_64", "amd64", "i386", "i686", "x86"):
-        return False
-    try:
-        return "_vnni" not in Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return True
+    return platform.machine().lower() in ("x86_64", "amd64", "i386", "i686", "x86") and not cpu_has("_vnni")
 
 
 def may_saturate(activations: Array, weights: Array) -> bool:
@@ -168,3 +173,14 @@ def repeat_blocks(per_block: Array, block_size: int, extent: int, axis: int = -1
 def is_block_size(size: int) -> bool:
     """Contrib operators take blocks of a power of two, at least 16."""
     return size >= 16 and not size & (size - 1)
+
+
+def block_size_rule() -> Rule:
+    return Rule(
+        "block-size", lambda call: is_block_size(call.attr("block_size")), "block_size is a power of two, at least 16."
+    )
+
+
+def released_since(schema: Schema, minor: int) -> bool:
+    """Whether the runtime is ONNX Runtime 1.`minor` or later. Contrib operators change without a new version."""
+    return tuple(map(int, schema.catalogue.version.split(".")[:2])) >= (1, minor)
