@@ -43,7 +43,7 @@ def _repeats(call: Call) -> tuple[Array, Array]:
     return repeating_tokens(call[0], size)
 
 
-def _within(tokens: Array, vocabulary: int) -> bool:
+def in_vocabulary(tokens: Array, vocabulary: int) -> bool:
     return not tokens.size or bool(tokens.min() >= 0 and tokens.max() < vocabulary)
 
 
@@ -63,12 +63,12 @@ declare(
         Rule("batch-agrees", lambda call: len(call[0]) == len(call[1]), "input_ids and scores share batch_size."),
         Rule(
             "blocked-in-vocabulary",
-            lambda call: _within(call[0], call[1].shape[1]) or _within(_repeats(call)[1], call[1].shape[1]),
+            lambda call: in_vocabulary(call[0], call[1].shape[1]) or in_vocabulary(_repeats(call)[1], call[1].shape[1]),
             "A token that is blocked lies in [0, vocab_size).",
         ),
         Assumption(
             "tokens-in-vocabulary",
-            lambda call: _within(call[0], call[1].shape[1]),
+            lambda call: in_vocabulary(call[0], call[1].shape[1]),
             "A token outside the vocabulary has no score.",
         ),
     ],
