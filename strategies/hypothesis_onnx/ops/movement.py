@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def from_either_end(draw: Draw, axes: Sequence[int], rank: int) -> list[int]:
 def parts_of(draw: Draw, total: int, count: int) -> list[int]:
     """`count` sizes that add up to `total`."""
     cuts = [0, *sorted(draw.integers(count - 1, 0, total)), total]
-    return [end - start for start, end in zip(cuts, cuts[1:])]
+    return [end - start for start, end in pairwise(cuts)]
 
 
 def integer_list(call: Call, name: str, index: int) -> list[int] | None:
