@@ -136,8 +136,9 @@ def scaled_silu(call: Call) -> Close:
 
 
 def gated_add_calls(draw: Draw) -> Call:
-    shape = operand_shape(draw, 1)
-    return draw.call(operand(draw, 0, shape), draw.tensor(1, shape), draw.tensor(2, (*shape[:-1], 1)))
+    *rows, width = operand_shape(draw, 1)
+    shape = (*rows, width or 1)
+    return draw.call(operand(draw, 0, shape), draw.tensor(1, shape), draw.tensor(2, (*rows, 1)))
 
 
 def gated_add(call: Call) -> Close:
@@ -240,6 +241,7 @@ declare(
         rank_between(0, 1, name="X"),
         has_shape(1, lambda call: call[0].shape, name="Y", described="that of X"),
         has_shape(2, lambda call: (*call[0].shape[:-1], 1), name="gate", described="that of X, with 1 as the last"),
+        Assumption("rows-filled", lambda call: call[0].shape[-1], "The kernel asks for a positive last dimension."),
     ],
     gated_add,
     extremes=True,

@@ -48,7 +48,7 @@ def _aimed_pool(source: DType, to: DType) -> Array:
         else:
             exact = wide(np.concatenate([values.pool(to, style)[: size // 4] for style in ("special", "vast") * 2]))
             points = rng.permutation(exact + _spacing(exact, to) * rng.choice((0.5, -0.5, 0.25), size))
-        return (points * (1 + rng.integers(-1, 2, size) * dtypes.epsilon(source))).astype(source)
+        return np.asarray(points * (1 + rng.integers(-1, 2, size) * dtypes.epsilon(source))).astype(source)
 
 
 def _input(draw: Draw, to: DType, shape: Shape) -> Array:
@@ -96,13 +96,12 @@ def _to_power_of_two(call: Call, x: Array) -> Close:
     upward = {"up": mantissa > 0.5, "down": False, "nearest": mantissa >= 0.75}[call.attr("round_mode")]
     value = np.where(np.isfinite(x), np.ldexp(1.0, exponent - 1 + upward), x)
     low, high = 2.0**-127, 2.0**127
-    # The spec tests the range before rounding; testing it afterwards is as natural.
-    borderline = ((x > high) & (x < 2 * high)) | ((x < low) & (x >= low / 2))
+    negative = np.signbit(x) & ~np.isnan(x)
     if call.attr("saturate"):
-        value, borderline = np.where(x < low, low, np.minimum(value, high)), False
-    else:
-        value = np.where((x < low) | (x > high), np.nan, value)
-    return Close(value, _POWERS_OF_TWO, 0, free=(np.signbit(x) & ~np.isnan(x)) | borderline)
+        return Close(np.where(x < low, low, np.minimum(value, high)), _POWERS_OF_TWO, 0, free=negative)
+    # The spec tests the range before rounding; testing it afterwards is as natural.
+    borderline = ((x > high) | (x < low)) & (value >= low) & (value <= high)
+    return Close(np.where((x < low) | (x > high), np.nan, value), _POWERS_OF_TWO, 0, free=negative | borderline)
 
 
 def _to_float(call: Call, x: Array, to: DType) -> Any:

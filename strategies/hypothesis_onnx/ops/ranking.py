@@ -22,7 +22,7 @@ def _data_and_axis(draw: Draw, *, filled: bool) -> tuple[Array, int, int | None]
     default = draw.schema.attributes["axis"].default
     given = draw.axis(len(shape), negative=draw.opset >= 11) if default >= len(shape) or draw.chance(0.8) else None
     axis = default if given is None else given
-    shape[axis] = max(shape[axis], filled)
+    shape[axis] = max(shape[axis], int(filled))
     return operand(draw, 0, tuple(shape)), shape[axis], given
 
 

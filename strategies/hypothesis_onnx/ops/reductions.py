@@ -22,10 +22,10 @@ Fold = Callable[[np.ufunc, Array], Array]
 _LARGE_SHAPES = ((17, 260), (300, 5), (5, 300), (1100, 3), (800, 1, 4), (3, 70, 20), (4, 3, 300), (5000,), (60, 800))
 
 
-def reduced_shape(draw: Draw, min_rank: int, *, low: int = 0) -> Shape:
+def reduced_shape(draw: Draw, min_rank: int) -> Shape:
     if draw.chance(0.05):
         return draw.choice(_LARGE_SHAPES)
-    return draw.shape(max(min_rank, draw.choice((0, 1, 2))), 5, low=low, limit=300)
+    return draw.shape(max(min_rank, draw.choice((0, 1, 2))), 5, limit=300)
 
 
 def reduce_calls(draw: Draw) -> Call:
@@ -44,7 +44,7 @@ def reduce_calls(draw: Draw) -> Call:
 
 def _given_axes(call: Call) -> list[int]:
     tensor = call.optional(1)
-    return call.attr("axes", []) if tensor is None else tensor.ravel().tolist()  # type: ignore[no-any-return]
+    return call.attr("axes", []) if tensor is None else tensor.ravel().tolist()
 
 
 def _axes(call: Call) -> tuple[int, ...]:
