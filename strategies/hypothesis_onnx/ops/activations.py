@@ -1,7 +1,7 @@
 """Activation functions."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,6 @@ def activation(
     operator: str,
     formula: Callable[..., Any],
     scale: Callable[..., Any] = lambda x, *coefficients: 0.0,
-    rules: Iterable[Rule] = (),
     /,
     **coefficients: tuple[float | None, ...],
 ) -> None:
@@ -62,7 +61,7 @@ def activation(
         x, given = wide(call[0]), [call.attr(name) for name in coefficients]
         return _result(call, x, formula(x, *given), scale(x, *given))
 
-    declare(operator, unary_calls(**coefficients), [_ordinary(*coefficients), *rules], reference, extremes=True)
+    declare(operator, unary_calls(**coefficients), [_ordinary(*coefficients)], reference, extremes=True)
 
 
 def _input(x: Array, *coefficients: float) -> Array:
@@ -70,8 +69,8 @@ def _input(x: Array, *coefficients: float) -> Array:
     return np.where(np.isfinite(x), x, 0)
 
 
-def _elu(x: Array, alpha: float, rate: float = 1) -> Array:
-    return np.where(x >= 0, x, alpha * np.expm1(x / rate))
+def _elu(x: Array, alpha: float) -> Array:
+    return np.where(x >= 0, x, alpha * np.expm1(x))
 
 
 def _swish(x: Array, alpha: float) -> Array:
@@ -80,6 +79,16 @@ def _swish(x: Array, alpha: float) -> Array:
 
 def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
     return np.asarray(np.clip(alpha * x + beta, 0, 1))
+
+
+def celu(call: Call) -> Close:
+    x, alpha = wide(call[0]), call.attr("alpha")
+    # With a negative alpha the exponential grows: it magnifies the rounding of its argument, and may overflow.
+    negative = np.minimum(x, 0)
+    growth = np.exp(negative / alpha)
+    value = np.where(x >= 0, x, alpha * (growth - 1))
+    overflows = growth > dtypes.largest(call[0].dtype)
+    return Close(value, call[0].dtype, 8, abs(alpha) - _input(negative * growth), free=overflows)
 
 
 def shrink(call: Call) -> Close:
@@ -166,13 +175,12 @@ activation(
     alpha=_OPTIONAL,
     gamma=_OPTIONAL,
 )
-activation(
+declare(
     "Celu",
-    lambda x, alpha: _elu(x, alpha, alpha),
-    # With a negative alpha the exponential grows, and magnifies the rounding of its argument.
-    lambda x, alpha: abs(alpha) - _input(np.minimum(x, 0) * np.exp(np.minimum(x, 0) / alpha)),
-    [Assumption("alpha-nonzero", lambda call: call.attr("alpha"), "The formula divides by alpha.")],
-    alpha=tuple(each for each in _OPTIONAL if each != 0),
+    unary_calls(alpha=tuple(each for each in _OPTIONAL if each != 0)),
+    [_ordinary("alpha"), Assumption("alpha-nonzero", lambda call: call.attr("alpha"), "The formula divides by alpha.")],
+    celu,
+    extremes=True,
 )
 activation("HardSigmoid", _hard_sigmoid, lambda x, alpha, beta: beta, alpha=_OPTIONAL, beta=_OPTIONAL)
 activation("HardSwish", lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), _input)

@@ -147,7 +147,9 @@ def _log_sum_exp(each: _Reduction) -> Close:
     logarithm = np.log(each.fold(np.add, np.asarray(np.exp(data - shift))))
     value = np.asarray(logarithm + shift.reshape(logarithm.shape))
     if each.dtype in FLOATS:
-        return Close(value, each.dtype, 4, 2 + each.count / 8)
+        # An infinite term decides the result whatever a NaN beside it stands for, so both are fair answers.
+        either = np.isnan(value) & each.fold(np.logical_or, np.asarray(data == np.inf))
+        return Close(value, each.dtype, 4, 2 + each.count / 8, free=either)
     return _near_integer(value, each.dtype, 1 + _finite_sizes(value) * 2.0**-51)
 
 
