@@ -135,7 +135,8 @@ class _Decoder:
 def greedy_search(call: Call) -> Close | Satisfying:
     decoder = _Decoder(call)
     shape = (decoder.batch, decoder.length)
-    sequences, owners, finished = decoder.prompt, np.arange(decoder.batch), {}
+    sequences, owners = decoder.prompt, np.arange(decoder.batch)
+    finished: dict[int, Array] = {}
     while len(owners) and sequences.shape[1] < decoder.length:
         try:
             tokens = _ranked(decoder.scores(sequences, owners), 1)

@@ -16,6 +16,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Graph, Node, Port
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array
+from hypothesis_onnx.results import wide
 
 GPT, T5, WHISPER = 0, 1, 2  # values of model_type
 TABLE_ROWS = 13
@@ -41,13 +42,13 @@ class Layout(NamedTuple):
 
 
 @cache
-def layouts(family: int) -> list[Layout]:
-    """Every layout of a family, the simplest first."""
+def _layouts(family: int, shared: bool) -> list[Layout]:
+    """The layouts of a family with or without a shared buffer, the simplest first."""
     memories = ("none", "cache") if family == GPT else ("cache", "none", "sequence")
     encoders = {GPT: [(False, False)], T5: [(False, False), (True, False), (True, True)]}
     return [
         Layout(family, memory, layers, shared, *encoder)
-        for shared, layers, memory in product((False, True), (1, 2), memories)
+        for layers, memory in product((1, 2), memories)
         for encoder in encoders.get(family, [(True, False), (True, True)])
         if not (shared and memory == "cache")
     ]
@@ -201,7 +202,7 @@ def _malformed(draw: Choices, graph: Graph) -> Graph:
 
 def draw_model(draw: Choices, family: int, vocabulary: int) -> tuple[dict[str, Graph], dict[str, Array]]:
     """A model's subgraphs by attribute, and the values that they read from the enclosing graph."""
-    options = layouts(family)
+    options = _layouts(family, draw.chance(0.06))
     # The lesser of two picks favours the layouts that are common and quick to load.
     layout = options[min(draw.integers(2, 0, len(options) - 1))]
     pool = values.pool(FLOAT, draw.choice(("normal", "normal", "negative", "positive")))
@@ -229,7 +230,7 @@ class Model:
             history = sequences[:, -1]
         else:
             history = sequences.sum(1) * (2 if self.layout.family == GPT else 1)
-        return (self.first_table if first else self.table)[(history + context) % TABLE_ROWS].astype(np.float64)
+        return wide((self.first_table if first else self.table)[(history + context) % TABLE_ROWS])
 
 
 def _same(graph: Graph | None, template: Graph) -> bool:
@@ -257,7 +258,7 @@ def recognised_model(call: Call) -> Model | None:
     family, decoder = call.attr("model_type"), call.attrs["decoder"]
     if (table := _table(call, decoder)) is None:
         return None
-    for layout in layouts(family):
+    for layout in _layouts(family, False) + _layouts(family, True):
         templates = _subgraphs(layout, table.shape[1])
         if all(_same(call.attrs.get(name), template) for name, template in templates.items()):
             break

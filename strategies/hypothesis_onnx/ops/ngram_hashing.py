@@ -93,7 +93,7 @@ def _hashes(call: Call, ids: Array, boundaries: Array | None, missing: int, past
     reach, offsets, eos = _reach(call), call.optional(past_at + 1), call.optional(past_at + 2)
     length = ids.shape[1] - reach
     # cuts[:, i] says that the id at i is hidden from every later position.
-    cuts = np.zeros(ids.shape, bool) if eos is None or not call.attr("reset_on_eos") else ids == missing
+    cuts: Array = np.zeros(ids.shape, bool) if eos is None or not call.attr("reset_on_eos") else ids == missing
     if boundaries is not None:
         cuts[:, cuts.shape[1] - 1 - boundaries.shape[1] : -1] |= boundaries
     mix, hidden, mixes = ids[:, reach:] * call[1][0], np.zeros((len(ids), length), bool), []

@@ -34,7 +34,7 @@ class _Request:
         ids = draw.tensor(FLOAT, (*source, draw.integer(1, 3))) if family == WHISPER else self.tokens(source)
         forced = self.tokens((batch, draw.integer(1, 3))) if family == WHISPER and draw.chance() else None
         start = source[1] if family == GPT else 1 if forced is None else forced.shape[1]
-        length = start + (draw.integer(8, 40) if draw.chance(0.02) else draw.choice((2, 3, 4, 5, 2, 3, 4, 6, 1)))
+        length = start + (draw.choice((1, 1, 1, 17, 40)) if draw.chance(0.04) else draw.integer(2, 6))
         self.inputs: dict[str, Array | None] = {
             "input_ids": ids,
             "max_length": self.integer(length),
