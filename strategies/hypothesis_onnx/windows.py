@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import Array, Shape
-from hypothesis_onnx.results import affordable
+from hypothesis_onnx.results import Close, affordable
 from hypothesis_onnx.rules import Assumption, Error, Rule, one_of
 
 Extents = Callable[[Call], Sequence[int]]
@@ -206,3 +206,19 @@ def window_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
             "The spec's output size has a meaning only when a window fits the padded input, at ordinary sizes.",
         ),
     ]
+
+
+def as_channels_first(call: Call) -> Call:
+    """The call with its first input, which has channels last, transposed."""
+    return Call(call.schema, call.opsets, [channels_first(call[0]), *call.inputs[1:]], call.attrs, call.outputs)
+
+
+def in_either_layout(call: Call) -> Call:
+    """The call with channels first, for operators that have a channels_last attribute."""
+    return as_channels_first(call) if call.attrs.get("channels_last") else call
+
+
+def with_channels_last(result: Close) -> Close:
+    """A result computed with channels first, transposed."""
+    parts = {name: getattr(result, name) for name in ("value", "scale", "slack", "free")}
+    return replace(result, **{name: channels_last(part) for name, part in parts.items() if np.ndim(part)})
