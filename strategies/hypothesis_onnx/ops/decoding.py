@@ -154,14 +154,13 @@ def _nucleus(call: Call, scores: Array) -> Array:
     if (presence := given(call, "presence_mask")) is not None:
         scores = scores - presence * call.attr("presence_penalty")
     possible = np.isfinite(scores)
-    exhausted = ~possible.any(1, keepdims=True)
     top_p, fewest = call.attr("top_p"), call.attr("min_tokens_to_keep")
     if not top_p and not fewest:
         # No token is needed to reach a mass of 0, so only the masks say anything.
-        return np.asarray(possible | exhausted)
+        return np.asarray(possible)
     better = scores[:, None, :] > scores[:, :, None] + _TIE * (1 + np.abs(scores[:, :, None]))
     mass = (better * np.exp(_log_softmax(scores))[:, None, :]).sum(2)
-    return np.asarray(possible & ((mass < top_p + 1e-4) | (better.sum(2) < fewest)) | exhausted)
+    return np.asarray(possible & ((mass < top_p + 1e-4) | (better.sum(2) < fewest)))
 
 
 def sampling(call: Call) -> Satisfying:
@@ -170,19 +169,20 @@ def sampling(call: Call) -> Satisfying:
     rows = np.arange(decoder.batch)
 
     def could_be_sampled(sequences: Array, _: list[Any]) -> bool:
-        if sequences.min() < 0 or sequences.max() >= decoder.vocabulary:
-            return False
+        words = sequences.clip(0, decoder.vocabulary - 1)
         # A padding token may be a sampled word or may stand for the end, so both readings are followed.
         going = (sequences[:, : decoder.start] == decoder.prompt).all(1)
-        ended = np.zeros_like(going)
+        ended = stuck = np.zeros_like(going)
         for length in range(decoder.start, decoder.length):
             with np.errstate(all="ignore"):
-                allowed = _nucleus(call, decoder.scores(sequences[:, :length], rows))
+                allowed = _nucleus(call, decoder.scores(words[:, :length], rows))
+            # Nothing says how a sequence goes on once every word is forbidden.
+            stuck = stuck | (going & ~allowed.any(1))
             tokens = sequences[:, length]
             padding, end = tokens == decoder.pad, tokens == decoder.eos
             ended = (ended & padding) | (going & allowed[:, decoder.eos] & (padding | end))
-            going = going & allowed[rows, tokens] & ~end
-        return bool((going | ended).all())
+            going = going & allowed[rows, words[:, length]] & (tokens == words[:, length]) & ~end
+        return bool((going | ended | stuck).all())
 
     return Satisfying(INT32, (decoder.batch, decoder.length), could_be_sampled)
 

@@ -147,7 +147,7 @@ declare(
 
 def time_warping_calls(draw: Draw) -> Call:
     shape = (draw.extent(low=1, high=17), draw.extent(low=1, high=33))
-    style = draw.choice(("normal", "positive", "negative", "spread", "normal", "distinct", "offset", "ties"))
+    style = draw.choice(("normal", "positive", "negative", "spread", "normal", "distinct", "offset", "whole", "ties"))
     return draw.call(draw.tensor(FLOAT, (1, *shape) if draw.chance(0.3) else shape, style=style))
 
 
