@@ -154,11 +154,24 @@ def ordinary_scales(*indices: int) -> Assumption:
 
 
 def unpack(packed: Array, bits: int) -> Array:
-    """The fields of 2, 4 or 8 bits in each byte, low bits first, along the last axis."""
+    """The fields of up to 8 bits along the last axis of a tensor of bytes, low bits first."""
     if bits == 8:
         return packed
+    count = packed.shape[-1] * 8 // bits
+    if 8 % bits:
+        stream = np.unpackbits(packed, -1, count * bits, "little").reshape(*packed.shape[:-1], count, bits)
+        return np.packbits(stream, -1, "little")[..., 0]
     fields = (packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8)) & (2**bits - 1)
-    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
+    return fields.reshape(*packed.shape[:-1], count)
+
+
+def packed_length(count: int, bits: int) -> int:
+    """The bytes that hold `count` fields."""
+    return block_count(count * bits, 8)
+
+
+def packed_bytes(draw: Draw, shape: Shape) -> Array:
+    return draw.tensor(UINT8, shape, style=draw.choice(("whole", "any", "any", "any", "limits")))
 
 
 def block_count(extent: int, block_size: int) -> int:
@@ -175,10 +188,9 @@ def is_block_size(size: int) -> bool:
     return size >= 16 and not size & (size - 1)
 
 
-def block_size_rule() -> Rule:
-    return Rule(
-        "block-size", lambda call: is_block_size(call.attr("block_size")), "block_size is a power of two, at least 16."
-    )
+BLOCK_SIZE = Rule(
+    "block-size", lambda call: is_block_size(call.attr("block_size")), "block_size is a power of two, at least 16."
+)
 
 
 def released_since(schema: Schema, minor: int) -> bool:
