@@ -122,6 +122,7 @@ class Case:
     delivery: dict[str, Delivery]
     outputs: tuple[Port, ...]
     settings: Settings = Settings()  # noqa: RUF009 - a named tuple is immutable
+    earlier: tuple["Case", ...] = ()  # to run first in the same process, for a defect that needs its history
 
     @property
     def operators(self) -> list[str]:

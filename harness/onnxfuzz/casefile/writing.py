@@ -1,0 +1,123 @@
+"""A case as text: one line for each node and each value."""
+
+import base64
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import (
+    Case,
+    Floats,
+    Graph,
+    Map,
+    Node,
+    Optional,
+    Port,
+    Sequence,
+    Settings,
+    Strings,
+    TypeName,
+    Value,
+)
+from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
+
+FORMAT = 1
+# Nobody reads a longer list of numbers, and its bytes are shorter and faster.
+_LARGEST_SPELLED = 256
+_dump = json.JSONEncoder(allow_nan=False).encode
+
+
+def case_text(case: Case, finding: dict[str, Any] | None = None) -> str:
+    document = {"onnxfuzz_case": FORMAT, **({"finding": finding} if finding else {}), **_case(case)}
+    sections = []
+    for key, value in document.items():
+        if key in ("finding", "values") and value:
+            text = _block("{", [f"{_dump(name)}: {_dump(item)}" for name, item in value.items()], "}")
+        elif key in ("nodes", "earlier"):
+            text = _block("[", list(map(_dump, value)), "]")
+        else:
+            text = _dump(value)
+        sections.append(f'  "{key}": {text}')
+    return "{\n" + ",\n".join(sections) + "\n}\n"
+
+
+def _block(opening: str, lines: list[str], closing: str) -> str:
+    return f"{opening}\n    " + ",\n    ".join(lines) + f"\n  {closing}"
+
+
+def _case(case: Case) -> dict[str, Any]:
+    document = {
+        "opsets": case.opsets,
+        "nodes": [_node(node) for node in case.nodes],
+        "values": {name: {"delivery": case.delivery[name], **_value(value)} for name, value in case.values.items()},
+        "outputs": [_port(port) for port in case.outputs],
+        "settings": {key: new for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old},
+    }
+    return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
+
+
+def _node(node: Node) -> dict[str, Any]:
+    attrs = {name: _attribute(value) for name, value in node.attrs.items()}
+    return {"op": node.operator, "inputs": node.inputs, "outputs": node.outputs, "attrs": attrs}
+
+
+def _port(port: Port) -> Any:
+    return port.name if port.type is None else port._asdict()
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, float):
+        number = _floats(np.array([value], np.float32))[0]
+        return number if math.isfinite(value) else {"float": number}
+    if isinstance(value, Floats):
+        return {"floats": _floats(np.array(value, np.float32))}
+    if isinstance(value, Strings):
+        return {"strings": value}
+    if isinstance(value, TypeName):
+        return {"type_name": value}
+    if isinstance(value, np.ndarray):
+        return {"tensor": _tensor(value)}
+    if isinstance(value, Graph):
+        graph = {
+            "nodes": [_node(node) for node in value.nodes],
+            "inputs": [_port(port) for port in value.inputs],
+            "outputs": [_port(port) for port in value.outputs],
+            "constants": {name: _tensor(constant) for name, constant in value.constants.items()},
+        }
+        return {"graph": graph}
+    return value
+
+
+def _value(value: Value) -> dict[str, Any]:
+    if isinstance(value, np.ndarray):
+        return _tensor(value)
+    if isinstance(value, Sequence):
+        return {"sequence": NAME[value.dtype], "items": [_tensor(item) for item in value.items]}
+    if isinstance(value, Optional):
+        return {"optional": value.type, "value": None if value.value is None else _value(value.value)}
+    if isinstance(value, Map):
+        return {"map": _tensor(value.keys), "values": _tensor(value.values)}
+    return {"sparse": value.shape, "values": _tensor(value.values), "indices": _tensor(value.indices)}
+
+
+def _tensor(array: Array) -> dict[str, Any]:
+    header = {"type": NAME[array.dtype], "shape": array.shape}
+    flat = array.ravel()
+    if array.dtype == STRING or (array.size <= _LARGEST_SPELLED and array.dtype.kind in "iub"):
+        return {**header, "data": flat.tolist()}
+    if array.size <= _LARGEST_SPELLED and (array.dtype in FLOATS or array.dtype in INTEGERS):
+        data = _floats(flat) if array.dtype in FLOATS else flat.astype(np.int64).tolist()
+        # Numbers cannot spell a NaN's sign and payload.
+        if "nan" not in data or np.array(data, np.float64).astype(array.dtype).tobytes() == flat.tobytes():
+            return {**header, "data": data}
+    return {**header, "base64": base64.b64encode(dtypes.to_bytes(array)).decode()}
+
+
+def _floats(flat: Array) -> list[float | str]:
+    """The shortest decimals that give these values back. JSON has no NaN or infinity, so those are strings."""
+    with np.errstate(invalid="ignore"):
+        shortest = flat if flat.dtype == DOUBLE else flat.astype(np.float32).astype(str).astype(np.float64)
+    return [number if math.isfinite(number) else str(number) for number in shortest.tolist()]

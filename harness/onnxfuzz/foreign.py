@@ -1,0 +1,115 @@
+"""Read `.onnx` and `.onnxtxt` files, and vary how their tensors reach the runtime."""
+
+import dataclasses
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.case import DELIVERIES, Case, Delivery, Settings
+from onnxfuzz.errors import OnnxfuzzError
+
+MODEL_SUFFIXES = (".onnx", ".onnxtxt")
+LARGEST_MODEL = 2 << 30  # protobuf's own limit
+LARGEST_TEXT = 64 << 20
+
+
+class ModelReader:
+    """Reads in another process, because onnx's parser and inliner are native code that a model can crash."""
+
+    def __init__(self) -> None:
+        self._process: ProcessPoolExecutor | None = None
+
+    def read(self, path: Path) -> list[Case]:
+        """A case for each set of inputs beside the model, or one with generated inputs."""
+        if self._process is None:
+            fork = "fork" in multiprocessing.get_all_start_methods()
+            self._process = ProcessPoolExecutor(1, multiprocessing.get_context("fork" if fork else None))
+        try:
+            return self._process.submit(_read, path).result()
+        except BrokenProcessPool:
+            self.close()
+            raise OnnxfuzzError(f"Cannot read {path}: it crashed onnx's parser.") from None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.shutdown()
+            self._process = None
+
+
+def variations(case: Case) -> list[Case]:
+    """The model as written and in every delivery, each with optimisation off and on."""
+    tensors = [name for name, value in case.values.items() if isinstance(value, np.ndarray)]
+    deliveries: list[dict[str, Delivery]] = [case.delivery]
+    for way in DELIVERIES:
+        if (delivery := {**case.delivery, **dict.fromkeys(tensors, way)}) not in deliveries:
+            deliveries.append(delivery)
+    # What real models do: the first input is fed, and the rest are constants that kernels may pre-pack.
+    if (usual := {**case.delivery, **dict.fromkeys(tensors, "constant"), **dict.fromkeys(tensors[:1], "declared")}) not in deliveries:
+        deliveries.append(usual)  # type: ignore[arg-type]
+    settings = (Settings(), Settings("all"), Settings(guard="before"))
+    return [dataclasses.replace(case, delivery=each, settings=how) for each in deliveries for how in settings]
+
+
+def _read(path: Path) -> list[Case]:
+    import onnx
+    import onnx.inliner
+
+    from onnxfuzz.importing import case_from_proto
+
+    try:
+        limit = LARGEST_TEXT if path.suffix == ".onnxtxt" else LARGEST_MODEL
+        if path.stat().st_size > limit:
+            raise ValueError(f"it is over the limit of {limit >> 20} MB")
+        if path.suffix == ".onnxtxt":
+            model = onnx.parser.parse_model(path.read_text("utf-8-sig"))
+        else:
+            model = onnx.load_model_from_string(path.read_bytes())
+        # onnx refuses external data that lies outside this folder.
+        onnx.load_external_data_for_model(model, str(path.parent))
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
+        return [case_from_proto(model, feeds) for feeds in _input_sets(path, model)]
+    except Exception as error:
+        cause = error.args[0] if error.args and isinstance(error.args[0], bytes) else error
+        text = cause.decode(errors="replace") if isinstance(cause, bytes) else getattr(cause, "strerror", None) or cause
+        raise OnnxfuzzError(f"Cannot read {path}: {' '.join(str(text).split())[:300]}") from None
+
+
+def _input_sets(path: Path, model: Any) -> list[dict[str, Any]]:
+    archive = path.with_name(f"{path.stem}.inputs.npz")
+    if archive.exists():
+        with np.load(_inside(archive, path.parent), allow_pickle=False) as arrays:
+            if sum(member.file_size for member in arrays.zip.infolist()) > LARGEST_MODEL:
+                raise ValueError(f"{archive.name} unpacks to over {LARGEST_MODEL >> 20} MB")
+            return [dict(arrays)]
+    constants = {tensor.name for tensor in model.graph.initializer}
+    ports = [port for port in model.graph.input if port.name not in constants]
+    sets = []
+    for folder in sorted(path.parent.glob("test_data_set_*")):
+        files = [(port, folder / f"input_{index}.pb") for index, port in enumerate(ports)]
+        sets.append({port.name: _stored(_inside(file, path.parent), port) for port, file in files if file.exists()})
+    return sets or [{}]
+
+
+def _inside(file: Path, folder: Path) -> Path:
+    if not file.resolve().is_relative_to(folder.resolve()):
+        raise ValueError(f"{file.name} is a link to a file outside the model's folder")
+    return file
+
+
+def _stored(file: Path, port: Any) -> Any:
+    import onnx
+    from onnx import numpy_helper
+
+    kind = port.type.WhichOneof("value")
+    if kind == "sequence_type":
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(file.read_bytes()))
+    if kind == "optional_type":
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(file.read_bytes()))
+    if kind == "map_type":
+        return numpy_helper.to_dict(onnx.MapProto.FromString(file.read_bytes()))
+    return numpy_helper.to_array(onnx.TensorProto.FromString(file.read_bytes()), str(file.parent))

@@ -1,0 +1,1 @@
+"""From an expectation and an outcome to a verdict."""

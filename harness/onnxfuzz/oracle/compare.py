@@ -1,0 +1,128 @@
+"""Compare an output with what a reference says of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import Map, Optional, Sequence
+from hypothesis_onnx.dtypes import FLOATS, NAME, STRING, Array
+from hypothesis_onnx.results import Close, Satisfying
+from onnxfuzz.runtime.outcome import Unread
+
+
+class Difference(NamedTuple):
+    aspect: str  # type, shape or values
+    expected: str
+    actual: str
+
+
+def difference(expected: Any, actual: Any, all_outputs: list[Any]) -> Difference | None:
+    """How an output differs from a reference's result, or None if it agrees."""
+    if isinstance(expected, Optional):
+        expected = expected.value
+    if isinstance(actual, Optional):
+        actual = actual.value
+    if isinstance(expected, np.ndarray | Close | Satisfying) and isinstance(actual, np.ndarray | Unread):
+        return _tensor_difference(expected, actual, all_outputs)
+    if isinstance(expected, Sequence | list) and isinstance(actual, Sequence | list):
+        wanted, got = (each.items if isinstance(each, Sequence) else each for each in (expected, actual))
+        if len(wanted) != len(got):
+            return Difference("shape", f"{len(wanted)} items", f"{len(got)} items")
+        return next(filter(None, (difference(*pair, all_outputs) for pair in zip(wanted, got))), None)
+    if isinstance(expected, Map) and isinstance(actual, Map):
+        left, right = (np.argsort(each.keys) for each in (expected, actual))
+        if not left.size and not right.size:
+            return None
+        keys = difference(expected.keys[left], actual.keys[right], all_outputs)
+        return keys or difference(expected.values[left], actual.values[right], all_outputs)
+    return None if expected is None and actual is None else Difference("type", describe(expected), describe(actual))
+
+
+def is_checked(expected: Any) -> bool:
+    """Whether agreeing with a result says anything about values."""
+    if type(expected) is Satisfying:
+        return expected.check is not None
+    return not (type(expected) is Close and expected.free is not None and _all_free(expected))
+
+
+def _all_free(result: Close) -> bool:
+    return bool(np.size(result.value)) and bool(np.all(result.free))
+
+
+def _tensor_difference(
+    expected: Array | Close | Satisfying, actual: Array | Unread, all_outputs: list[Any]
+) -> Difference | None:
+    shape = np.shape(expected.value) if isinstance(expected, Close) else expected.shape
+    if expected.dtype != actual.dtype:
+        return Difference("type", NAME.get(expected.dtype, str(expected.dtype)), NAME[actual.dtype])
+    if tuple(shape) != actual.shape:
+        return Difference("shape", f"shape {list(shape)}", f"shape {list(actual.shape)}")
+    if isinstance(actual, Unread):
+        return None
+    if isinstance(expected, Satisfying):
+        right = np.asarray(True if expected.check is None else expected.check(actual, all_outputs))
+        if right.all():
+            return None
+        if expected.example is None or right.shape != actual.shape:
+            return Difference("values", "values that meet the operator's definition", describe(actual))
+        return _first_wrong(expected.example, actual, right)
+    exact = expected.rounded() if isinstance(expected, Close) else expected
+    if actual.dtype != STRING and exact.tobytes() == actual.tobytes():
+        return None
+    right = _within_tolerance(expected, exact, actual) if isinstance(expected, Close) else _same(exact, actual)
+    return None if right.all() else _first_wrong(exact, actual, right)
+
+
+def _same(expected: Array, actual: Array) -> Array:
+    return np.asarray((expected == actual) | ((expected != expected) & (actual != actual)))
+
+
+def _within_tolerance(expected: Close, rounded: Array, actual: Array) -> Array:
+    value, tolerance = np.asarray(expected.value), expected.tolerance()
+    if value.dtype.kind in "iu" and actual.dtype.kind in "iu" and actual.dtype.itemsize == 8:
+        # float64 cannot tell large neighbours apart.
+        distance = np.maximum(rounded, actual).view(np.uint64) - np.minimum(rounded, actual).view(np.uint64)
+        right = distance <= tolerance
+    else:
+        wide = actual.astype(np.float64)
+        # Strictly less than infinity: no tolerance makes a finite result right where an infinite one is due.
+        distance = np.abs(wide - value)
+        right = (distance <= tolerance) & (distance < np.inf)
+        if right.all():
+            return np.asarray(right)
+        if actual.dtype in FLOATS:
+            largest = dtypes.largest(actual.dtype)
+            overflowed = np.isinf(wide) & (np.sign(wide) * value + tolerance >= largest) & np.isfinite(value)
+            right = right | _same(rounded, actual) | overflowed
+    return np.asarray(right if expected.free is None else right | expected.free)
+
+
+def _first_wrong(expected: Array, actual: Array, right: Array) -> Difference:
+    if actual.size <= 8:
+        return Difference("values", describe(expected), describe(actual))
+    wrong = np.argwhere(~np.broadcast_to(right, actual.shape))
+    at = tuple(wrong[0].tolist())
+    share = f"{len(wrong)} of {actual.size} elements differ"
+    return Difference("values", f"{expected[at]!s} at {list(at)}", f"{actual[at]!s} there; {share}")
+
+
+def describe(value: Any, limit: int = 8) -> str:
+    """A value in one short line."""
+    if isinstance(value, Close):
+        value = value.rounded()
+    if isinstance(value, np.ndarray):
+        shown = [repr(each) if value.dtype == STRING else str(each) for each in value.ravel()[:limit]]
+        return f"{NAME[value.dtype]}{list(value.shape)} {{{', '.join(shown + ['...'] * (value.size > limit))}}}"
+    if isinstance(value, Satisfying | Unread):
+        return f"{NAME[value.dtype]}{list(value.shape)}"
+    if isinstance(value, Sequence | list):
+        items = value.items if isinstance(value, Sequence) else value
+        return f"sequence [{', '.join([describe(item, limit) for item in items[:4]] + ['...'] * (len(items) > 4))}]"
+    if isinstance(value, Optional):
+        return f"optional {describe(value.value, limit)}"
+    if isinstance(value, Map):
+        return f"map of {describe(value.keys, limit)} to {describe(value.values, limit)}"
+    if value is None:
+        return "nothing"
+    return f"sparse{list(value.shape)} with {describe(value.values, limit)} at {describe(value.indices, limit)}"

@@ -1,0 +1,54 @@
+"""Read a runtime's error message: what kind of refusal it is, and its gist."""
+
+import re
+
+from onnxfuzz.runtime.outcome import Refusal
+from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
+
+_UNSUPPORTED = re.compile(
+    r"Could not find an implementation|is not a registered function/op|No Op registered for"
+    r"|only \*guarantees\* support|is under development|fallback to CPU EP has been explicitly disabled"
+)
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|MemoryError|Cannot allocate memory")
+# The standard library's complaints about a size, which are a failed allocation when that size is really needed.
+_TOO_LARGE = re.compile(r"bad_array_new_length|length_error|larger than max_size|vector::(reserve|_M_\w+_(append|insert))")
+_LEAKED = re.compile(
+    r"_M_range_check|map::at|_Map_base::at|hash_map<>::at|Vector::at|basic_string::|bad[ _](optional|variant)[ _]access"
+    r"|std::get: |bad_function_call|\bsto[ifdl]+\b|[Uu]nknown exception|std::exception"
+)
+_GRAPH_CHECK = re.compile(r"InferenceError|This is an invalid model|Type Error|\[ParseError")
+_NOISE = re.compile(
+    r"Non-zero status code returned while running \w+ node\. Name:'.*?' Status Message: "
+    r"|Exception during (initialization|loading): |Node \(.*?\) Op \(\w+\) "
+    r"|/\S+\.(cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "  # a path, then a whole C++ signature
+    r"|\S+\.(cc|h|cpp):\d+ \S+ "  # a file, then a function's name
+)
+_PARTICULARS = re.compile(r"\{.*?\}|\[[\d, -]*\]|\([\d, -]+\)|tensor\(\w+\)|-?\d[\d.e+-]*|-?\b(nan|inf)\b")
+
+
+def is_unsupported(refusal: Refusal) -> bool:
+    return refusal.status in ("NOT_IMPLEMENTED", UNFEEDABLE) or bool(_UNSUPPORTED.search(refusal.message))
+
+
+def is_out_of_memory(refusal: Refusal) -> bool:
+    return bool(_OUT_OF_MEMORY.search(refusal.message))
+
+
+def is_leaked_exception(refusal: Refusal, *, size_is_legitimate: bool) -> bool:
+    """Whether the C++ library threw, rather than a check of the runtime's own."""
+    return bool(_LEAKED.search(refusal.message) or (not size_is_legitimate and _TOO_LARGE.search(refusal.message)))
+
+
+def is_graph_check(refusal: Refusal) -> bool:
+    """Whether shape inference or the model checker refused, in its own words, before any kernel could."""
+    return refusal.status == "INVALID_GRAPH" or bool(_GRAPH_CHECK.search(refusal.message))
+
+
+def plain(refusal: Refusal) -> str:
+    """The message without source locations and wrappers."""
+    return " ".join(_NOISE.sub("", refusal.message).split())
+
+
+def gist(refusal: Refusal) -> str:
+    """What stays the same in a message from case to case and from build to build."""
+    return _PARTICULARS.sub("#", plain(refusal))[:60].rstrip()
