@@ -21,7 +21,7 @@ _TO_SCALE, _TO_ZERO_POINT = 6, 11
 
 
 def _draw_inputs(draw: Draw) -> list[Any]:
-    tokens, hidden = (draw.extent(high=3), draw.extent(high=9)), draw.extent(low=1)
+    tokens, hidden = (0 if draw.chance(0.02) else draw.integer(1, 3), draw.extent(low=1, high=9)), draw.extent(low=1)
     words, segments = draw.integer(1, 6), draw.integer(0, 3)
     lengths = draw.tensor(INT32, (tokens[0], 1), between=(0, tokens[1]))
     return [
@@ -40,12 +40,13 @@ def embedding_calls(draw: Draw) -> Call:
     inputs = _draw_inputs(draw)
     batch, length = inputs[_IDS].shape
     positions = draw.tensor(INT32, (draw.choice((batch, 1)), length), between=(0, len(inputs[_POSITIONS]) - 1))
+    outputs = draw.choice(((True, True), (True, True, True), (True,), (True, False, True)))
     return draw.call(
         *inputs,
         draw.maybe(positions),
-        outputs=draw.choice((2, 3, 2, 1, (True, False, True))),
+        outputs=outputs,
         epsilon=draw_epsilon(draw),
-        mask_index_type=draw.maybe(1, 0.2),
+        mask_index_type=draw.maybe(1, 0.2) if outputs[1:2] == (True,) else 0,
     )
 
 
@@ -146,8 +147,8 @@ declare(
         ),
         Assumption(
             "mask_index_type-known",
-            lambda call: call.attr("mask_index_type", 1) == 1,
-            "mask_index_type only steers shape inference; 1 describes what the kernel writes.",
+            lambda call: call.attr("mask_index_type", 1) == call.wants(1),
+            "mask_index_type tells shape inference whether mask_index is there.",
         ),
         *_VALUE_RULES,
     ],

@@ -1,25 +1,19 @@
 """MultiHeadAttention and DecoderMaskedMultiHeadAttention."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
-from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import INT32, Array, Shape
+from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.ops.attending import (
     Inexact,
-    activations,
     attend,
     attention_bias_shape,
     counts,
     custom_scale,
-    draw_attention_bias,
-    draw_head_size,
-    draw_length,
-    draw_scale,
     has,
     not_empty,
     number,
@@ -29,100 +23,17 @@ from hypothesis_onnx.ops.attending import (
     with_bias,
     within,
 )
-from hypothesis_onnx.ops.key_masks import causal, draw_filter_value, draw_key_mask, key_mask_bias, key_mask_rules
+from hypothesis_onnx.ops.key_masks import causal, key_mask_bias, key_mask_rules
+from hypothesis_onnx.ops.multi_head_calls import (
+    BEAM_WIDTH,
+    DECODER,
+    MULTI_HEAD,
+    Inputs,
+    decoder_calls,
+    multi_head_calls,
+)
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, single_value
-
-
-class _Inputs(NamedTuple):
-    """Where an operator takes the inputs that follow query, key and value."""
-
-    bias: int
-    mask: int
-    attention_bias: int
-    past_key: int
-    past_value: int
-    past_length: int
-    indirection: int
-
-
-_MULTI_HEAD, _DECODER = _Inputs(3, 4, 5, 6, 7, 8, 9), _Inputs(10, 3, 4, 5, 6, 7, 9)
-_BEAM_WIDTH = 8
-
-
-def _draw_bias(draw: Draw, hidden: int, value_hidden: int, *, cross: bool) -> Array | None:
-    bias = draw.maybe(activations(draw, 0, (2 * hidden + value_hidden,)))
-    return bias * (np.arange(len(bias)) < hidden) if cross and bias is not None else bias
-
-
-def _draw_step(draw: Draw, at: _Inputs, *, cross: bool, beams: int) -> tuple[list[Any], int]:
-    """The inputs of one decoding step, and the number of heads. With no `beams`, there is no indirection."""
-    groups, heads, size = draw.integer(1, 2), draw.integer(1, 3), draw_head_size(draw)
-    batch = groups * max(beams, 1)
-    past = draw_length(draw) - (at is _DECODER)
-    token, cache = (batch, 1, heads * size), (batch, heads, past + draw.integer(1, 3), size)
-    total = cache[2] if cross else past + 1
-    inputs: list[Any] = [activations(draw, 0, cache if cross and index else token) for index in range(3)] + [None] * 8
-    inputs[at.bias] = _draw_bias(draw, token[2], token[2], cross=cross)
-    inputs[at.mask] = draw.maybe(draw.tensor(INT32, (batch, total), between=(0, 1)))
-    if not cross:
-        inputs[at.attention_bias] = draw_attention_bias(draw, (1 if beams > 1 else batch, heads, 1, total), 0.4)
-        inputs[at.past_key], inputs[at.past_value] = activations(draw, 0, cache), activations(draw, 0, cache)
-        inputs[at.past_length] = draw.array([past], INT32)
-    if beams:
-        inputs[at.indirection] = draw.tensor(INT32, (groups, beams, cache[2]), between=(0, beams - 1))
-    return inputs, heads
-
-
-def decoder_calls(draw: Draw) -> Call:
-    cross = not draw.chance(0.75)
-    beams = 0 if cross else draw.choice((0, 1, 2, 3, 0))
-    inputs, heads = _draw_step(draw, _DECODER, cross=cross, beams=beams)
-    inputs[_BEAM_WIDTH] = draw.array([beams], INT32) if beams else None
-    if not cross and draw.chance(0.01):
-        inputs[:3] = np.concatenate(inputs[:3], axis=2), None, None
-    scores = draw.chance(0.3)
-    return draw.call(
-        *inputs,
-        outputs=(True, not cross, not cross, True) if scores else 1 if cross else 3,
-        num_heads=heads,
-        past_present_share_buffer=None if cross else 1,
-        output_qk=1 if scores else None,
-        scale=draw_scale(draw),
-        mask_filter_value=draw_filter_value(draw),
-    )
-
-
-def multi_head_calls(draw: Draw) -> Call:
-    attrs = {"scale": draw_scale(draw), "mask_filter_value": draw_filter_value(draw)}
-    form = draw.choice(("plain", "masked", "masked", "cached", "cached", "cross", "beams"))
-    if form == "beams":
-        inputs, heads = _draw_step(draw, _MULTI_HEAD, cross=False, beams=draw.integer(1, 3))
-        return draw.call(*inputs, outputs=draw.choice((3, 4)), num_heads=heads, **attrs)
-    batch, heads, queries, size = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw), draw_head_size(draw)
-    keys = draw_length(draw) if draw.chance(0.4) else queries
-    value_size = draw_head_size(draw) if form in ("plain", "masked") and draw.chance(0.3) else size
-    past = draw.integer(0, 4) if form == "cached" else 0
-    scores = (batch, heads, queries, past + keys)
-    operands = [activations(draw, 0, (batch, queries, heads * size))] + [
-        activations(draw, 0, (batch, heads, keys, each) if form == "cross" else (batch, keys, heads * each))
-        for each in (size, value_size)
-    ]
-    bias = _draw_bias(draw, heads * size, heads * value_size, cross=form == "cross")
-    if form == "plain":  # the only form that takes the blocked kernel
-        return draw.call(*operands, bias, num_heads=heads, **attrs)
-    present = form == "cached" or (form == "masked" and draw.chance(0.3))
-    return draw.call(
-        *operands,
-        bias,
-        draw_key_mask(draw, scores, starts=False),
-        draw_attention_bias(draw, scores, 0.4),
-        *[activations(draw, 0, (batch, heads, past, size)) for _ in range(2 if form == "cached" else 0)],
-        outputs=(True, present, present, True) if draw.chance(0.25) else 3 if present else 1,
-        num_heads=heads,
-        unidirectional=draw.choice((None, 1, 0)) if keys == queries else None,
-        **attrs,
-    )
 
 
 def _operands(call: Call) -> list[Array]:
@@ -151,18 +62,18 @@ def _operands_agree(call: Call) -> bool:
     return len(key) == len(value) == 3 and key[::2] == (batch, hidden) and key[:2] == value[:2]
 
 
-def _past(call: Call, at: _Inputs) -> int:
+def _past(call: Call, at: Inputs) -> int:
     if not has(call, at.past_key):
         return 0
     return number(call, at.past_length) if has(call, at.past_length) else call[at.past_key].shape[2]
 
 
-def _scores_shape(call: Call, at: _Inputs) -> Shape:
+def _scores_shape(call: Call, at: Inputs) -> Shape:
     keys = call[1 if has(call, 1) else 0].shape[-2]
     return len(call[0]), call.attrs["num_heads"], call[0].shape[1], _past(call, at) + keys
 
 
-def _history(call: Call, at: _Inputs, cache: Array) -> Array:
+def _history(call: Call, at: Inputs, cache: Array) -> Array:
     """The past rows that each batch entry attends to. The CPU kernel keeps keys in the plain layout."""
     past = _past(call, at)
     if not has(call, at.indirection):
@@ -172,7 +83,7 @@ def _history(call: Call, at: _Inputs, cache: Array) -> Array:
     return cache[entries.reshape(len(cache), past), :, np.arange(past)].transpose(0, 2, 1, 3)
 
 
-def _present(call: Call, at: _Inputs, cache: Array | None, new: Inexact) -> Close:
+def _present(call: Call, at: Inputs, cache: Array | None, new: Inexact) -> Close:
     if cache is None:
         return new.close(call[0].dtype)
     rows = new.after(wide(cache[:, :, : _past(call, at)]))
@@ -183,7 +94,7 @@ def _present(call: Call, at: _Inputs, cache: Array | None, new: Inexact) -> Clos
     return whole.close(cache.dtype, (np.arange(cache.shape[2]) >= used)[:, None])
 
 
-def multi_head_attention(call: Call, at: _Inputs) -> Any:
+def multi_head_attention(call: Call, at: Inputs) -> Any:
     dtype, heads, hidden, scores = call[0].dtype, call.attrs["num_heads"], _hidden(call), _scores_shape(call, at)
     shifts: Any = np.split(call[at.bias], (hidden, 2 * hidden)) if has(call, at.bias) else [None] * 3
     if _is_cross(call) and has(call, at.bias) and call[at.bias][hidden:].any():
@@ -206,7 +117,7 @@ def multi_head_attention(call: Call, at: _Inputs) -> Any:
     return stages.merged(dtype), _present(call, at, caches[0], key), _present(call, at, caches[1], value), product
 
 
-def _operand_rules(at: _Inputs) -> list[Rule]:
+def _operand_rules(at: Inputs) -> list[Rule]:
     return [
         has_rank(0, 3, name="query"),
         together(1, 2, name="key-value"),
@@ -229,7 +140,7 @@ def _operand_rules(at: _Inputs) -> list[Rule]:
     ]
 
 
-def _cache_rules(at: _Inputs) -> list[Rule]:
+def _cache_rules(at: Inputs) -> list[Rule]:
     def past_shape(call: Call) -> Shape:
         heads = call.attrs["num_heads"]
         return len(call[0]), heads, call[at.past_key].shape[2], _hidden(call) // heads
@@ -281,7 +192,7 @@ def _cache_rules(at: _Inputs) -> list[Rule]:
     ]
 
 
-def _score_rules(at: _Inputs) -> list[Rule]:
+def _score_rules(at: Inputs) -> list[Rule]:
     def beams_known(call: Call) -> bool:
         return within(call[at.indirection][..., : _past(call, at)], 0, call[at.indirection].shape[1] - 1)
 
@@ -307,8 +218,8 @@ def _score_rules(at: _Inputs) -> list[Rule]:
 
 
 def _is_beam_step(call: Call) -> bool:
-    mask = call.optional(_MULTI_HEAD.mask)
-    whole = has(call, _MULTI_HEAD.past_length) and has(call, _MULTI_HEAD.indirection) and _past(call, _MULTI_HEAD) > 0
+    mask = call.optional(MULTI_HEAD.mask)
+    whole = has(call, MULTI_HEAD.past_length) and has(call, MULTI_HEAD.indirection) and _past(call, MULTI_HEAD) > 0
     return whole and call[0].shape[1] == call[1].shape[1] == 1 and (mask is None or mask.ndim == 2)
 
 
@@ -324,11 +235,11 @@ declare(
         counts("num_heads"),
         _UNPACKED,
         Rule("key-given", lambda call: has(call, 1), "A query of rank 3 needs a key."),
-        *_operand_rules(_MULTI_HEAD),
-        *_cache_rules(_MULTI_HEAD),
+        *_operand_rules(MULTI_HEAD),
+        *_cache_rules(MULTI_HEAD),
         Assumption(
             "shared-buffer-step",
-            lambda call: _is_beam_step(call) or len(call.inputs) <= _MULTI_HEAD.past_length,
+            lambda call: _is_beam_step(call) or len(call.inputs) <= MULTI_HEAD.past_length,
             "The CPU kernel shares buffers only for a step of beam search.",
         ),
         Assumption(
@@ -341,21 +252,21 @@ declare(
             lambda call: not call.attr("unidirectional") or call[0].shape[1] == call[1].shape[-2],
             "Which keys are previous tokens is defined only when each query brings one key.",
         ),
-        *_score_rules(_MULTI_HEAD),
+        *_score_rules(MULTI_HEAD),
     ],
-    partial(multi_head_attention, at=_MULTI_HEAD),
+    partial(multi_head_attention, at=MULTI_HEAD),
 )
 
 
 def _is_self_or_cross(call: Call) -> bool:
     if _is_cross(call):
-        return not (call.wants(1) or has(call, _DECODER.attention_bias) or has(call, _BEAM_WIDTH))
-    return has(call, _DECODER.past_length) and bool(call.attr("past_present_share_buffer"))
+        return not (call.wants(1) or has(call, DECODER.attention_bias) or has(call, BEAM_WIDTH))
+    return has(call, DECODER.past_length) and bool(call.attr("past_present_share_buffer"))
 
 
 def _beams_agree(call: Call) -> bool:
-    width = number(call, _BEAM_WIDTH)
-    return width == call[_DECODER.indirection].shape[1] if has(call, _DECODER.indirection) else width <= 1
+    width = number(call, BEAM_WIDTH)
+    return width == call[DECODER.indirection].shape[1] if has(call, DECODER.indirection) else width <= 1
 
 
 declare(
@@ -364,29 +275,27 @@ declare(
     [
         counts("num_heads"),
         _UNPACKED,
-        *_operand_rules(_DECODER),
+        *_operand_rules(DECODER),
         Rule(
             "single-token",
             lambda call: call[0].shape[1] == 1 and (not has(call, 1) or _is_cross(call) or call[1].shape[1] == 1),
             "query, and key and value for self-attention, hold one token.",
         ),
-        *_cache_rules(_DECODER),
+        *_cache_rules(DECODER),
         Assumption(
             "self-or-cross",
             _is_self_or_cross,
             "Self-attention shares its buffers; cross-attention has no state, beams or attention_bias.",
         ),
-        single_value(_BEAM_WIDTH, name="beam_width")[0],
+        single_value(BEAM_WIDTH, name="beam_width")[0],
         Assumption(
             "beam_width-given",
-            lambda call: (
-                number(call, _BEAM_WIDTH) > 0 if has(call, _BEAM_WIDTH) else not has(call, _DECODER.indirection)
-            ),
+            lambda call: number(call, BEAM_WIDTH) > 0 if has(call, BEAM_WIDTH) else not has(call, DECODER.indirection),
             "cache_indirection is described together with a positive beam_width.",
         ),
         Rule(
             "beams-agree",
-            lambda call: not has(call, _BEAM_WIDTH) or _beams_agree(call),
+            lambda call: not has(call, BEAM_WIDTH) or _beams_agree(call),
             "Several beams need a cache_indirection with beam_width entries on its second axis.",
         ),
         Rule("mask-rank", lambda call: not has(call, 3) or call[3].ndim == 2, "mask_index has a flag per key."),
@@ -395,7 +304,7 @@ declare(
             lambda call: bool(call.attr("output_qk")) == call.wants(3),
             "output_qk says whether the qk output is there.",
         ),
-        *_score_rules(_DECODER),
+        *_score_rules(DECODER),
     ],
-    partial(multi_head_attention, at=_DECODER),
+    partial(multi_head_attention, at=DECODER),
 )

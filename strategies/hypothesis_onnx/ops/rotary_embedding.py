@@ -21,6 +21,7 @@ from hypothesis_onnx.ops.attending import (
 )
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, one_of, rank_between
+from hypothesis_onnx.schema import Schema
 
 
 def rotate(x: Array, cos: Array, sin: Array, interleaved: object) -> Inexact:
@@ -37,6 +38,11 @@ def rotate(x: Array, cos: Array, sin: Array, interleaved: object) -> Inexact:
     return Inexact(y, terms * (2 * dtypes.epsilon(x.dtype)))
 
 
+def _needs_heads(schema: Schema) -> bool:
+    """Whether an input of rank 3 needs num_heads. One operator can take the head size from its caches."""
+    return schema.operator != "com.microsoft::RotaryEmbedding"
+
+
 def _draw_input(draw: Draw) -> tuple[Array, Shape, int, dict[str, Any]]:
     """The input, its batch and length, the number of rotated pairs, and the attributes."""
     batch, heads, length = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw)
@@ -45,7 +51,7 @@ def _draw_input(draw: Draw) -> tuple[Array, Shape, int, dict[str, Any]]:
     size, flat = 2 * pairs + unrotated, draw.chance()
     partial = unrotated or draw.chance(0.2)
     attrs = {
-        "num_heads": heads if partial or (flat and not draw.schema.domain) or draw.chance() else None,
+        "num_heads": heads if partial or (flat and _needs_heads(draw.schema)) or draw.chance() else None,
         "rotary_embedding_dim": 2 * pairs if partial else draw.maybe(0, 0.2),
         "interleaved": draw.choice((None, 1, 0, 1)),
         "is_packed_batching": draw.maybe(1, 0.1),
@@ -97,7 +103,6 @@ def _tokens(call: Call) -> Shape:
 
 def _head_size(call: Call) -> int:
     x, heads = call[0], call.attr("num_heads", 0)
-    # Without num_heads, the contrib operators take the head size from the cache.
     return int(x.shape[3] if x.ndim == 4 else x.shape[2] // heads if heads else 2 * call[2].shape[-1])
 
 
@@ -152,6 +157,11 @@ _INPUT_RULES = [
         lambda call: call.attr("num_heads", 0) >= 0 and call.attr("rotary_embedding_dim", 0) >= 0,
         "num_heads and rotary_embedding_dim are counts.",
     ),
+    Rule(
+        "num_heads-given",
+        lambda call: call[0].ndim == 4 or call.attr("num_heads") or not _needs_heads(call.schema),
+        "num_heads must be provided for an input of rank 3.",
+    ),
 ]
 _HEAD_RULES = [
     Rule(
@@ -179,11 +189,6 @@ declare(
     rotary_calls,
     [
         *_INPUT_RULES,
-        Rule(
-            "num_heads-given",
-            lambda call: call[0].ndim == 4 or call.attr("num_heads"),
-            "num_heads must be provided for an input of rank 3.",
-        ),
         *_HEAD_RULES,
         Assumption(
             "head-even", lambda call: _head_size(call) % 2 == 0, "An odd head works if its rotated part is even."
@@ -215,7 +220,7 @@ _CONTRIB_RULES = [
     has_rank(2, 2, name="cos_cache"),
     has_shape(3, lambda call: call[2].shape, name="sin_cache", described="that of cos_cache"),
     Assumption(
-        "num_heads-given",
+        "num_heads-with-rotary-dim",
         lambda call: call.attr("num_heads") or not call.attr("rotary_embedding_dim"),
         "rotary_embedding_dim is used with num_heads.",
     ),
