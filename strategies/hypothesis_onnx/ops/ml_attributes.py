@@ -16,6 +16,7 @@ from hypothesis_onnx.values import TAME_LIMIT
 
 ML = "ai.onnx.ml::"
 
+_LIST_TYPES: dict[type, DType] = {list: INT64, Floats: FLOAT, Strings: STRING}
 _STRING_KEYS = ("a", "b", "ab", "", " ", "A", "é", "日本", "0", "_Unused", "a" * 40)
 _INTEGER_KEYS = (0, 1, 2, 3, -1, 7, 2**31, 2**32, 2**32 + 1, 2**53 + 1, INT64_MAX, INT64_MIN)
 _FLOAT_KEYS = (0.0, 1.0, 2.0, -1.0, 0.5, 2.0**-140, 2.0**100, math.inf, -math.inf, math.nan)
@@ -48,7 +49,7 @@ def elements(call: Call, *names: str) -> Array:
             value = call.attrs[name]
             if isinstance(value, np.ndarray):
                 return value.ravel()
-            return np.array(value, {Floats: FLOAT, Strings: STRING}.get(type(value), INT64))
+            return np.array(value, _LIST_TYPES[type(value)])
     return np.empty(0, FLOAT)
 
 

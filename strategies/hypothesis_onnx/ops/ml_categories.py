@@ -49,7 +49,7 @@ def _look_up(queries: Array, keys: Array, values: Array, default: Any, identify:
 
 
 def _by_value(keys: Array) -> list[Any]:
-    return [key if key == key else None for key in keys.tolist()]  # noqa: PLR0124 - NaN matches every NaN
+    return [key if key == key else None for key in keys.tolist()]  # NaN matches every NaN
 
 
 def _by_bits(keys: Array) -> Any:
@@ -63,6 +63,11 @@ def _no_repeats(*names: str, until: int = 1 << 30) -> Assumption:
         "The spec does not say which of two equal keys counts.",
         until=until,
     )
+
+
+def _by_type(name: str, contents: Array) -> dict[str, Any]:
+    """An attribute whose name tells its type."""
+    return {name.format(_SUFFIXES[contents.dtype]): contents}
 
 
 def _draw_default(draw: Draw, dtype: DType) -> dict[str, Any]:
@@ -183,7 +188,7 @@ def one_hot_encoder_calls(draw: Draw) -> Call:
     if dtype in FLOATS:
         # The cast to an integer drops the fraction.
         queries = np.asarray(queries + np.sign(queries) * draw.choice((0, 0.5, 0.75)), dtype)
-    return draw.call(queries, zeros=zeros, **{f"cats_{_SUFFIXES[keys.dtype]}s": keys})
+    return draw.call(queries, zeros=zeros, **_by_type("cats_{}s", keys))
 
 
 def _categories(call: Call) -> Array:
@@ -298,7 +303,7 @@ def dict_vectorizer_calls(draw: Draw) -> Call:
     dtype = element_dtype(draw.type(0).partition(",")[0])
     vocabulary = draw_keys(draw, dtype, draw.extent(low=1, high=33))
     keys = vocabulary[draw.integer(0, len(vocabulary) - 1) :: -draw.integer(1, 2)]
-    return draw.call(Map(keys, draw.tensor("T2", keys.shape)), **{f"{_SUFFIXES[dtype]}_vocabulary": vocabulary})
+    return draw.call(Map(keys, draw.tensor("T2", keys.shape)), **_by_type("{}_vocabulary", vocabulary))
 
 
 def _vocabulary(call: Call) -> Array:
@@ -333,7 +338,7 @@ declare(
 def zip_map_calls(draw: Draw) -> Call:
     labels = draw_keys(draw, draw.choice((INT64, STRING)), draw.extent(low=1, high=17))
     scores = draw.tensor(FLOAT, draw_rows(draw, len(labels), many=20))
-    return draw.call(scores, **{f"classlabels_{_SUFFIXES[labels.dtype]}s": labels})
+    return draw.call(scores, **_by_type("classlabels_{}s", labels))
 
 
 def _zip_labels(call: Call) -> Array:

@@ -84,7 +84,7 @@ def reaches_each_once(children: Sequence[Sequence[int]], roots: Sequence[int]) -
     for node in reached:
         if len(reached) > len(children):
             return False
-        reached += children[node]  # noqa: B909 - the list is the queue
+        reached += children[node]  # the list is the queue
     return len(set(reached)) == len(reached) == len(children)
 
 

@@ -59,7 +59,7 @@ def _tree_model_call(draw: Draw, prefix: str, width: int, voted: int, **attrs: A
         votes = [(leaf, draw.integer(0, voted - 1)) for leaf, count in zip(leaves, counts) for _ in range(count)]
     if draw.chance(0.2):
         votes.reverse()
-    numbers = {
+    numbers: dict[str, Any] = {
         "nodes_values": [node.threshold for node in nodes],
         "nodes_hitrates": draw.maybe([1.0] * len(nodes), 0.2),
         f"{prefix}_weights": draw_leaf_weights(draw, len(votes), transform),
@@ -68,6 +68,9 @@ def _tree_model_call(draw: Draw, prefix: str, width: int, voted: int, **attrs: A
     if draw.has("nodes_values_as_tensor") and draw.chance(0.4):
         dtype = _precision(forest.examples)
         numbers = {f"{name}_as_tensor": np.array(each, dtype) for name, each in numbers.items() if each is not None}
+    attrs[f"{prefix}_treeids"] = [nodes[leaf].tree for leaf, _ in votes]
+    attrs[f"{prefix}_nodeids"] = [ids[leaf] for leaf, _ in votes]
+    attrs[f"{prefix}_ids"] = [target for _, target in votes]
     return draw.call(
         forest.examples,
         outputs=len(draw.schema.outputs),
@@ -79,11 +82,6 @@ def _tree_model_call(draw: Draw, prefix: str, width: int, voted: int, **attrs: A
         nodes_falsenodeids=[ids[node.false] for node in nodes],
         nodes_missing_value_tracks_true=draw.integers(len(nodes), 0, 1) if draw.chance(0.4) else None,
         post_transform=transform,
-        **{
-            f"{prefix}_treeids": [nodes[leaf].tree for leaf, _ in votes],
-            f"{prefix}_nodeids": [ids[leaf] for leaf, _ in votes],
-            f"{prefix}_ids": [target for _, target in votes],
-        },
         **numbers,
         **attrs,
     )

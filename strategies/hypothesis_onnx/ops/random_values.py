@@ -27,7 +27,8 @@ def random_calls(draw: Draw) -> Call:
     if draw.has("shape"):
         return draw.call(shape=shape or (1,), **attrs)
     if draw.chance(0.3):
-        return draw.call(draw.tensor(draw.dtype("T2"), shape), **attrs | {"dtype": None})
+        del attrs["dtype"]
+        return draw.call(draw.tensor(draw.dtype("T2"), shape), **attrs)
     return draw.call(draw.tensor(0, shape), **attrs)
 
 

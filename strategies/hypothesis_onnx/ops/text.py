@@ -1,5 +1,6 @@
 """Operators that join, match, clean and split strings."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -18,7 +19,7 @@ _TEXTS = (
     *("é", "É", "été à Köln", "Привет", "日本", "日本,語", "\N{GRINNING FACE}a", "The cat sat, on the mat.", "ab" * 9),
 )
 _RARE_TEXTS = ("", "a\tb", "a\nb")
-_CASE_CHANGES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 
 @cache

@@ -41,7 +41,8 @@ def tf_idf_calls(draw: Draw) -> Call:
         ngram_counts=starts,
         ngram_indexes=indexes,
         weights=draw.maybe(draw.tensor(FLOAT, (count,), style="distinct"), 0.4),
-        **{_POOLS[dtype == STRING]: alphabet[pool]},
+        pool_strings=alphabet[pool] if dtype == STRING else None,
+        pool_int64s=None if dtype == STRING else alphabet[pool],
     )
 
 
