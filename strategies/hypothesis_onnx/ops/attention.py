@@ -84,7 +84,7 @@ def attention_calls(draw: Draw) -> Call:
 
 def _heads_shape(call: Call, index: int) -> Shape:
     """The shape of Q, K or V as (batch, heads, length, size)."""
-    shape = call[index].shape
+    shape: Shape = call[index].shape
     if len(shape) == 4:
         return shape
     heads = call.attrs["kv_num_heads" if index else "q_num_heads"]
@@ -135,7 +135,8 @@ def _bias(call: Call) -> Any:
 def _visible(call: Call) -> Any:
     """Which keys each query may see, given its position."""
     queries, key = call[0].shape[-2], np.arange(_total(call))
-    position, visible = np.arange(queries)[:, None] + _past(call), np.True_
+    position = np.arange(queries)[:, None] + _past(call)
+    visible: Any = True
     if has(call, _UNPADDED):
         unpadded = call[_UNPADDED].reshape(-1, 1, 1, 1)
         position, visible = position + unpadded - queries, key < unpadded

@@ -33,8 +33,8 @@ def bits(call: Call) -> int:
 def levels(call: Call, cache: Array) -> Array:
     if bits(call) == 8:
         return cache
-    halves = np.stack((cache & 15, cache >> 4), axis=4).astype(INT8)
-    return halves.reshape(*cache.shape[:3], 2 * cache.shape[3]) - _NIBBLE_OFFSET
+    halves: Array = np.stack((cache & 15, cache >> 4), axis=4).astype(INT8) - _NIBBLE_OFFSET
+    return halves.reshape(*cache.shape[:3], 2 * cache.shape[3])
 
 
 def quantized(call: Call, which: int, rows: Inexact) -> Inexact:

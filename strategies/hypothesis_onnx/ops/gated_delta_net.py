@@ -163,7 +163,8 @@ def _captured(call: Call, request: int, tokens: Tokens, deltas: Inexact, error: 
         slots = np.zeros((3, capacity, *part.value.shape[1:]))
         slots[0, :count], slots[1, :count], slots[2, count:] = part.value[:count], part.error[:count], 1
         parts.append(slots.reshape(3, -1))
-    return np.concatenate(parts, axis=1) * (not has(call, _ACTIVE) or call[_ACTIVE].item() != 0)
+    row = np.concatenate(parts, axis=1)
+    return np.zeros(row.shape) if has(call, _ACTIVE) and not call[_ACTIVE].item() else row
 
 
 def gated_delta_net(call: Call) -> Any:
@@ -181,7 +182,7 @@ def gated_delta_net(call: Call) -> Any:
         states.append(trajectory.final())
         if call.wants(2):
             updates.append(_captured(call, request, own, trajectory.deltas, error))
-    output = np.concatenate(outputs, axis=1).reshape(2, *sizes.tokens, sizes.value_heads, sizes.value_size)
+    output: Array = np.concatenate(outputs, axis=1).reshape(2, *sizes.tokens, sizes.value_heads, sizes.value_size)
     results = [Inexact(*output).close(call[0].dtype), Inexact(*np.stack(states, axis=1).swapaxes(3, 4)).close(FLOAT)]
     if updates:
         value, slack, free = np.stack(updates, axis=1)

@@ -56,7 +56,7 @@ def _draw_step(draw: Draw, form: str, batch: int) -> _Step:
     if form == "prompt":
         totals = [length, *draw.integers(batch - 1, 1, length)]
         return _Step(length, length, draw.choice((None, 0, length, length + 2)), draw.permutation(totals))
-    past = draw.choice((130, 260)) if draw.chance(0.02) else draw_length(draw)
+    past = draw.choice((130, 260, 600)) if draw.chance(0.02) else draw_length(draw)
     total, pasts = past + length, draw.permutation([past, *draw.integers(batch - 1, 0, past)])
     counts = None
     if form == "padded" or (form == "sliding" and length > 1 and batch > 1):
@@ -117,14 +117,14 @@ def group_query_calls(draw: Draw) -> Call:
 
 
 def _totals(call: Call) -> Array:
-    return call[_LAST_POSITIONS].astype(INT64) + 1
+    return np.add(call[_LAST_POSITIONS], 1, dtype=INT64)
 
 
 def _pasts(call: Call) -> Array:
     """How many tokens each batch entry had before this call."""
     if has(call, _QUERY_COUNTS):
-        return _totals(call) - call[_QUERY_COUNTS]  # type: ignore[no-any-return]
-    return np.maximum(_totals(call) - call[0].shape[1], 0)
+        return _totals(call) - call[_QUERY_COUNTS]
+    return np.asarray(_totals(call) - call[0].shape[1]).clip(0)
 
 
 def _is_prompt(call: Call) -> bool:
@@ -152,7 +152,7 @@ def _rotary_positions(call: Call) -> Array:
     steps = np.arange(call[0].shape[1])
     if not has(call, _POSITIONS):
         return _pasts(call)[:, None] + steps
-    return call[_POSITIONS][:1, :1] + steps if _is_prompt(call) else call[_POSITIONS]  # type: ignore[no-any-return]
+    return call[_POSITIONS][:1, :1] + steps if _is_prompt(call) else call[_POSITIONS]
 
 
 def _visible(call: Call, keys: Array, positions: Array) -> Array:
@@ -161,7 +161,7 @@ def _visible(call: Call, keys: Array, positions: Array) -> Array:
     if call.attr("causal", 1):
         visible = visible & (keys <= positions)
     window = call.attr("local_window_size")
-    return visible & (positions - keys < window) if window > 0 else visible  # type: ignore[no-any-return]
+    return visible & (positions - keys < window) if window > 0 else visible
 
 
 def _present(call: Call, rows: Inexact, dropped: Array) -> Close:
@@ -230,7 +230,7 @@ def _step_described(call: Call) -> bool:
     if _shares_keys(call) and (total > capacity or call.attr("sliding_window_cache") or has(call, _QUERY_COUNTS)):
         return False
     if has(call, _QUERY_COUNTS):
-        return total >= length
+        return bool(total >= length)
     sized = call.attr("sliding_window_cache") or total <= capacity or total == capacity + length
     whole = _is_prompt(call) or (_totals(call).min() >= length and 1 in (batch, length))
     return bool(sized and whole and _totals(call).max() <= total)

@@ -52,9 +52,11 @@ def operands(call: Call, cos: int, positions: Array) -> list[Inexact]:
     if not call.attr("do_rotary"):
         return [Inexact.exactly(each) for each in (query, key, value)]
     # Only padding can lie outside the caches.
-    angles = [call[index].take(positions, axis=0, mode="clip") for index in (cos, cos + 1)]
+    cosines, sines = [call[index].take(positions, axis=0, mode="clip") for index in (cos, cos + 1)]
     interleaved = call.attr("rotary_interleaved")
-    turned = [rotate(each, *angles, interleaved) if each.size else Inexact.exactly(each) for each in (query, key)]
+    turned = [
+        rotate(each, cosines, sines, interleaved) if each.size else Inexact.exactly(each) for each in (query, key)
+    ]
     return [*turned, Inexact.exactly(value)]
 
 

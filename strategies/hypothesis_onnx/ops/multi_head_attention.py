@@ -58,7 +58,7 @@ def _operands_agree(call: Call) -> bool:
         return True
     (batch, _, hidden), key, value, heads = call[0].shape, call[1].shape, call[2].shape, call.attrs["num_heads"]
     if len(key) == 4:
-        return key == value == (batch, heads, key[2], hidden // heads)
+        return bool(key == value == (batch, heads, key[2], hidden // heads))
     return len(key) == len(value) == 3 and key[::2] == (batch, hidden) and key[:2] == value[:2]
 
 

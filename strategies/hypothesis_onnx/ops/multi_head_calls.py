@@ -91,6 +91,8 @@ def multi_head_calls(draw: Draw) -> Call:
         return draw.call(*inputs, outputs=draw.choice((3, 4)), num_heads=heads, **attrs)
     batch, heads, queries, size = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw), draw_head_size(draw)
     keys = draw_length(draw) if draw.chance(0.4) else queries
+    if form == "plain" and draw.chance(0.08):  # more keys than the blocked kernel fits in a level-2 cache of 2 MB
+        batch, heads, keys, size = 1, 1, 520, 130
     value_size = draw_head_size(draw) if form in ("plain", "masked") and draw.chance(0.3) else size
     past = draw.integer(0, 4) if form == "cached" else 0
     scores = (batch, heads, queries, past + keys)

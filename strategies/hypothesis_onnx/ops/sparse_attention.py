@@ -90,7 +90,7 @@ def sparse_attention(call: Call) -> Any:
 
 def _layout_shapes_fit(call: Call) -> bool:
     (layouts, edges), columns = call[_ROWS].shape, call[_COLUMNS].shape
-    return layouts == columns[0] > 0 and edges > 1 and call.attrs["num_heads"] % layouts == 0
+    return bool(layouts == columns[0] > 0 and edges > 1 and call.attrs["num_heads"] % layouts == 0)
 
 
 def _rows_ascend(call: Call) -> bool:
@@ -110,7 +110,7 @@ def _key_totals_fit(call: Call) -> bool:
 
 def _is_causal_layout(call: Call) -> bool:
     masks = _block_masks(call)
-    return call[_COLUMNS].shape[1] <= masks[0].size and np.tril(masks).sum() == call[_ROWS][:, -1].sum()
+    return bool(call[_COLUMNS].shape[1] <= masks[0].size and np.tril(masks).sum() == call[_ROWS][:, -1].sum())
 
 
 declare(
