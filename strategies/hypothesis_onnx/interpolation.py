@@ -30,7 +30,7 @@ def neighbours(coordinates: Array, cubic_a: float | None = None, shrink: float =
 
 def clamped(positions: Array, extent: int) -> Array:
     """Positions with those outside an axis moved to its ends."""
-    return np.minimum(np.maximum(positions, 0), extent - 1)  # type: ignore[no-any-return]
+    return np.minimum(np.maximum(positions, 0), extent - 1)
 
 
 def zero_padded(reads: Neighbours, extent: int) -> Neighbours:
@@ -53,7 +53,7 @@ def weighted_reads(planes: Array, reads: Sequence[Neighbours]) -> Array:
         position = (position[..., None] * extent + positions[:, :, None]).reshape(shape)
         weight = (weight[..., None] * weights[:, :, None]).reshape(shape)
     cells = planes.reshape(batch, channels, math.prod(spatial)).transpose(0, 2, 1)
-    return cells.reshape(batch * math.prod(spatial), channels).take(position, axis=0) * weight[..., None]  # type: ignore[no-any-return]
+    return cells.reshape(batch * math.prod(spatial), channels).take(position, axis=0) * weight[..., None]
 
 
 def is_dyadic(numbers: Any) -> bool:

@@ -218,7 +218,12 @@ def in_either_layout(call: Call) -> Call:
     return as_channels_first(call) if call.attrs.get("channels_last") else call
 
 
+def rearranged(result: Close, move: Callable[[Array], Array]) -> Close:
+    """A result in another layout. Each of its bounds is one number or has the output's shape."""
+    parts = (result.value, result.scale, result.slack, result.free)
+    value, scale, slack, free = (move(part) if np.ndim(part) else part for part in parts)
+    return Close(value, result.dtype, result.ulps, scale, slack, free)
+
+
 def with_channels_last(result: Close) -> Close:
-    """A result computed with channels first, transposed."""
-    parts = {name: getattr(result, name) for name in ("value", "scale", "slack", "free")}
-    return replace(result, **{name: channels_last(part) for name, part in parts.items() if np.ndim(part)})
+    return rearranged(result, channels_last)

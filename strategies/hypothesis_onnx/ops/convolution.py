@@ -101,11 +101,11 @@ def layer_call(draw: Draw, layer: Layer) -> Call:
 
 
 def spatial_extents(call: Call) -> Shape:
-    return call[0].shape[2:]
+    return tuple(call[0].shape[2:])
 
 
 def kernel_extents(call: Call) -> Shape:
-    return call[1].shape[2:]
+    return tuple(call[1].shape[2:])
 
 
 def conv_axes(call: Call) -> tuple[Axis, ...]:
@@ -235,7 +235,7 @@ def fused_layer_call(draw: Draw, layer: Layer) -> Call:
 def _parameters(call: Call) -> list[float]:
     """The activation's parameters. One that takes none ignores the attribute."""
     name = call.attrs.get("activation")
-    return call.attrs.get("activation_params", []) if name and _ACTIVATIONS[name].parameters[0] else []  # type: ignore[no-any-return]
+    return call.attrs.get("activation_params", []) if name and _ACTIVATIONS[name].parameters[0] else []
 
 
 FUSED_RULES = [

@@ -23,8 +23,10 @@ def global_pool_calls(draw: Draw) -> Call:
     return draw.call(draw.tensor(0, draw_image_shape(draw)), p=draw.maybe(draw.integer(1, 4), 0.7))
 
 
+FEW_SPATIAL_AXES = Assumption("spatial-rank", lambda call: call[0].ndim <= 5, "Runtimes pool 1 to 3 spatial axes.")
 GLOBAL_POOL_RULES = [
     rank_between(0, 2, name="input"),
+    FEW_SPATIAL_AXES,
     Assumption(
         "planes-present",
         lambda call: call[0].ndim > 2 and 0 not in call[0].shape[1:],
@@ -68,7 +70,6 @@ declare(
     [
         *GLOBAL_POOL_RULES,
         Assumption("p-norm", lambda call: 1 <= call.attr("p") <= 16, "A norm's p is at least 1."),
-        Assumption("spatial-rank", lambda call: call[0].ndim <= 5, "Runtimes take norms over 1 to 3 spatial axes."),
     ],
     global_lp_pool,
 )

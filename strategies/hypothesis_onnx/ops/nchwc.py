@@ -19,10 +19,11 @@ from hypothesis_onnx.interpolation import magnitude, neighbours
 from hypothesis_onnx.ops.convolution import FUSED_RULES, draw_layer, fused_conv, fused_layer_call
 from hypothesis_onnx.ops.global_pooling import GLOBAL_POOL_RULES, global_average_pool, global_max_pool
 from hypothesis_onnx.ops.pooling import POOL_RULES, average_pool, max_pool
-from hypothesis_onnx.ops.resize import Stretch, interpolate, source_coordinates
+from hypothesis_onnx.ops.quantization import block_count
+from hypothesis_onnx.ops.resampling import Stretch, interpolate, source_coordinates
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, one_of
-from hypothesis_onnx.windows import borrowed, channels_last, draw_windows, in_either_layout
+from hypothesis_onnx.windows import borrowed, channels_last, draw_windows, in_either_layout, rearranged
 
 _BLOCK_SIZES = _LARGEST, _SMALLEST = (16, 8)
 _TRANSFORMATIONS = ("asymmetric", "half_pixel", "align_corners")
@@ -41,8 +42,7 @@ def _plain(x: Array, block: int) -> Array:
 
 
 def _blocked_result(result: Close, block: int) -> Close:
-    parts = {name: getattr(result, name) for name in ("value", "scale", "free")}
-    return replace(result, **{name: _blocked(part, block) for name, part in parts.items() if np.ndim(part)})
+    return rearranged(result, partial(_blocked, block=block))
 
 
 def _for_some_block_size(reference: BlockReference) -> Reference:
@@ -109,7 +109,7 @@ def conv_calls(draw: Draw) -> Call:
     return fused_layer_call(draw, draw_layer(draw, 2, draw.choice((from_image, depthwise, dense, dense))))
 
 
-def _has_blocked_channels(call: Call) -> bool:
+def _has_blocked_channels(call: Call) -> object:
     (maps, inputs), groups = call[1].shape[:2], call.attr("group")
     if inputs == 1 and maps == groups:
         return maps % _LARGEST == 0
@@ -144,7 +144,7 @@ _declare(
 
 def reorder_input_calls(draw: Draw) -> Call:
     batch, channels, *spatial = _draw_blocks(draw).shape
-    channels -= draw.choice((0, 4) * 12 + (8, 12))
+    channels -= draw.choice((0, 4) * 30 + (8, 12))
     last = draw.maybe(draw.choice((1, 1, 0)))
     return draw.call(
         draw.tensor(0, (batch, *spatial, channels) if last else (batch, channels, *spatial)), channels_last=last
@@ -152,7 +152,7 @@ def reorder_input_calls(draw: Draw) -> Call:
 
 
 def _padded_channels(call: Call, block: int) -> int:
-    return -(-in_either_layout(call)[0].shape[1] // block) * block
+    return block_count(in_either_layout(call)[0].shape[1], block) * block
 
 
 def reorder_input(call: Call, block: int) -> Close:

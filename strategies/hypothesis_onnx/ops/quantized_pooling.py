@@ -9,7 +9,12 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Shape
-from hypothesis_onnx.ops.global_pooling import GLOBAL_POOL_RULES, draw_image_shape, global_average_pool
+from hypothesis_onnx.ops.global_pooling import (
+    FEW_SPATIAL_AXES,
+    GLOBAL_POOL_RULES,
+    draw_image_shape,
+    global_average_pool,
+)
 from hypothesis_onnx.ops.pooling import POOL_RULES, average_pool, max_pool, pool_calls
 from hypothesis_onnx.ops.quantization import dequantized, ordinary_scales, per_tensor, per_tensor_rules, requantized
 from hypothesis_onnx.results import Close
@@ -56,7 +61,7 @@ def average_pool_calls(draw: Draw) -> Call:
     # A window as large as the image takes the global pool's code.
     if draw.chance(0.1):
         shape = (*shape[:2], *plain.attrs["kernel_shape"])
-    return _quantized_call(draw, shape, plain.attrs, optional=True)
+    return _quantized_call(draw, shape, plain.attrs, optional=draw.chance(0.1))
 
 
 def _quantized(pool: Callable[[Call], Close]) -> Callable[[Call], Close]:
@@ -89,8 +94,13 @@ declare(
     [
         flags("channels_last"),
         *borrowed(POOL_RULES, in_either_layout),
-        Assumption("spatial-rank", lambda call: call[0].ndim <= 5, "The kernel pools 1 to 3 spatial axes."),
+        FEW_SPATIAL_AXES,
         *_PARAMETER_RULES,
+        Assumption(
+            "parameters-rank",
+            lambda call: all(each is None or not each.ndim for each in call.inputs[1:]),
+            "Scales and zero points are scalars, though the kernel also takes vectors of one element.",
+        ),
     ],
     _quantized(average_pool),
 )

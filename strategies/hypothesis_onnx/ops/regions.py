@@ -145,7 +145,7 @@ def _bin_reads(
     # Within a pixel of the image a sample takes the edge's value, and beyond that it is 0.
     beyond = np.maximum(-1 - at, at - extent)
     positions, weights = _linear_reads(at[None], extent)
-    doubtful = in_doubt(beyond, abs(start) + length, exact=False).reshape(bins, samples).any(axis=1)
+    doubtful: Any = in_doubt(beyond, abs(start) + length, exact=False).reshape(bins, samples).any(axis=1)
     return (positions, weights * (beyond <= 0)[:, None]), doubtful | undecided
 
 

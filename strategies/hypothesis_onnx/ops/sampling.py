@@ -82,9 +82,8 @@ declare(
 @cache
 def _sixteenths(dtype: DType, reach: int) -> Array:
     """Coordinates that float32 computes with exactly, so that they land on borders and halfway between pixels."""
-    return (np.random.default_rng(reach).integers(-4 * reach, 4 * reach + 1, 2048) / 4).astype(dtype) * (
-        np.random.default_rng(0).choice((1, 1, 0.25), 2048).astype(dtype)
-    )
+    rng = np.random.default_rng(reach)
+    return np.asarray(rng.integers(-4 * reach, 4 * reach + 1, 2048) / rng.choice((4, 4, 16), 2048), dtype)
 
 
 def _draw_coordinates(draw: Draw, dtype: DType, shape: Shape) -> Array:

@@ -12,7 +12,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array, Shape
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, one_of, rank_between
-from hypothesis_onnx.windows import channels_first, with_channels_last
+from hypothesis_onnx.windows import channels_first, channels_last, rearranged
 
 _MOST_CAPTURED = 8
 # The attributes that only GPU kernels implement, each with the value that turns it off.
@@ -40,9 +40,9 @@ def causal_conv_calls(draw: Draw) -> Call:
     batch, channels = draw.extent(high=3), draw.extent(low=1, high=33)
     length = draw.extent(high=65 if channels < 7 else 9)
     last = draw.maybe(draw.choice((1, 1, 1, 0)), 0.5) if draw.has("channels_last") else None
-    shape = (batch, channels, length)
+    shape: Shape = (batch, channels, length)
     if last:
-        shape = (batch, length, channels, *draw.choice(((), (), (2,), (1, 3))))  # type: ignore[assignment]
+        shape = (batch, length, channels, *draw.choice(((), (), (2,), (1, 3))))
         channels = math.prod(shape[2:])
     weight, bias, attrs = _draw_filter(draw, channels)
     call = draw.call(draw.tensor(0, shape), weight, bias, outputs=2, channels_last=last, **attrs)
@@ -92,9 +92,8 @@ def causal_conv(call: Call) -> tuple[Close, Array]:
         ]
     history = np.concatenate([state, x], axis=1)
     planes = channels_first(wide(history).reshape(*history.shape[:2], _channels(call)))
-    y = with_channels_last(_convolve(call, planes, np.arange(x.shape[1]) + kept, call.optional(2)))
-    y.value, y.scale = y.value.reshape(x.shape), y.scale.reshape(x.shape)
-    return y, history[:, x.shape[1] :]
+    y = _convolve(call, planes, np.arange(x.shape[1]) + kept, call.optional(2))
+    return rearranged(y, lambda part: channels_last(part).reshape(x.shape)), history[:, x.shape[1] :]
 
 
 def _filter_rules(bias: int) -> list[Rule]:
@@ -161,8 +160,7 @@ def varlen_causal_conv(call: Call) -> tuple[Close, Array, Array]:
     histories = [np.concatenate([past, tokens.T], axis=1) for past, tokens in zip(state, sequences)]
     # All histories lie end to end, so each token has moved on by the states up to its own.
     ends = np.arange(len(x)) + kept * np.repeat(np.arange(1, len(state) + 1), np.diff(call[2]))
-    y = _convolve(call, wide(np.concatenate(histories, axis=1)), ends, call.optional(3))
-    y.value, y.scale = y.value.T, y.scale.T
+    y = rearranged(_convolve(call, wide(np.concatenate(histories, axis=1)), ends, call.optional(3)), np.transpose)
     capacity = call.attr("state_update_capacity")
     update = np.zeros((len(state), capacity, x.shape[1]), x.dtype)
     for rows, tokens, count in zip(update, sequences, call[5].tolist() if capacity else ()):

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import INT64, Array, Shape
+from hypothesis_onnx.dtypes import INT64, Shape
 from hypothesis_onnx.ops.convolution import (
     CHANNELS_PRESENT,
     KERNEL_RULES,
@@ -50,8 +50,9 @@ def _unpadded_extents(attrs: dict[str, Any], spatial: Shape, kernel: Shape) -> l
 
 def _leave_room(pads: list[int] | None, extents: list[int]) -> None:
     """Shorten drawn pads so that they do not crop a whole axis away."""
-    for axis, extent in enumerate(extents if pads else ()):
-        assert pads is not None
+    if pads is None:
+        return
+    for axis, extent in enumerate(extents):
         pads[axis] = min(pads[axis], extent - 1)
         pads[axis + len(extents)] = min(pads[axis + len(extents)], extent - 1 - pads[axis])
 
@@ -62,12 +63,12 @@ def conv_transpose_calls(draw: Draw) -> Call:
     spatial = tuple((extent + 1) // 2 for extent in layer.spatial)
     strides = _per_axis(attrs, "strides", 1, rank)
     if draw.chance(0.35):
-        limits = map(max, strides, _per_axis(attrs, "dilations", 1, rank)) if draw.chance(0.1) else strides
-        attrs["output_padding"] = [draw.integer(0, limit - 1) for limit in limits]
+        attrs["output_padding"] = [draw.integer(0, stride - 1) for stride in strides]
     extents = _unpadded_extents(attrs, spatial, layer.kernel)
     _leave_room(attrs["pads"], extents)
     if draw.chance(0.2):
         attrs["output_shape"] = [max(extent - draw.choice((0, 2, 1, 3, 0)), 1) for extent in extents]
+    # The first ConvTranspose contradicts itself on generated pads.
     if draw.opset < 11 and draw.has("pads") and not draw.chance(0.2):
         attrs.update(output_shape=None, auto_pad=None)
     x = draw.tensor(0, (*layer.x_shape[:2], *spatial))
@@ -75,7 +76,7 @@ def conv_transpose_calls(draw: Draw) -> Call:
     bias = draw.tensor(0, (layer.maps,)) if draw.chance() else None
     if draw.has("pads"):
         return draw.call(x, w, bias, **attrs)
-    return draw.call(x, w, draw.array(attrs["pads"] or [0] * 2 * rank) if draw.chance(0.97) else None, bias, **attrs)
+    return draw.call(x, w, draw.array(attrs["pads"] or [0] * 2 * rank), bias, **attrs)
 
 
 def _transposed_axes(call: Call, kernel: Shape) -> tuple[Axis, ...]:
@@ -105,10 +106,10 @@ def _is_ordinary(axes: tuple[Axis, ...]) -> bool:
     return all(axis.extent > 0 < axis.count and max(axis) < 2**31 for axis in axes)
 
 
-def _output_padding_fits(call: Call) -> bool:
-    rank = call[0].ndim - 2
-    limits = map(max, _per_axis(call.attrs, "strides", 1, rank), _per_axis(call.attrs, "dilations", 1, rank))
-    return all(extra < limit for extra, limit in zip(call.attrs.get("output_padding", ()), limits))
+def _output_padding_under(call: Call, *names: str) -> bool:
+    """Whether each entry is less than that of some of the named attributes."""
+    limits = zip(*[_per_axis(call.attrs, name, 1, call[0].ndim - 2) for name in names])
+    return all(extra < max(limit) for extra, limit in zip(call.attrs.get("output_padding", ()), limits))
 
 
 def _length(name: str) -> Rule:
@@ -146,12 +147,14 @@ CONV_TRANSPOSE_RULES = [
     ),
     Rule(
         "output_padding-small",
-        _output_padding_fits,
+        lambda call: _output_padding_under(call, "strides", "dilations"),
         "Each entry of output_padding is less than the corresponding stride or dilation.",
         since=11,
     ),
     Assumption(
-        "output_padding-usual", _output_padding_fits, "Later versions bound output_padding by the stride.", until=10
+        "output_padding-under-stride",
+        lambda call: _output_padding_under(call, "strides"),
+        "The spec's bound of stride/dilation may or may not allow an entry that is under the dilation only.",
     ),
     Assumption(
         "output-present",
@@ -193,11 +196,10 @@ def conv_transpose(call: Call) -> Close | Satisfying:
 
 
 def _with_static_pads(call: Call) -> Call:
-    pads = call.optional(2)
-    attrs = call.attrs
-    # The input is all but required, so zeros in it cannot count as using both pads and auto_pad.
-    if pads is not None and (pads.any() or pads.size != 2 * (call[0].ndim - 2)):
-        attrs = {**attrs, "pads": pads.ravel().tolist()}
+    pads, attrs = call[2], call.attrs
+    # The input is required, so zeros in it cannot count as using both pads and auto_pad.
+    if pads.any() or pads.size != 2 * (call[0].ndim - 2):
+        attrs = {**attrs, "pads": pads.tolist()}
     return Call(call.schema, call.opsets, [call[0], call[1], call.optional(3)], attrs)
 
 
@@ -208,8 +210,8 @@ declare(
     [
         Assumption(
             "pads-vector",
-            lambda call: (pads := call.optional(2)) is None or pads.ndim == 1,
-            "Pads stands for an attribute, which is a list.",
+            lambda call: (pads := call.optional(2)) is not None and pads.ndim == 1,
+            "Pads stands for a list. The schema lets it be left out, but the kernel requires it.",
         ),
         *borrowed(CONV_TRANSPOSE_RULES, _with_static_pads),
     ],
@@ -218,7 +220,7 @@ declare(
 
 
 def col2im_calls(draw: Draw) -> Call:
-    rank = draw.choice((2, 2, 2, 3, 2, 3, 1, 4))
+    rank = draw.choice((2, 2, 2, 3, 2, 3, 4))
     image, attrs = draw_windows(draw, rank, kernels=(1, 2) if rank > 3 else (1, 2, 3, 2, 3, 4, 5))
     block = attrs["kernel_shape"]
     call = draw.call(None, draw.array(image), draw.array(block), **attrs)
@@ -255,7 +257,9 @@ declare(
             "image_shape and block_shape have one entry per spatial axis.",
         ),
         Assumption(
-            "shapes-vectors", lambda call: call[1].ndim == call[2].ndim == 1, "image_shape and block_shape have rank 1."
+            "shapes-vectors",
+            lambda call: call[1].ndim == call[2].ndim == 1 < call[1].size,
+            "image_shape and block_shape are vectors of at least 2 entries.",
         ),
         Rule("image_shape-non-negative", lambda call: call[1].min() >= 0, "No dimension of an image is negative."),
         *borrowed(window_rules(lambda call: call[1].tolist(), lambda call: call[2].tolist())),
