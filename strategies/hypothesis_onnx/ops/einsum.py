@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOATS, Array, Shape
+from hypothesis_onnx.dtypes import FLOATS, Shape
 from hypothesis_onnx.ops.products import rounded_sum
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule
@@ -19,7 +20,7 @@ from hypothesis_onnx.shapes import broadcast
 _ELLIPSIS = "..."
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 # Upper case sorts first in an implicit output, and the ends of the alphabet are the ends of a kernel's label table.
-_ALPHABETS = ("ijklm", "ijklm", "zaZAb", "aBcDe")
+_ALPHABETS = ("ijklm", "ijklm", "zyabc", "zaZAb", "aBcDe")
 _COMMON_TERMS = (("ij", "jk"), ("bij", "bjk"), ("bij", "bkj"), ("ii",), ("bii",), ("i", "i"), ("i", "j"), ("ij", "ij"))
 # The generic mutations know nothing of an equation's syntax.
 _STRAY_TEXT = (".", "..", _ELLIPSIS, ",", "->", "-", "q", "i", "1", "{", "é")
@@ -90,10 +91,10 @@ def einsum_calls(draw: Draw) -> Call:
                 at = draw.integer(0, len(term))
                 terms[index] = term[:at] + _ELLIPSIS + term[at:]
                 shapes[index] = (*shape[:at], *[1 if draw.chance(0.25) else each for each in batch], *shape[at:])
-    equation = ",".join(terms) + ("" if draw.chance(0.25) else f"->{output}")
+    equation = ",".join(terms) + ("" if draw.chance(0.15) else f"->{output}")
     if draw.chance(0.1):
         equation = equation.replace(",", " , ").replace("->", " -> ") + " "
-    if draw.chance(0.03):
+    if draw.chance(0.015):
         equation = _inserted(draw, equation, draw.choice(_STRAY_TEXT))
     return draw.call(*[draw.tensor(0, shape) for shape in shapes], equation=equation)
 
@@ -143,7 +144,7 @@ def _ellipsis_regular(call: Call) -> bool:
     return len(set(map(len, batches))) <= 1 and bool(batches) == (_ELLIPSIS in _equation(call).output)
 
 
-def einsum(call: Call) -> Array | Close:
+def einsum(call: Call) -> Close:
     equation, dtype = _equation(call), call[0].dtype
     extents, batch = dict(_all_extents(call)), broadcast((), *_batches(call)) or ()
     if max(len(extents) + len(batch), len(call.inputs)) >= _NUMPY_RANK_LIMIT:
@@ -152,10 +153,11 @@ def einsum(call: Call) -> Array | Close:
     terms = math.prod(extent or 1 for label, extent in extents.items() if label not in equation.output)
     affordable(count * terms)
     text = str(equation)
-    if dtype not in FLOATS:
-        return np.asarray(np.einsum(text, *call.inputs))
     operands = [wide(each) for each in call.inputs]
     size: Any = np.einsum(text, *map(np.abs, operands))
+    if dtype not in FLOATS:
+        # The spec does not say whether integers wrap round or saturate.
+        return Close(np.asarray(np.einsum(text, *call.inputs)), dtype, free=size >= dtypes.integer_range(dtype)[1])
     return rounded_sum(np.einsum(text, *operands), size, terms + 2 * len(operands), dtype)
 
 

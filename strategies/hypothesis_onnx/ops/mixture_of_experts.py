@@ -24,10 +24,12 @@ from hypothesis_onnx.ops.experts import (
 )
 from hypothesis_onnx.ops.products import float_product
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, rank_between
 
 _PROJECTION_STEP = 256
 _MOST_SCORED_EXPERTS = 512
+_SIGMOID_ERROR = 3e-7
+_LOWEST_WEIGHT = 1e-20
 
 
 def moe_calls(draw: Draw) -> Call:
@@ -140,8 +142,10 @@ def router(call: Call) -> Close | tuple[None, Close, Close]:
     chosen, experts_tie = highest(
         np.where(kept.repeat(experts // groups, 1), scores, -np.inf), call.attr("top_k"), 1e-6
     )
-    value = np.where(chosen, np.log(np.maximum(weights, 1e-20)), call.attr("router_sentinel"))
-    return Close(value, call[0].dtype, ulps=2, slack=1e-6, free=groups_tie | experts_tie)
+    value = np.where(chosen, np.log(np.maximum(weights, _LOWEST_WEIGHT)), call.attr("router_sentinel"))
+    # The sigmoid is approximated to an absolute error, which the logarithm magnifies near 0.
+    slack = np.log(weights + _SIGMOID_ERROR) - np.log(np.maximum(weights - _SIGMOID_ERROR, _LOWEST_WEIGHT))
+    return Close(value, call[0].dtype, ulps=2, slack=slack * chosen, free=groups_tie | experts_tie)
 
 
 declare(
@@ -169,7 +173,8 @@ declare(
             _projection_fits,
             "projection_weight is (experts, width) beside logits of (tokens, width), and 256 divides width.",
         ),
-        has_shape(1, lambda call: (_routed_experts(call),), name="expert_bias", described="(experts)"),
+        Rule("bias-length", lambda call: call[1].size == _routed_experts(call), "expert_bias has a value per expert."),
+        Assumption("bias-vector", lambda call: call[1].ndim == 1, "expert_bias has rank 1."),
         Rule("groups-fit", _groups_fit, "The groups divide the experts, and no more are selected than there are."),
         Assumption(
             "enough-candidates",

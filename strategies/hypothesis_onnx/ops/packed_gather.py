@@ -39,7 +39,7 @@ def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
 def block_gather_calls(draw: Draw) -> Call:
     dtype, block_size = draw.dtype(), draw.choice((16, 16, 32, 64, 128))
     in_bytes = dtype == UINT8
-    shape = draw.shape(1 + in_bytes, 3, low=1, limit=12)
+    shape = draw.shape(1 if not in_bytes and draw.chance(0.05) else 2, 3, low=1, limit=12)
     gather_axis, axis = (
         (0, draw.choice((len(shape) - 1, -1))) if in_bytes else (draw.axis(len(shape)) for _ in range(2))
     )

@@ -108,7 +108,8 @@ def nbits_calls(draw: Draw) -> Call:
         scales(draw, _matrix_or_flat(draw, columns, blocks), draw.dtype(), near=draw.choice((1, 1, -1)) / 2**bits),
         _nbits_zero_points(draw, columns, blocks, bits),
         draw.tensor(INT32, (draw.choice((terms, blocks * block_size)),), between=(0, blocks - 1)) if grouped else None,
-        draw.tensor(0, (columns,)) if draw.chance(0.4) else None,
+        # Shape inference refuses a bias of undeclared shape, which would waste many calls.
+        draw.tensor(0, (columns,)) if draw.chance(0.08) else None,
         K=terms,
         N=columns,
         bits=bits,

@@ -102,6 +102,11 @@ def gemm_rules(right: int, addend: int) -> list[Rule]:
         return tensor is None or broadcast(tensor.shape, shape) == shape
 
     return [
+        Assumption(
+            "flags-fit",
+            lambda call: max(abs(call.attr("transA")), abs(call.attr("transB"))) < 2**31,
+            "Any value but 0 transposes, but runtimes commonly hold a flag in 32 bits.",
+        ),
         Rule("A-rank", lambda call: call[0].ndim > 0, "A is not a scalar."),
         Assumption(
             "A-matrix",

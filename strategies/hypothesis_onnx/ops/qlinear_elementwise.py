@@ -20,6 +20,7 @@ from hypothesis_onnx.ops.quantization import (
     per_tensor_rules,
     quantized,
     requantized,
+    unless_idle,
     zero_points,
 )
 from hypothesis_onnx.results import Close, fits
@@ -31,9 +32,14 @@ def _shape(draw: Draw, min_rank: int = 0) -> Shape:
     return draw.choice(((4099,), (70, 67))) if draw.chance(0.02) else draw.shape(min_rank)
 
 
-def _operand(draw: Draw, dtype: DType, shape: Shape, *, optional: bool = True) -> tuple[Array, Array, Array | None]:
-    """A quantised tensor, its scale and its zero point."""
-    return draw.tensor(dtype, shape), *per_tensor(draw, dtype, optional=optional)
+def _parameters(draw: Draw, dtype: DType, *, near: float = 1.0) -> tuple[Array, Array | None]:
+    """A scale and an optional zero point, which quantisers never leave out."""
+    return per_tensor(draw, dtype, near=near, optional=draw.chance(0.05))
+
+
+def _operand(draw: Draw, dtype: DType, shape: Shape) -> tuple[Array, Array, Array | None]:
+    """A quantised tensor, its scale and its optional zero point."""
+    return draw.tensor(dtype, shape), *_parameters(draw, dtype)
 
 
 def _parameter_rules(*scale_indices: int) -> list[Rule]:
@@ -58,7 +64,7 @@ def binary_calls(draw: Draw) -> Call:
     dtype, shape = draw.dtype(), _shape(draw)
     left, right = (_operand(draw, dtype, broadcastable_to(draw, shape)) for _ in range(2))
     near = float(left[1] * right[1] * 64 if draw.schema.op_type == "QLinearMul" else max(left[1], right[1]))
-    return draw.call(*left, *right, *per_tensor(draw, dtype, near=near * draw.choice((2, 1, 8)), optional=True))
+    return draw.call(*left, *right, *_parameters(draw, dtype, near=near * draw.choice((2, 1, 8))))
 
 
 def add(call: Call) -> Close:
@@ -73,7 +79,15 @@ def mul(call: Call) -> Close:
     return requantized(call, dequantized(call, 0) * dequantized(call, 3), 6, call[0].dtype)
 
 
-_BINARY_RULES = [_operands_broadcast(0, 3), *_parameter_rules(1, 4, 6)]
+_BINARY_RULES = [
+    _operands_broadcast(0, 3),
+    *_parameter_rules(1, 4, 6),
+    Assumption(
+        "parameters-rank",
+        lambda call: not any(each is not None and each.ndim for each in call.inputs[1:3] + call.inputs[4:]),
+        "Scales and zero points are scalars; only some checks take a vector of one element.",
+    ),
+]
 declare("com.microsoft::QLinearAdd", binary_calls, _BINARY_RULES, add)
 declare("com.microsoft::QLinearMul", binary_calls, _BINARY_RULES, mul)
 
@@ -81,7 +95,7 @@ declare("com.microsoft::QLinearMul", binary_calls, _BINARY_RULES, mul)
 def leaky_relu_calls(draw: Draw) -> Call:
     dtype = draw.dtype()
     operand = _operand(draw, dtype, _shape(draw))
-    output = per_tensor(draw, dtype, near=float(operand[1]) * 2, optional=True)
+    output = _parameters(draw, dtype, near=float(operand[1]) * 2)
     return draw.call(*operand, *output, alpha=draw.maybe(draw.choice((0.5, 0.1, 0.0, 2.0, -1.0))))
 
 
@@ -92,7 +106,7 @@ def leaky_relu(call: Call) -> Close:
 
 def _probability_parameters(draw: Draw, dtype: DType) -> tuple[Array, Array]:
     """The scale and zero point of an output in [0, 1]. Quantisers choose a 256th and the type's lowest value."""
-    scale = np.array(draw.choice((1 / 256, 1 / 256, 1 / 256, 1 / 128, 1 / 255, 1 / 16, 0.003, 1 / 1024)), FLOAT)
+    scale = np.array(draw.choice((*[1 / 256] * 8, 1 / 128, 1 / 255, 1 / 16, 0.003, 1 / 1024)), FLOAT)
     return scale, zero_points(draw, dtype) if draw.chance(0.3) else np.array(np.iinfo(dtype).min, dtype)
 
 
@@ -106,7 +120,7 @@ def _quantized_probabilities(call: Call, probabilities: Any, terms: int = 0) -> 
 def sigmoid_calls(draw: Draw) -> Call:
     dtype = draw.dtype()
     scale, zero_point = _probability_parameters(draw, dtype)
-    return draw.call(*_operand(draw, dtype, _shape(draw)), scale, draw.maybe(zero_point, 0.8))
+    return draw.call(*_operand(draw, dtype, _shape(draw)), scale, None if draw.chance(0.015) else zero_point)
 
 
 declare(
@@ -147,8 +161,7 @@ declare(
     softmax_calls,
     [
         Assumption("opset-known", lambda call: 1 <= call.attr("opset") < 1000, "opset is a version of Softmax."),
-        axis_in_range(),
-        *_parameter_rules(1, 3),
+        *unless_idle(lambda call: not call[0].size, axis_in_range(), *_parameter_rules(1, 3)),
     ],
     softmax,
 )
@@ -156,7 +169,7 @@ declare(
 
 def _operand_or_same(draw: Draw, dtype: DType, shape: Shape, output: tuple[Array, Array | None]) -> tuple[Any, ...]:
     """An operand that shares the output's parameters is copied rather than looked up in a table."""
-    return _operand(draw, dtype, shape, optional=False) if draw.chance(0.7) else (draw.tensor(dtype, shape), *output)
+    return draw.tensor(dtype, shape), *(per_tensor(draw, dtype) if draw.chance(0.7) else output)
 
 
 def where_calls(draw: Draw) -> Call:

@@ -37,7 +37,9 @@ def _layout(draw: Draw) -> Layout:
     spelled = None if axis == 1 and not draw.schema.domain and draw.chance() else axis
     if not draw.has("block_size") or not draw.chance(0.55):
         return Layout(shape, (shape[axis],), spelled)
-    block_size = draw.choice((2, 1, 3, 4, 5, 16, 32, 128, max(shape[axis], 1)))
+    sizes = (2, 1, 3, 4, 5, 16, 32, 128, max(shape[axis], 1))
+    # One block of a vector looks like per-tensor quantisation, so that is drawn seldom.
+    block_size = draw.choice(sizes if len(shape) > 1 or draw.chance(0.2) else sizes[:3])
     parameters = list(shape)
     parameters[axis] = block_count(shape[axis], block_size)
     return Layout(shape, tuple(parameters), spelled, block_size)
@@ -119,6 +121,9 @@ _RULES = [
         "The scale is a scalar, has one element per index of the axis, or has x's shape with one element per block.",
     ),
     Rule("zero-point-shape", _zero_point_fits, "The zero point has the shape of the scale."),
+    Assumption(
+        "output-dtype-fits", lambda call: abs(call.attr("output_dtype", 0)) < 2**31, "A type's code has 32 bits."
+    ),
     Rule("output-dtype-allowed", _output_dtype_allowed, "output_dtype is one of the output's types."),
     Assumption(
         "zero-point-unused",

@@ -139,7 +139,7 @@ def qmoe_calls(draw: Draw) -> Call:
         quant_type=storage.quant_type,
         weights_prepacked=storage.prepacked if storage.shared else draw.maybe(0, 0.3),
         accuracy_level=draw.maybe(4, 0.3),
-        normalize_routing_weights=int(not draw.chance(0.2)),
+        normalize_routing_weights=int(not draw.chance(0.1)),
         **routing.attrs,
     )
 

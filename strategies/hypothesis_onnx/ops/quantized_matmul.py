@@ -34,6 +34,7 @@ from hypothesis_onnx.ops.quantization import (
     per_tensor_rules,
     quantized,
     scales,
+    unless_idle,
     weights,
     zero_points,
 )
@@ -132,6 +133,14 @@ def _bias_rules(index: int) -> list[Rule]:
     ]
 
 
+def _product_rules(right: int, *parameter_rules: Rule) -> list[Rule]:
+    """The rules of a product whose B is input `right`, then those of its scales, zero points and bias."""
+    return [
+        *matmul_rules(plain_operands(right)),
+        *unless_idle(lambda call: 0 in product_shape(call[0].shape, call[right].shape), *parameter_rules),
+    ]
+
+
 def _require_exact_pairs(left: Array, right: Array) -> None:
     if may_saturate(left, right):
         raise UnspecifiedError("uint8 x int8 products saturate in pairs on x86 without VNNI")
@@ -179,7 +188,7 @@ def matmul_integer(call: Call) -> Array:
 declare(
     "MatMulInteger",
     matmul_integer_calls,
-    [*matmul_rules(plain_operands()), *_row_parameter_rules(2), *_column_parameter_rules(1, 3)],
+    _product_rules(1, *_row_parameter_rules(2), *_column_parameter_rules(1, 3)),
     matmul_integer,
 )
 
@@ -211,8 +220,8 @@ def qlinear_matmul(call: Call) -> Close:
 declare(
     "QLinearMatMul",
     qlinear_matmul_calls,
-    [
-        *matmul_rules(plain_operands(3)),
+    _product_rules(
+        3,
         *_row_parameter_rules(1, 2),
         *_column_parameter_rules(3, 4, 5),
         _same_granularity(4, 5),
@@ -223,7 +232,7 @@ declare(
         ),
         *per_tensor_rules(6, 7),
         ordinary_scales(1, 4, 6),
-    ],
+    ),
     qlinear_matmul,
 )
 
@@ -254,10 +263,9 @@ def _scales_broadcast(call: Call, indices: tuple[int, ...]) -> bool:
     return all(each == left[-1:] or any(_broadcasts_to(each, to) for to in shapes) for each in _present(call, indices))
 
 
-def _float_output_rules(*scale_indices: int) -> list[Rule]:
+def _float_scale_rules(*scale_indices: int) -> list[Rule]:
     """The scale of B is the last of these inputs."""
     return [
-        *matmul_rules(plain_operands()),
         Rule(
             "scales-broadcast",
             lambda call: _scales_broadcast(call, scale_indices),
@@ -282,8 +290,9 @@ def integer_to_float(call: Call) -> Close:
 declare(
     "com.microsoft::MatMulIntegerToFloat",
     integer_to_float_calls,
-    [
-        *_float_output_rules(2, 3),
+    _product_rules(
+        1,
+        *_float_scale_rules(2, 3),
         *_row_parameter_rules(4),
         *_column_parameter_rules(1, 5),
         *_bias_rules(6),
@@ -292,7 +301,7 @@ declare(
             _left_scale_supported,
             "The scale of A holds one value, or one per row without a bias, which is what graph fusion produces.",
         ),
-    ],
+    ),
     integer_to_float,
 )
 
@@ -321,7 +330,7 @@ def dynamic_matmul(call: Call) -> Close:
 declare(
     "com.microsoft::DynamicQuantizeMatMul",
     dynamic_matmul_calls,
-    [*_float_output_rules(2), *_column_parameter_rules(1, 3), *_bias_rules(4)],
+    _product_rules(1, *_float_scale_rules(2), *_column_parameter_rules(1, 3), *_bias_rules(4)),
     dynamic_matmul,
 )
 
