@@ -24,6 +24,7 @@ class Layer(NamedTuple):
     weights: Array  # (experts, outputs, inputs), in float64
     bias: Array | None
     int8_inputs: bool = False
+    precision: DType | None = None  # of the multiplications, where it is lower than that of the tensors
 
 
 class Routing(NamedTuple):
@@ -155,7 +156,9 @@ def _through(layer: Layer, values: Array, error: Any, dtype: DType) -> tuple[Arr
     """A layer's outputs for every expert and token, and a bound on their error."""
     weights, sizes = layer.weights.swapaxes(1, 2), np.abs(values)
     # Sums are taken in float32, but weights and results may be rounded to a narrower type.
-    rounding = summation_ulps(weights.shape[1], FLOAT) * dtypes.epsilon(FLOAT) + 2 * dtypes.epsilon(dtype)
+    rounding = summation_ulps(weights.shape[1], FLOAT) * dtypes.epsilon(FLOAT) + 2 * dtypes.epsilon(
+        layer.precision or dtype
+    )
     if layer.int8_inputs:
         error = error + (sizes + error).max(-1, keepdims=True) * (0.51 / 127)
     bias = 0.0 if layer.bias is None else wide(layer.bias)[:, None]

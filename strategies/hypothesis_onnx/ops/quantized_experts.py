@@ -102,19 +102,20 @@ def _packed_shape(storage: Storage, shape: Shape) -> Shape:
     return (*shape[:-1], packed_length(shape[-1], storage.bits))
 
 
-def _draw_layer(draw: Draw, storage: Storage, slots: Slots, matrices: Shape) -> dict[int, Any]:
+def _draw_layer(draw: Draw, storage: Storage, slots: Slots, matrices: Shape, asymmetric: bool) -> dict[int, Any]:
     packed, grid = _packed_shape(storage, matrices), _scale_shape(storage, matrices)
     # Any interleaving leaves weights alone that all have one code, so those have a reference.
     uniform = _is_interleaved(storage) and draw.chance(0.7)
     byte = draw.integer(0, 2**storage.bits - 1) * 255 // (2**storage.bits - 1)
     float4 = storage.quant_type != "int"
-    asymmetric = not storage.shared and len(draw.schema.inputs) > slots.zero_points and draw.chance(0.3)
     scale_type = _FLOAT4_SCALES.get(storage.quant_type, draw.dtype())
     return {
         slots.weights: np.full(packed, byte, UINT8) if uniform else packed_bytes(draw, packed),
         slots.scales: scales(draw, grid, scale_type, near=1 if float4 else 0.5**storage.bits),
         slots.bias: optional_bias(draw, matrices[:2]),
-        slots.zero_points: packed_bytes(draw, _packed_shape(storage, grid)) if asymmetric else None,
+        slots.zero_points: packed_bytes(draw, _packed_shape(storage, grid))
+        if asymmetric and not draw.chance(0.1)
+        else None,
         slots.global_scale: scales(draw, matrices[:1], near=1 / 16) if float4 else None,
     }
 
@@ -125,11 +126,12 @@ def qmoe_calls(draw: Draw) -> Call:
     hidden, inner = (step * draw.extent(low=1, high=max(48 // step, 1 + (step < _TILE))) for _ in range(2))
     activation = draw.choice(ACTIVATIONS) if released_since(draw.schema, 32) and not storage.shared else "swiglu"
     routing = draw_routing(draw, hidden, activation)
+    asymmetric = not storage.shared and draw.chance(0.3)
     inputs = {
         0: routing.tokens,
         1: routing.logits,
-        **_draw_layer(draw, storage, _FIRST, (routing.experts, fusion_size(activation) * inner, hidden)),
-        **_draw_layer(draw, storage, _SECOND, (routing.experts, hidden, inner)),
+        **_draw_layer(draw, storage, _FIRST, (routing.experts, fusion_size(activation) * inner, hidden), asymmetric),
+        **_draw_layer(draw, storage, _SECOND, (routing.experts, hidden, inner), asymmetric),
         _ROUTER_WEIGHTS: draw.tensor(0, routing.logits.shape, between=(0.1, 1)) if draw.chance(0.25) else None,
     }
     return draw.call(
@@ -236,7 +238,9 @@ def _layer(call: Call, slots: Slots) -> Layer:
         weights = codes - spread(wide(unpack(call[slots.zero_points], storage.bits)[..., : grid[-1]]))
     # Blocks of 2 and 8 bits have no float kernel.
     int8_inputs = storage.bits != 4 or call.attr("accuracy_level") == 4
-    return Layer(weights * spread(scale), call.optional(slots.bias), bool(storage.block_size) and int8_inputs)
+    # 4-bit floats are multiplied in bfloat16 where the CPU can.
+    precision = None if storage.quant_type == "int" else BFLOAT16
+    return Layer(weights * spread(scale), call.optional(slots.bias), storage.block_size > 0 and int8_inputs, precision)
 
 
 def qmoe(call: Call) -> Close | Satisfying:
