@@ -230,11 +230,16 @@ def _map(call: Call) -> Map:
     return call.inputs[0]  # type: ignore[no-any-return]
 
 
+def _draw_value_type(draw: Draw) -> DType:
+    """ONNX Runtime's Python binding can pass only maps of floats."""
+    return draw.dtype(0) if draw.chance(0.03) else FLOAT
+
+
 def cast_map_calls(draw: Draw) -> Call:
     count = draw.extent(low=1, high=17)
     sparse = draw.chance()
     keys = np.cumsum(draw.integers(count, 1, 3)) - 1 if sparse else draw_keys(draw, INT64, count)
-    if draw.dtype(0) == STRING:
+    if _draw_value_type(draw) == STRING:
         values = np.array([draw.choice(_NUMERALS) for _ in range(count)], STRING)
     else:
         values = draw.tensor(FLOAT, (count,))
@@ -303,7 +308,8 @@ def dict_vectorizer_calls(draw: Draw) -> Call:
     dtype = element_dtype(draw.type(0).partition(",")[0])
     vocabulary = draw_keys(draw, dtype, draw.extent(low=1, high=33))
     keys = vocabulary[draw.integer(0, len(vocabulary) - 1) :: -draw.integer(1, 2)]
-    return draw.call(Map(keys, draw.tensor("T2", keys.shape)), **_by_type("{}_vocabulary", vocabulary))
+    values = draw.tensor(_draw_value_type(draw), keys.shape)
+    return draw.call(Map(keys, values), **_by_type("{}_vocabulary", vocabulary))
 
 
 def _vocabulary(call: Call) -> Array:

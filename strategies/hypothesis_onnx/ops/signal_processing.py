@@ -39,7 +39,7 @@ def _unit_values(value: Array, dtype: DType, free: Any) -> Close:
 
 def window_calls(draw: Draw) -> Call:
     return draw.call(
-        draw.array(draw.extent(high=257), 0),
+        draw.array(draw.extent(low=1, high=257), 0),
         periodic=draw.choice((None, 0, 1)),
         output_datatype=draw_type_code(draw, "output_datatype"),
     )
@@ -61,6 +61,7 @@ for _name, _coefficients in _COSINE_SUMS.items():
             type_allowed("output_datatype"),
             *single_value(0, name="size"),
             _at_least(0, 0, name="size"),
+            Assumption("size-positive", lambda call: _number(call, 0), "ONNX's shape inference refuses size 0."),
             flags("periodic"),
         ],
         partial(window, coefficients=_coefficients),
@@ -120,9 +121,12 @@ def _complex(signal: Array) -> Array:
 
 
 def _transform(values: Array, magnitude: Array, length: int, dtype: DType) -> Close:
-    """Each output sums `length` terms, whose magnitudes add up to `magnitude`."""
+    """Each output sums `length` terms, whose magnitudes add up to `magnitude`.
+
+    Bluestein's algorithm rounds three angles of up to pi * length for each term.
+    """
     parts = np.stack([values.real, values.imag], axis=-1) if np.iscomplexobj(values) else values[..., None]
-    return Close(parts, dtype, ulps=16 + 2 * length, scale=magnitude[..., None])
+    return Close(parts, dtype, ulps=16 + 8 * length, scale=magnitude[..., None])
 
 
 def _real_or_complex(name: str) -> Rule:
@@ -187,10 +191,10 @@ declare(
         ),
         _at_least(1, 1, name="dft_length"),
         flags("inverse", "onesided"),
-        Rule(
+        Assumption(
             "onesided-input",
             lambda call: not call.attr("onesided") or call[0].shape[-1] == 1 + call.attr("inverse"),
-            "With onesided, the forward transform takes only real input and the inverse only complex input.",
+            "With onesided, only real input is supported going forward, and only complex input going back.",
         ),
         Assumption(
             "signal-filled",
