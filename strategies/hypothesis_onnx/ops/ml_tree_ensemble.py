@@ -88,6 +88,11 @@ def _child_branches(call: Call) -> list[list[int]]:
     return [[position for to_leaf, position in pair if not to_leaf] for pair in pairs]
 
 
+def _tested_features_exist(call: Call) -> bool:
+    nodes = zip(call.attrs["nodes_featureids"], _links(call, "false"), _links(call, "true"))
+    return all(false == true or 0 <= feature < call[0].shape[1] for feature, false, true in nodes)
+
+
 def _member_sets(call: Call) -> list[list[float]]:
     sets: list[list[float]] = [[]]
     for value in elements(call, "membership_values").tolist():
@@ -202,10 +207,11 @@ declare(
             lambda call: reaches_each_once(_child_branches(call), call.attrs["tree_roots"]),
             "Each branch but a root has one parent.",
         ),
-        Rule(
-            "features-range",
+        Rule("features-range", _tested_features_exist, "The feature id of a branch is a column of X."),
+        Assumption(
+            "idle-features-range",
             lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
-            "Each feature id is a column of X.",
+            "The spec does not say which feature id a node has whose branches are the same.",
         ),
         Rule(
             "targets-range",

@@ -163,6 +163,7 @@ def layer_rules(gates: int, *weight_rules: Rule) -> list[Rule]:
         ),
         Assumption("clip-positive", lambda call: call.attrs.get("clip", 1) > 0, "clip is a positive threshold."),
         flags("input_forget", "linear_before_reset"),
+        Assumption("output-wanted", lambda call: any(call.outputs), "A node has at least one output."),
         Assumption("float-only", lambda call: call[0].dtype == FLOAT, "ONNX Runtime implements only float."),
     ]
 
