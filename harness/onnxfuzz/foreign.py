@@ -48,7 +48,9 @@ def variations(case: Case) -> list[Case]:
         if (delivery := {**case.delivery, **dict.fromkeys(tensors, way)}) not in deliveries:
             deliveries.append(delivery)
     # What real models do: the first input is fed, and the rest are constants that kernels may pre-pack.
-    if (usual := {**case.delivery, **dict.fromkeys(tensors, "constant"), **dict.fromkeys(tensors[:1], "declared")}) not in deliveries:
+    if (
+        usual := {**case.delivery, **dict.fromkeys(tensors, "constant"), **dict.fromkeys(tensors[:1], "declared")}
+    ) not in deliveries:
         deliveries.append(usual)  # type: ignore[arg-type]
     settings = (Settings(), Settings("all"), Settings(guard="before"))
     return [dataclasses.replace(case, delivery=each, settings=how) for each in deliveries for how in settings]

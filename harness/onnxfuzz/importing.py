@@ -118,7 +118,9 @@ def _declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...] | None:
     if not declared.tensor_type.HasField("shape"):
         return None
     dimensions = declared.tensor_type.shape.dim
-    return tuple(each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param for each in dimensions)
+    return tuple(
+        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param for each in dimensions
+    )
 
 
 def _node(node: onnx.NodeProto) -> Node:
@@ -151,15 +153,10 @@ def _ports(declared: Iterable[onnx.ValueInfoProto]) -> tuple[Port, ...]:
     return tuple(Port(port.name, _type_name(port.type), _declared_shape(port.type)) for port in declared)
 
 
-def _reads(node: Node) -> set[str]:
-    inner = [each for graph in node.attrs.values() if isinstance(graph, Graph) for each in graph.nodes]
-    return set(node.inputs).union(*map(_reads, inner))
-
-
 def _in_running_order(nodes: list[Node]) -> tuple[Node, ...]:
     """The runtime sorts nodes for itself, so models in the wild need not be sorted."""
     maker = {name: position for position, node in enumerate(nodes) for name in node.outputs if name}
-    needs = {position: {maker[name] for name in _reads(node) if name in maker} for position, node in enumerate(nodes)}
+    needs = {position: {maker[name] for name in node.reads if name in maker} for position, node in enumerate(nodes)}
     if all(needed < position for position, each in needs.items() for needed in each):
         return tuple(nodes)
     return tuple(nodes[position] for position in graphlib.TopologicalSorter(needs).static_order())

@@ -38,7 +38,11 @@ def _is_case(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             start = file.read(1 << 16).replace(b"\0", b"")
-            return _CASE_MARK in start or b'"nodes"' in start or not (file.read(1) or start.rstrip().endswith((b"}", b"]")))
+            return (
+                _CASE_MARK in start
+                or b'"nodes"' in start
+                or not (file.read(1) or start.rstrip().endswith((b"}", b"]")))
+            )
     except OSError:
         return True  # reading it will say why not
 

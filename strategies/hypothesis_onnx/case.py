@@ -83,6 +83,13 @@ class Node:
     def operator(self) -> str:
         return operator_name(self.domain, self.op_type)
 
+    @property
+    def reads(self) -> set[str]:
+        """The names of its inputs, and of whatever its subgraphs read or return."""
+        graphs = [value for value in self.attrs.values() if isinstance(value, Graph)]
+        returned = {port.name for graph in graphs for port in graph.outputs}
+        return returned.union(self.inputs, *(node.reads for graph in graphs for node in graph.nodes))
+
 
 def operator_name(domain: str, op_type: str) -> str:
     return f"{domain}::{op_type}" if domain else op_type

@@ -27,6 +27,11 @@ def describe_runtime() -> dict[str, Any]:
     }
 
 
+def _attribute_type(attribute: Any) -> str:
+    # The binding's enum has no name for this one.
+    return "TYPE_PROTO" if int(attribute.type) == 13 else str(attribute.type.name)
+
+
 def _schema(schema: Any) -> dict[str, Any]:
     def parameters(formal: list[Any]) -> list[list[Any]]:
         return [[each.name, each.typeStr, each.option.name.lower(), each.isHomogeneous] for each in formal]
@@ -41,7 +46,7 @@ def _schema(schema: Any) -> dict[str, Any]:
         "input_count": [schema.min_input, schema.max_input],
         "output_count": [schema.min_output, schema.max_output],
         "attributes": {
-            name: [attribute.type.name, attribute.required, attribute._default_value.hex()]
+            name: [_attribute_type(attribute), attribute.required, attribute._default_value.hex()]
             for name, attribute in schema.attributes.items()
         },
         "types": {each.type_param_str: list(each.allowed_type_strs) for each in schema.type_constraints},

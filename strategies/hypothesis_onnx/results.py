@@ -52,7 +52,7 @@ class Satisfying:
     """An output that is right when `check` accepts it. `check` also gets all outputs, None where left out.
 
     With no `check`, only the type and shape are known, and the case counts as unchecked. `example` is one right
-    answer, for the nodes that read this output.
+    answer, for the nodes that read this output. An extent of -1 in `shape` may be anything.
     """
 
     dtype: DType

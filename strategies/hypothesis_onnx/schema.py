@@ -16,6 +16,9 @@ CPU = "CPUExecutionProvider"
 OLDEST_SUPPORTED_OPSET = 7
 # Gives nodes of other domains a default domain to sit beside; every supported release has it.
 COMPANION_OPSET = 19
+# The runtime runs such a variant by rewriting the graph: it expands a function, or casts float16 to float and back.
+NO_KERNEL = -1
+_FLOAT, _FLOAT16 = "tensor(float)", "tensor(float16)"
 
 
 class Parameter(NamedTuple):
@@ -63,7 +66,7 @@ class Variant:
     schema: Schema
     opset: int
     types: dict[str, tuple[str, ...]]
-    kernel: int  # its position among the operator's kernels
+    kernel: int  # its position among the operator's kernels, or NO_KERNEL
 
 
 class UnknownOperatorError(ValueError):
@@ -124,7 +127,11 @@ class Catalogue:
                     }
                     if all(types.values()):
                         variants.append(Variant(schema, opset, types, position))
-        return sorted(variants, key=lambda each: (-each.opset, [_rank(types[0]) for types in each.types.values()]))
+            if operator not in self.kernels and not schema.deprecated:
+                types = {key: (_FLOAT,) if _FLOAT in allowed else allowed for key, allowed in schema.types.items()}
+                variants.append(Variant(schema, opset, types, NO_KERNEL))
+        variants.sort(key=lambda each: (-each.opset, [_rank(types[0]) for types in each.types.values()]))
+        return variants + _through_casts(variants)
 
     def _parse(self, operator: str, schema: dict[str, Any]) -> Schema:
         inputs, outputs = (tuple(Parameter(*each) for each in schema[side]) for side in ("inputs", "outputs"))
@@ -145,6 +152,19 @@ class Catalogue:
             {name: Attribute(*attribute) for name, attribute in schema["attributes"].items()},
             types,
         )
+
+
+def _through_casts(variants: list[Variant]) -> list[Variant]:
+    """The newest variant in float16, if the schema allows that and no kernel has it."""
+    if not variants or any(_FLOAT16 in types for each in variants for types in each.types.values()):
+        return []
+    newest = variants[0]
+    halved = {
+        key: (_FLOAT16,)
+        for key, types in newest.types.items()
+        if _FLOAT in types and _FLOAT16 in newest.schema.types[key]
+    }
+    return [Variant(newest.schema, newest.opset, newest.types | halved, NO_KERNEL)] if halved else []
 
 
 def _spellings(operator: str) -> tuple[str, str]:

@@ -143,7 +143,9 @@ def _nodes(entries: Any, depth: int) -> tuple[Node, ...]:
     for entry in _list_of(entries, dict, "nodes"):
         domain, _, op_type = _typed(entry["op"], str, "op").rpartition("::")
         inputs, outputs = (tuple(_list_of(entry[side], str, side)) for side in ("inputs", "outputs"))
-        attrs = {name: _attribute(name, value, depth) for name, value in _named(entry.get("attrs", {}), "attrs").items()}
+        attrs = {
+            name: _attribute(name, value, depth) for name, value in _named(entry.get("attrs", {}), "attrs").items()
+        }
         nodes.append(Node(op_type, inputs, outputs, attrs, domain))
     return tuple(nodes)
 
@@ -176,7 +178,9 @@ def _attribute(name: str, value: Any, depth: int) -> Any:
         value = {"float": value}
     if type(value) is not dict:
         return _int64(value, name)
-    kind = _one_of("+".join(value), ("float", "floats", "strings", "type_name", "tensor", "graph"), f"the form of {name}")
+    kind = _one_of(
+        "+".join(value), ("float", "floats", "strings", "type_name", "tensor", "graph"), f"the form of {name}"
+    )
     content = value[kind]
     if kind == "float":
         return float(_elements([content], FLOAT)[0])

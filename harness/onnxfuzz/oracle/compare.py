@@ -56,7 +56,7 @@ def _tensor_difference(
     shape = np.shape(expected.value) if isinstance(expected, Close) else expected.shape
     if expected.dtype != actual.dtype:
         return Difference("type", NAME.get(expected.dtype, str(expected.dtype)), NAME[actual.dtype])
-    if tuple(shape) != actual.shape:
+    if tuple(shape) != actual.shape and not _fits_open_extents(shape, actual.shape):
         return Difference("shape", f"shape {list(shape)}", f"shape {list(actual.shape)}")
     if isinstance(actual, Unread):
         return None
@@ -72,6 +72,10 @@ def _tensor_difference(
         return None
     right = _within_tolerance(expected, exact, actual) if isinstance(expected, Close) else _same(exact, actual)
     return None if right.all() else _first_wrong(exact, actual, right)
+
+
+def _fits_open_extents(expected: tuple[int, ...], actual: tuple[int, ...]) -> bool:
+    return len(expected) == len(actual) and all(wanted in (-1, got) for wanted, got in zip(expected, actual))
 
 
 def _same(expected: Array, actual: Array) -> Array:

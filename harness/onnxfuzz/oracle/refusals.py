@@ -11,7 +11,9 @@ _UNSUPPORTED = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|MemoryError|Cannot allocate memory")
 # The standard library's complaints about a size, which are a failed allocation when that size is really needed.
-_TOO_LARGE = re.compile(r"bad_array_new_length|length_error|larger than max_size|vector::(reserve|_M_\w+_(append|insert))")
+_TOO_LARGE = re.compile(
+    r"bad_array_new_length|length_error|larger than max_size|vector::(reserve|_M_\w+_(append|insert))"
+)
 _LEAKED = re.compile(
     r"_M_range_check|map::at|_Map_base::at|hash_map<>::at|Vector::at|basic_string::|bad[ _](optional|variant)[ _]access"
     r"|std::get: |bad_function_call|\bsto[ifdl]+\b|[Uu]nknown exception|std::exception"

@@ -83,7 +83,9 @@ def _death_verdict(case: Case, expectation: Expectation, death: Death) -> str:
     return "unchecked" if not death.signal and "MemoryError" in death.log else "crash"
 
 
-def _judge_refusal(case: Case, expectation: Expectation, outcome: Outcome, refusal: Refusal, own_words: bool) -> Judgement:
+def _judge_refusal(
+    case: Case, expectation: Expectation, outcome: Outcome, refusal: Refusal, own_words: bool
+) -> Judgement:
     if refusals.is_unsupported(refusal):
         return _UNSUPPORTED
     starved = outcome.denied_memory or refusals.is_out_of_memory(refusal)

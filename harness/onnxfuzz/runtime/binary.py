@@ -8,22 +8,21 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from hypothesis_onnx.dtypes import Array
+from onnxfuzz.runtime.worker.protocol import ALLOCATOR
 
 _RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
-_ALLOCATOR = ("posix_memalign", "free")
 
 
 def allocator_imports(library: Path) -> dict[str, list[int]]:
-    """The offsets at which the loader writes each allocator function's address. Empty if one is not imported."""
+    """The offsets at which the loader writes each allocator function's address."""
     with library.open("rb") as file:
         elf = ELFFile(file)
         tables = [np.frombuffer(table.data(), _RELOCATION) for table in elf.iter_sections("SHT_RELA")]
         relocations = np.concatenate(tables)
         symbols: Any = elf.get_section_by_name(".dynsym")
         numbers = {symbol.name: number for number, symbol in enumerate(symbols.iter_symbols())}
-    if not all(name in numbers for name in _ALLOCATOR):
-        return {}
-    return {name: relocations["offset"][relocations["symbol"] == numbers[name]].tolist() for name in _ALLOCATOR}
+    imported = [name for name in ALLOCATOR if name in numbers]
+    return {name: relocations["offset"][relocations["symbol"] == numbers[name]].tolist() for name in imported}
 
 
 def block_offsets(library: Path) -> Array:

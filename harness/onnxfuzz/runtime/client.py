@@ -1,7 +1,9 @@
 """The harness's end of a worker process."""
 
 import contextlib
+import os
 import pickle
+import signal
 import subprocess
 import tempfile
 from typing import IO, Any
@@ -60,6 +62,13 @@ class Worker:
         with self._log:
             self._log.seek(0)
             return self._log.read(6000).decode(errors="replace")
+
+    def abort(self) -> None:
+        """End the worker from a signal handler, which may have interrupted a use of the pipes."""
+        if process := self._process:
+            with contextlib.suppress(OSError):
+                os.kill(process.pid, signal.SIGTERM)
+                os.waitpid(process.pid, 0)
 
     def _start(self) -> None:
         """Begin loading the runtime. The first request waits for it, so the caller can work meanwhile."""

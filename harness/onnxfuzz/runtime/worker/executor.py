@@ -15,7 +15,8 @@ from .values import UnfeedableError, from_python, to_python
 
 if TYPE_CHECKING:
     from .breakpoints import Breakpoints
-    from .guarded import GuardedMemory, RuntimeHeap
+    from .guarded import GuardedMemory
+    from .heap import RuntimeHeap
     from .ort_backend import OrtBackend
 
 # A case that uses no CPU time and never ends is deadlocked. No load on a machine holds up a small case this long.
@@ -117,13 +118,7 @@ class Executor:
             if thorough and memory:
                 spans = [(name, memory.base + start, len(data)) for name, start, data in self._placed]
                 self._outbox.put((protocol.PLACED, spans))
-            returned = backend.run(self._session, values, outputs)
-            if memory:
-                for output in returned:
-                    if type(output) is np.ndarray and output.size:
-                        memory.check_tail(output.__array_interface__["data"][0], output.nbytes)
-            reply = protocol.RETURNED, [from_python(output) for output in returned]
-            del returned
+            return protocol.RETURNED, [from_python(output) for output in backend.run(self._session, values, outputs)]
         except UnfeedableError as error:
             return protocol.REFUSED, (protocol.UNFEEDABLE, str(error), True)
         except Exception as error:
@@ -135,7 +130,6 @@ class Executor:
                 if not data.startswith(memory.view[start : start + len(data)]):
                     memory.damage = f"wrote to its input {name}"
                 memory.give_back(start)
-        return reply
 
     def _place(self, name: str, dtype: Any, shape: tuple[int, ...], data: bytes) -> Any:
         """An array that the runtime reads in place, with a guard page at one end."""

@@ -1,19 +1,18 @@
-"""Memory in which a stray access faults or leaves a mark, for inputs and for the runtime's own tensors."""
+"""Memory in which a stray access faults or leaves a mark."""
 
 from __future__ import annotations
 
 import ctypes
-import errno
 import mmap
+import platform
 from collections import defaultdict
-from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_void_p
 
-from .native import NO_ACCESS, PAGE, READ_WRITE, Image, libc, protect
+from .native import NO_ACCESS, PAGE, READ_WRITE, libc, protect
 
 # As a float of any width or as an index, either byte repeated is far from any honest value.
 POISONS = (0x7B, 0xCB)
-# ONNX Runtime aligns its buffers, and adds bytes that its kernels may read past the end.
-ALIGNMENT, OVERREAD_ALLOWANCE = 64, 30
+# ONNX Runtime aligns its buffers, and on Arm adds bytes that its kernels may read past the end.
+_ALIGNMENT, _ALLOWANCE = 64, 30 if platform.machine() == "aarch64" else 0
 _MARGIN = 64
 # Slots start in the middle of the reservation, so that an index wrapped at 32 bits still lands inside it.
 _RESERVATION = 1 << 38
@@ -79,7 +78,7 @@ class GuardedMemory:
 
     def take_input(self, size: int, itemsize: int, padded: bool) -> int | None:
         """A block that ends with the tensor, or else has the padding of the runtime's own buffers."""
-        return self.take(size + OVERREAD_ALLOWANCE, ALIGNMENT) if padded and size else self.take(size, itemsize)
+        return self.take(size + _ALLOWANCE, _ALIGNMENT) if padded and size else self.take(size, itemsize)
 
     def swap_poison(self) -> None:
         """Change what unwritten memory holds, here and in the C library's heap."""
@@ -99,62 +98,3 @@ class GuardedMemory:
             protect(self.base + slot, capacity, NO_ACCESS)
         self._free[capacity].append(slot)
         return size
-
-    def check_tail(self, address: int, used: int) -> None:
-        """Note a write between the end of an output and the end of the larger block that holds it."""
-        start = address - self.base
-        block = self.live.get(start)
-        if block and block[0] - used == OVERREAD_ALLOWANCE and block[0] <= _LARGEST_POISONED:
-            tail = self.view[start + used : start + block[0]]
-            if not self._fills[block[3]].startswith(tail):
-                self.damage = "wrote past the end of an output"
-
-
-class RuntimeHeap:
-    """Serves the runtime's tensors, constants and scratch buffers from guarded memory, within a budget.
-
-    They all come from `posix_memalign`, so it is enough to redirect that and `free` in the library's import table.
-    """
-
-    def __init__(self, memory: GuardedMemory, image: Image, imports: dict[str, list[int]]) -> None:
-        self._memory = memory
-        self.budget = self.used = self.peak = 0
-        self.denied = False
-        self._hooks = {
-            "posix_memalign": CFUNCTYPE(c_int, POINTER(c_void_p), c_size_t, c_size_t)(self._allocate),
-            "free": CFUNCTYPE(None, c_size_t)(self._release),
-        }
-        self._entries = []
-        for name, hook in self._hooks.items():
-            for offset in imports[name]:
-                protect(image.base + offset, 8, READ_WRITE)
-                entry = c_void_p.from_address(image.base + offset)
-                self._entries.append((entry, entry.value, ctypes.cast(hook, c_void_p).value))
-        self.active = False
-
-    def activate(self, active: bool) -> None:
-        """Redirect or restore the imports. Restoring is safe only while `used` is 0."""
-        for entry, original, hook in self._entries:
-            entry.value = hook if active else original
-        self.active = active
-
-    def _allocate(self, result: ctypes._Pointer[c_void_p], alignment: int, size: int) -> int:
-        used = self.used + size
-        start = self._memory.take(size, alignment) if used <= self.budget else None
-        if start is None:
-            self.denied = True
-            return errno.ENOMEM
-        self.used = used
-        if used > self.peak:
-            self.peak = used
-        result[0] = self._memory.base + start
-        return 0
-
-    def _release(self, address: int) -> None:
-        memory = self._memory
-        if address - memory.base in memory.live:
-            self.used -= memory.give_back(address - memory.base)
-        elif address in memory.span:
-            memory.damage = "freed a buffer that it did not own"
-        elif address:
-            libc.free(address)

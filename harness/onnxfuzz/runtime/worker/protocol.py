@@ -26,6 +26,10 @@ STRING_TYPE = 8
 # Statuses of a refusal that comes from the Python binding, which cannot carry every value, and not from the runtime.
 UNFEEDABLE, UNREADABLE = "UNFEEDABLE", "UNREADABLE"
 
+# The functions whose entries in the library's import table the worker needs to know.
+ALIGNED_NEW, ALIGNED_DELETES = "_ZnwmSt11align_val_t", ("_ZdlPvSt11align_val_t", "_ZdlPvmSt11align_val_t")
+ALLOCATOR = ("posix_memalign", "free", ALIGNED_NEW, *ALIGNED_DELETES)
+
 IDLE, LOADING, RUNNING = range(3)
 _HEADER = 16
 _CAPACITY = 1 << 22

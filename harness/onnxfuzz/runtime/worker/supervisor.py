@@ -17,7 +17,8 @@ from .protocol import Outbox
 
 if TYPE_CHECKING:
     from .breakpoints import Breakpoints
-    from .guarded import GuardedMemory, RuntimeHeap
+    from .guarded import GuardedMemory
+    from .heap import RuntimeHeap
 
 _REPLACE, _FINISHED = 75, 76  # exit codes that no runtime or sanitizer uses
 _LOG_TAIL = 6000
@@ -61,14 +62,14 @@ class Supervisor:
             self._instrument(config)
 
     def _instrument(self, config: dict[str, Any]) -> None:
-        from . import breakpoints, guarded, native, tracer
+        from . import breakpoints, guarded, heap, native, tracer
 
         self._image = native.mapped_image(self._backend.library)
         self._traced = tracer.can_trace()
         with suppress(OSError):  # under a limit on address space, cases run unguarded
             self._memory = guarded.GuardedMemory()
-        if self._memory and config["imports"] and not native.SANITIZED:
-            self._heap = guarded.RuntimeHeap(self._memory, self._image, config["imports"])
+            if not native.SANITIZED:
+                self._heap = heap.RuntimeHeap(self._memory, self._image, config["imports"])
         if config["blocks"] and not self._traced:
             self.unguided_because = "this system forbids ptrace"
         elif config["blocks"]:

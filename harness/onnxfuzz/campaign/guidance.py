@@ -1,0 +1,70 @@
+"""The campaign's native coverage, and the cases that gained it."""
+
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+from typing import TypeVar
+
+import numpy as np
+
+from onnxfuzz.campaign.folder import CampaignFolder, file_stem
+from onnxfuzz.campaign.plan import Covering, Slice
+
+_TAPES, _SEEDS, _STORED = 12, 6, 300
+_MOST_BLOCKS = 1 << 24
+
+T = TypeVar("T")
+
+
+class Guidance:
+    def __init__(self, folder: CampaignFolder, seed: int) -> None:
+        self.blocks = 0
+        self._folder = folder
+        self._rest = Random(seed)
+        self._reached = np.zeros(_MOST_BLOCKS, bool)
+        self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._cases: defaultdict[str, list[Path]] = defaultdict(list)
+        self._not_yet_replayed = folder.stored_coverage()
+
+    def resume(self, work: Slice) -> None:
+        """Have a slice run stored cases first. Tapes go stale with any change of a strategy, so none is stored."""
+        work.covered = bytes(self._blocks_of[work.target])
+        waiting = self._not_yet_replayed[file_stem(work.target)]
+        work.stored = _contents(waiting[:_STORED])
+        self._cases[work.target] += waiting[:_STORED]
+        del waiting[:_STORED]
+
+    def guide(self, work: Slice) -> None:
+        work.tapes = self._sample(self._tapes[work.target], _TAPES)
+        work.seeds = _contents(self._sample(self._cases[work.target], _SEEDS))
+
+    def add(self, covering: list[Covering]) -> int:
+        """Keep the cases that reached blocks new to the campaign. Returns how many blocks they gained."""
+        gained = 0
+        for target, blocks, tape, fingerprint, text in covering:
+            hit = np.frombuffer(blocks, np.uint32)
+            new = hit[~self._reached[hit]]
+            if not new.size:
+                continue
+            self._reached[new] = True
+            self.blocks += new.size
+            self._blocks_of[target] += new.tobytes()
+            if text is not None:
+                gained += new.size
+                self._cases[target].append(self._folder.store_coverage(target, fingerprint, text))
+                self._tapes[target] += [tape] * bool(tape)
+        return gained
+
+    def _sample(self, kept: list[T], count: int) -> list[T]:
+        """The latest are the likeliest: they reached the rarest code."""
+        return [kept[int(len(kept) * self._rest.random() ** 0.4)] for _ in range(min(count, len(kept)))]
+
+
+def _contents(paths: list[Path]) -> list[bytes]:
+    contents = []
+    for path in paths:
+        with suppress(OSError):  # the user may tidy the folder at any time
+            contents.append(path.read_bytes())
+    return contents

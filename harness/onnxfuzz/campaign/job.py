@@ -1,0 +1,196 @@
+"""What a job does: fuzz a slice, or triage a suspect. It keeps its worker and its engine between them."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, type_of
+from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
+from onnxfuzz.casefile import CaseFileError, case_text, parse_case
+from onnxfuzz.engines.engine import Engine
+from onnxfuzz.engines.families import Drawn, mutants_of, operator_family
+from onnxfuzz.harness import QUICK, Encoded, Harness, Trial
+from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.ledger import Knowledge, Suspect, Symptom
+
+_HISTORY = 48
+_SUSPECTS_PER_SIGNATURE = 2
+# Once an operator is known to hang, waiting longer would only find that hang again.
+_IMPATIENT = QUICK._replace(seconds=0.012)
+
+
+class Job:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.harness = Harness(plan.runtime, memory=plan.memory, coverage=plan.guided or plan.count_blocks)
+        self.knowledge: dict[str, Knowledge] = {}
+        self.history: deque[Case] = deque(maxlen=_HISTORY)
+        self._engine: Engine | None = None
+
+    def fuzz(self, work: Slice) -> SliceResult:
+        self._engine = self._engine or _new_engine(self.plan)
+        if not self.plan.repeatable:
+            self.knowledge.update(work.knowledge)
+        bench = SliceBench(self, work)
+        bench.replay(_parsed(work.stored))
+        self._engine.fuzz(bench, work.target, work.tapes, _parsed(work.seeds))
+        return bench.result()
+
+    def triage(self, suspect: Suspect, effort: int) -> tuple[Finding | None, float]:
+        """The finding, if there is one, and the seconds that it took."""
+        self.history.clear()
+        began = time.perf_counter()
+        return triage(self.harness, suspect.case, suspect.history, effort), time.perf_counter() - began
+
+
+def _new_engine(plan: Plan) -> Engine:
+    if plan.engine == "atheris":
+        from onnxfuzz.engines.atheris_engine import AtherisEngine
+
+        return AtherisEngine(plan.seed ^ (0 if plan.repeatable else time.time_ns()), plan.targets)
+    from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
+
+    return HypothesisEngine(plan.seed)
+
+
+def _parsed(texts: list[bytes]) -> list[Case]:
+    cases = []
+    for text in texts:
+        with suppress(CaseFileError):  # a damaged seed costs only its coverage
+            cases.append(parse_case(text).case)
+    return cases
+
+
+class SliceBench:
+    """Judges the cases of one slice, and keeps what the campaign needs to know of them."""
+
+    def __init__(self, job: Job, work: Slice) -> None:
+        self._job, self._work, self._harness = job, work, job.harness
+        self.rest = Random(f"{job.plan.seed} {work.index}")
+        self._began = time.perf_counter()
+        self._covered = work.covered
+        self._waiting: list[Drawn] = []
+        self._drawn = 0
+        self._rows: dict[tuple[object, ...], int] = {}
+        self._row_of_case: dict[int, int] = {}  # by fingerprint
+        self._suspects: dict[str, list[tuple[int, Suspect]]] = {}
+        self._covering: list[Covering] = []
+        hangs = any(": hang: " in signature and known.attempts for signature, known in work.knowledge.items())
+        self._limits = _IMPATIENT if hangs and not job.plan.repeatable else QUICK
+
+    @property
+    def wanted(self) -> int:
+        out_of_time = self._work.seconds is not None and time.perf_counter() - self._began > self._work.seconds
+        return 0 if out_of_time and self._drawn else self._work.cases - self._drawn
+
+    def add_tape(self, target: str, tape: bytes) -> None:
+        self._add(target, operator_family, target, tape)
+
+    def add_mutants(self, case: Case) -> None:
+        if len(case.nodes) == 1:
+            self._add(case.nodes[0].operator, mutants_of, case)
+
+    def _add(self, target: str, family: Callable[..., list[Drawn]], *origin: object) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                drawn = family(*origin, self.rest, self._harness.catalogue)
+        except Exception as error:
+            self._harness.note_fault(target, error)
+            drawn = []
+        self._waiting += drawn
+        self._drawn += len(drawn) or 1
+
+    def run(self) -> list[Trial]:
+        batch: dict[int, tuple[Drawn, Encoded]] = {}
+        for drawn in self._waiting:
+            try:
+                encoded = Encoded.of(drawn.case)
+            except Exception as error:
+                self._harness.note_fault("+".join(drawn.case.operators), error)
+                continue
+            fingerprint = encoded.fingerprint
+            if fingerprint not in self._row_of_case:
+                batch.setdefault(fingerprint, (drawn, encoded))
+        self._waiting = []
+        trials = self._trials([encoded for _, encoded in batch.values()])
+        for (fingerprint, (drawn, _)), trial in zip(batch.items(), trials):
+            self._record(fingerprint, drawn, trial)
+        return trials
+
+    def replay(self, cases: list[Case]) -> None:
+        batch = [Encoded.of(case) for case in cases]
+        for trial in self._trials(batch):
+            if trial.outcome.blocks:
+                self._covering.append(Covering(self._work.target, trial.outcome.blocks, b"", 0, None))
+
+    def _trials(self, batch: list[Encoded]) -> list[Trial]:
+        if not batch:
+            return []
+        covered, self._covered = self._covered, b""
+        return self._harness.trials(batch, self._limits, covered=covered)
+
+    def _record(self, fingerprint: int, drawn: Drawn, trial: Trial) -> None:
+        case, outcome, job = trial.case, trial.outcome, self._job
+        verdict = trial.verdict
+        if trial.judgement.is_finding:
+            self._suspect(trial)
+            # Under quick limits these two are only suspicions, until triage has confirmed one like them.
+            known = job.knowledge.get(trial.signature)
+            if verdict in ("hang", "memory") and not (known and known.findings):
+                verdict = "unchecked"
+        node = case.nodes[0]
+        first = next(iter(case.values.values()), None)
+        key = (
+            node.operator,
+            case.opsets[node.domain],
+            "" if first is None else type_of(first),
+            drawn.kernel,
+            drawn.meant_valid,
+            outcome.outputs is not None,
+            verdict,
+            trial.judgement.rule,
+        )
+        self._row_of_case[fingerprint] = self._rows.setdefault(key, len(self._rows))
+        if outcome.blocks and not (outcome.death and outcome.death.timed_out):
+            self._covering.append(Covering(node.operator, outcome.blocks, drawn.tape, fingerprint, case_text(case)))
+        if not job.plan.guided:
+            outcome.blocks = b""
+        if outcome.death:
+            job.history.clear()
+        else:
+            job.history.append(case)
+
+    def _suspect(self, trial: Trial) -> None:
+        """Keep the smallest cases of each signature that nothing known explains."""
+        symptom = Symptom.of(trial)
+        known = self._job.knowledge.get(symptom.signature)
+        if known and known.explains(symptom):
+            return
+        kept = self._suspects.setdefault(symptom.signature, [])
+        kept.append((len(self._row_of_case), Suspect(symptom, trial.case, tuple(self._job.history))))
+        kept.sort(key=lambda entry: entry[1].case.elements)
+        del kept[_SUSPECTS_PER_SIGNATURE:]
+
+    def result(self) -> SliceResult:
+        faults, self._harness.faults = self._harness.faults, {}
+        suspects = [entry for kept in self._suspects.values() for entry in kept]
+        explained = self._work.knowledge
+        return SliceResult(
+            [Row(*key) for key in self._rows],  # type: ignore[arg-type]
+            np.array(list(self._row_of_case.values()), np.int32),
+            np.array(list(self._row_of_case), np.uint32),
+            [
+                (position, suspect)
+                for position, suspect in suspects
+                if not explained.get(suspect.symptom.signature, Knowledge()).explains(suspect.symptom)
+            ],
+            self._covering,
+            time.perf_counter() - self._began,
+            faults,
+            self._harness.worker.unguided_because,
+        )

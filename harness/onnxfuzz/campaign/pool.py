@@ -1,0 +1,69 @@
+"""Jobs as local processes."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from onnxfuzz.campaign.job import Job
+from onnxfuzz.campaign.plan import Plan
+
+_SIGNAL_ON_PARENT_DEATH = 1  # prctl
+_job: Job
+
+
+class LocalPool:
+    """A job that is killed fails the futures in flight with `BrokenProcessPool`, and the pool starts again."""
+
+    def __init__(self, plan: Plan, size: int) -> None:
+        self.size = size
+        self._plan = plan
+        self._others = set(multiprocessing.active_children())
+        self._executor = self._start()
+
+    def submit(self, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of some `Job`."""
+        try:
+            return self._executor.submit(_call, method, *arguments)
+        except BrokenProcessPool:
+            self.close()
+            self._executor = self._start()
+            return self._executor.submit(_call, method, *arguments)
+
+    def close(self) -> None:
+        """End the jobs now, and wait for them, so that their CPU time is counted."""
+        for process in set(multiprocessing.active_children()) - self._others:
+            process.terminate()
+        self._executor.shutdown(cancel_futures=True)
+
+    def _start(self) -> ProcessPoolExecutor:
+        # A fork has everything imported already. It is safe on Linux alone.
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        return ProcessPoolExecutor(self.size, context, _begin, (self._plan, os.getpid()))
+
+
+def _begin(plan: Plan, coordinator: int) -> None:
+    global _job
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGTERM)
+        if os.getppid() != coordinator:
+            os._exit(0)
+    # libFuzzer greets on stderr, which would tear the progress display.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    _job = Job(plan)
+    signal.signal(signal.SIGTERM, _end)
+
+
+def _end(*_: object) -> None:
+    _job.harness.worker.abort()
+    os._exit(0)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_job, method)(*arguments)

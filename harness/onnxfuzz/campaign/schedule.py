@@ -1,0 +1,63 @@
+"""Share a campaign's time among its targets."""
+
+import heapq
+from collections.abc import Sequence
+
+_FIRST_CASES, _CASES = 64, 512
+_SECONDS = 0.12
+# A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
+_IDLE_WEIGHT, _WEIGHT_CAP = 0.35, 12.0
+_MEMORY = 0.6  # of a target's earlier gains, at each new slice
+
+
+class Schedule:
+    """The next slice goes to the target that is furthest behind its share.
+
+    A share is time, so an operator that is slow, hangs or needs much shrinking starves no other. In a repeatable
+    campaign it is cases. Shares grow with the native blocks that a target has lately gained per second.
+    """
+
+    def __init__(self, targets: Sequence[str], total_cases: int | None, repeatable: bool) -> None:
+        self._repeatable = repeatable
+        self._queue = [(0.0, position, target) for position, target in enumerate(targets)]
+        self._debt = dict.fromkeys(targets, 0.0)
+        self._gain: dict[str, float] = {}
+        self._total_gain = 0.0
+        self._started: set[str] = set()
+        self._most_cases = _CASES if total_cases is None else max(4, min(_CASES, total_cases // (2 * len(targets))))
+        self.seconds = dict.fromkeys(targets, 0.0)
+
+    def next(self) -> tuple[str, int, float | None]:
+        """A target, and how many cases and seconds it may take."""
+        clock, position, target = heapq.heappop(self._queue)
+        while debt := self._debt[target]:
+            self._debt[target] = 0.0
+            clock, position, target = heapq.heappushpop(self._queue, (clock + debt, position, target))
+        # A short first round reaches every target early.
+        cases = self._most_cases if target in self._started else min(_FIRST_CASES, self._most_cases)
+        self._started.add(target)
+        # The usual time is charged in advance, so that idle jobs take other targets; `spent` corrects it.
+        heapq.heappush(self._queue, (clock + _SECONDS / self._weight(target), position, target))
+        return target, cases, None if self._repeatable else _SECONDS
+
+    def spent(self, target: str, seconds: float, new_blocks: int | None) -> None:
+        """Account for a slice, or with no count of blocks, for triage."""
+        if target not in self.seconds:
+            return
+        first = not self.seconds[target]
+        self.seconds[target] += seconds
+        if self._repeatable:
+            return
+        # The first slice reaches what any case would, which says nothing of what is left to gain.
+        if new_blocks is not None and not first:
+            old = self._gain.get(target)
+            rate = new_blocks / max(seconds, 0.01)
+            self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
+            self._total_gain += self._gain[target] - (old or 0.0)
+        overrun = seconds if new_blocks is None else seconds - _SECONDS
+        self._debt[target] += max(overrun, 0.0) / self._weight(target)
+
+    def _weight(self, target: str) -> float:
+        if target not in self._gain or self._total_gain < 1e-6:
+            return 1.0
+        return min(_IDLE_WEIGHT + self._gain[target] * len(self._gain) / self._total_gain, _WEIGHT_CAP)

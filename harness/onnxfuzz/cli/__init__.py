@@ -1,0 +1,24 @@
+"""The command line. Exit status: 0 no findings, 1 findings, 2 wrong usage or a failure of the harness."""
+
+import os
+import sys
+import traceback
+
+
+def main() -> None:
+    # Before NumPy loads: its idle threads spin, and jobs already use every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from hypothesis_onnx.schema import UnknownOperatorError
+    from onnxfuzz.cli.app import app
+    from onnxfuzz.cli.common import complain
+    from onnxfuzz.errors import OnnxfuzzError
+
+    try:
+        app(prog_name="onnxfuzz")
+    except (OnnxfuzzError, UnknownOperatorError, OSError) as error:
+        complain(str(error))
+        sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(2)

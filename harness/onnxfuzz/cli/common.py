@@ -1,0 +1,81 @@
+"""Options and output that several commands share."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from onnxfuzz.files import write_whole
+from onnxfuzz.report.terminal import say
+from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
+
+console, error_console = Console(highlight=False), Console(highlight=False, stderr=True)
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES = {"": 1 << 20, "m": 1 << 20, "mb": 1 << 20, "mib": 1 << 20, "g": 1 << 30, "gb": 1 << 30, "gib": 1 << 30}
+_SMALLEST_MEMORY = 64 << 20
+
+
+def _quantity(text: str, units: dict[str, int], example: str) -> float:
+    parts = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(text).lower())
+    if not parts or parts[2] not in units or not float(parts[1]):
+        raise typer.BadParameter(f"{text!r} is not a positive amount such as {example}.")
+    return float(parts[1]) * units[parts[2]]
+
+
+def parse_duration(text: str) -> float:
+    return _quantity(text, _SECONDS, "30s, 10m or 2h")
+
+
+def parse_memory(text: str) -> int:
+    size = int(_quantity(text, _BYTES, "512M or 4G"))
+    if size < _SMALLEST_MEMORY:
+        raise typer.BadParameter(f"a worker needs at least {_SMALLEST_MEMORY >> 20}M.")
+    return size
+
+
+RuntimeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--runtime",
+        metavar="VERSION|PYTHON",
+        help="A release, installed into a cache on first use, or an interpreter. Default: the installed one.",
+    ),
+]
+ProviderOption = Annotated[str, typer.Option("--provider", metavar="NAME", help="The execution provider.")]
+MemoryOption = Annotated[
+    int, typer.Option("--memory", parser=parse_memory, metavar="SIZE", help="What one case may allocate.")
+]
+JsonOption = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
+VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show everything in full.")]
+DEFAULT_MEMORY_TEXT: Any = "256M"
+
+
+def notify(message: str) -> None:
+    say(error_console, message)
+
+
+def complain(message: str) -> None:
+    say(error_console, f"onnxfuzz: {message}", "red")
+
+
+def runtime_from(spec: str | None, provider: str) -> Runtime:
+    return resolve_runtime(spec, provider, notify)
+
+
+def operator_names(given: list[str] | None) -> list[str]:
+    """Names separated by commas or spaces, in one option or several."""
+    return [name for text in given or () for name in re.split(r"[,\s]+", text) if name]
+
+
+def write_json(path: Path | None, result: dict[str, Any]) -> None:
+    if path is None:
+        return
+    text = json.dumps(result, indent=1) + "\n"
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        path.write_text(text)
+    else:
+        write_whole(path, text)

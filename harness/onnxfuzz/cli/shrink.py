@@ -1,0 +1,47 @@
+"""`onnxfuzz shrink`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hypothesis_onnx.schema import CPU
+from onnxfuzz.cli import common
+from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, console
+from onnxfuzz.files import write_whole
+from onnxfuzz.foreign import ModelReader
+from onnxfuzz.harness import Harness
+from onnxfuzz.replay import cases_in, worst_trial
+from onnxfuzz.report.terminal import replay_command, say, show_evidence, verdict_style
+
+
+def shrink(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A case file or a model that is a finding.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.shrunk.json beside it.")] = None,
+    runtime: RuntimeOption = None,
+    provider: ProviderOption = CPU,
+    memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
+    json: JsonOption = None,
+) -> None:
+    """Write the simplest case that fails in the same way. The original is kept."""
+    from onnxfuzz.triage.confirm import triage
+    from onnxfuzz.triage.shrink import FULL_EFFORT
+
+    with closing(ModelReader()) as models:
+        cases = cases_in(path, models)
+    with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
+        trial = worst_trial(harness, cases)
+        finding = triage(harness, trial.case, (), FULL_EFFORT) if trial.judgement.is_finding else None
+    if finding is None:
+        say(console, f"Nothing to shrink: {path} is {trial.verdict} on onnxruntime {harness.runtime.version}.")
+        common.write_json(json, {"path": str(path), "verdict": trial.verdict, "rule": trial.judgement.rule})
+        return
+    out = out or path.with_name(f"{path.stem}.shrunk.json")
+    write_whole(out, finding.text)
+    say(console, finding.signature, verdict_style(finding.verdict))
+    show_evidence(console, finding.case, finding.expected, finding.happened)
+    say(console, f"  reproduce {replay_command(out, harness.runtime)}")
+    say(console, f"Shrunk from {trial.case.elements:,} elements to {finding.case.elements:,}.")
+    common.write_json(json, {**finding.record, "path": str(out)})
+    raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Engines supply the choices that strategies turn into cases."""

@@ -1,0 +1,68 @@
+"""Atheris as a campaign's engine. libFuzzer never returns, so it lives in a thread that runs only during a slice."""
+
+import queue
+import threading
+from collections.abc import Sequence
+from random import Random
+
+from hypothesis_onnx.case import Case
+from onnxfuzz.engines.engine import Bench
+from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target
+
+# The worker has its own limits and the campaign its own signals.
+_SIGNALS = ("segv", "bus", "abrt", "ill", "fpe", "int", "term", "xfsz", "usr1", "usr2")
+_FLAGS = (
+    "-verbosity=0",
+    "-timeout=0",
+    "-rss_limit_mb=0",
+    "-len_control=0",
+    *(f"-handle_{name}=0" for name in _SIGNALS),
+)
+_FRESH_SHARE = 0.5
+
+
+class AtherisEngine:
+    def __init__(self, seed: int, targets: Sequence[str]) -> None:
+        self._target = Target(targets)
+        self._rest = Random(seed)
+        self._slices: queue.SimpleQueue[tuple[Bench, str]] = queue.SimpleQueue()
+        self._endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        self._slice: tuple[Bench, str] | None = None
+        self._thread = threading.Thread(target=self._run_libfuzzer, args=(seed % 2**31 + 1,), daemon=True)
+
+    def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
+        """libFuzzer keeps its own tapes."""
+        for case in cases[: bench.wanted // 32]:
+            bench.add_mutants(case)
+        bench.run()
+        self._slices.put((bench, target))
+        if self._thread.ident is None:
+            self._thread.start()
+        if error := self._endings.get():
+            raise error
+
+    def _run_libfuzzer(self, seed: int) -> None:
+        import atheris
+
+        flags = ["onnxfuzz", f"-seed={seed}", f"-max_len={LONGEST_INPUT}", *_FLAGS]
+        atheris.Setup(flags, self._test_one_input, custom_mutator=self._mutate)
+        atheris.Fuzz()
+
+    def _current(self) -> tuple[Bench, str]:
+        """The slice at hand. When it is full, hand it back and wait for the next."""
+        while self._slice is None or self._slice[0].wanted <= 0:
+            if self._slice:
+                self._endings.put(None)
+            self._slice = self._slices.get()
+        return self._slice
+
+    def _mutate(self, data: bytes, longest: int, seed: int) -> bytes:
+        return self._target.mutate(data, self._current()[1], self._rest, _FRESH_SHARE)[:longest]
+
+    def _test_one_input(self, data: bytes) -> None:
+        try:
+            if self._target.run(self._current()[0], data):
+                self._target.reward()
+        except Exception as error:
+            self._slice = None
+            self._endings.put(error)

@@ -1,0 +1,30 @@
+"""What a campaign asks of an engine."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Protocol
+
+from hypothesis_onnx.case import Case
+from onnxfuzz.harness import Trial
+
+
+class Bench(Protocol):
+    """Where an engine's choices become judged cases."""
+
+    rest: Random  # seeded for this slice of the campaign
+
+    @property
+    def wanted(self) -> int:
+        """How many more cases the slice takes."""
+
+    def add_tape(self, target: str, tape: bytes) -> None: ...
+
+    def add_mutants(self, case: Case) -> None: ...
+
+    def run(self) -> list[Trial]:
+        """Judge what has been added."""
+
+
+class Engine(Protocol):
+    def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
+        """Fill the bench. The tapes and cases are some of the target's that reached new native code."""

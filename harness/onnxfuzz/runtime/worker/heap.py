@@ -1,0 +1,94 @@
+"""Serve the runtime's tensors, constants and scratch buffers from guarded memory, within a budget.
+
+They come from `posix_memalign` in older releases and from aligned `operator new` in newer ones, so it is enough to
+redirect those, and what frees them, in the library's import table.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import mmap
+import platform
+import struct
+from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+from typing import Any
+
+from .guarded import GuardedMemory
+from .native import READ_WRITE, READ_WRITE_EXECUTE, Image, libc, protect
+from .protocol import ALIGNED_DELETES, ALIGNED_NEW
+
+
+class RuntimeHeap:
+    def __init__(self, memory: GuardedMemory, image: Image, imports: dict[str, list[int]]) -> None:
+        self._memory = memory
+        self.budget = self.used = self.peak = 0
+        self.active = self.denied = False
+        self._callbacks = (
+            CFUNCTYPE(None, c_size_t)(self._release),
+            CFUNCTYPE(c_int, c_size_t, c_size_t, c_size_t)(self._posix_memalign),
+            CFUNCTYPE(c_size_t, c_size_t, c_size_t)(self._allocate),
+        )
+        release, posix_memalign, allocate = map(_address, self._callbacks)
+        hooks = {"free": release, "posix_memalign": posix_memalign}
+        if platform.machine() == "x86_64":
+            hooks.update(dict.fromkeys(ALIGNED_DELETES, release), **{ALIGNED_NEW: _throwing(allocate)})
+        self._entries = []
+        for name, hook in hooks.items():
+            for offset in imports.get(name, ()):
+                protect(image.base + offset, 8, READ_WRITE)
+                entry = c_void_p.from_address(image.base + offset)
+                self._entries.append((entry, entry.value, hook))
+
+    def activate(self, active: bool) -> None:
+        """Redirect or restore the imports. Restoring is safe only while `used` is 0."""
+        for entry, original, hook in self._entries:
+            entry.value = hook if active else original
+        self.active = active
+
+    def _allocate(self, size: int, alignment: int) -> int:
+        used = self.used + size
+        start = self._memory.take(size, alignment) if used <= self.budget else None
+        if start is None:
+            self.denied = True
+            return 0
+        self.used = used
+        if used > self.peak:
+            self.peak = used
+        return self._memory.base + start
+
+    def _posix_memalign(self, result: int, alignment: int, size: int) -> int:
+        address = c_size_t.from_address(result).value = self._allocate(size, alignment)
+        return 0 if address else errno.ENOMEM
+
+    def _release(self, address: int) -> None:
+        memory = self._memory
+        if address - memory.base in memory.live:
+            self.used -= memory.give_back(address - memory.base)
+        elif address in memory.span:
+            memory.damage = "freed a buffer that it did not own"
+        elif address:
+            libc.free(address)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
+
+
+def _throwing(allocate: int) -> int:
+    """An x86-64 function that calls `allocate` and throws bad_alloc if that returns 0, which Python cannot do."""
+    throw = _address(ctypes.CDLL("libstdc++.so.6")["_ZSt17__throw_bad_allocv"])
+    code = b"".join(
+        (
+            b"\x50",  # push rax, to align the stack
+            b"\x48\xb8" + struct.pack("Q", allocate) + b"\xff\xd0",  # call allocate
+            b"\x59",  # pop rcx
+            b"\x48\x85\xc0\x74\x01\xc3",  # return rax unless it is 0
+            b"\x48\xb8" + struct.pack("Q", throw) + b"\xff\xe0",  # jump, so that no frame is left to unwind
+        )
+    )
+    page: int = libc.mmap(None, len(code), READ_WRITE_EXECUTE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    if page == -1:
+        raise OSError(ctypes.get_errno(), "no executable memory")
+    ctypes.memmove(page, code, len(code))
+    return page

@@ -1,0 +1,1 @@
+"""From a failing case to a finding: confirm it, shrink it, and tell it from those already known."""

@@ -1,0 +1,57 @@
+"""Turn a suspicion into a finding, or drop it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hypothesis_onnx.case import Case
+from onnxfuzz.harness import QUICK, Harness, Trial
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.shrink import Shrinker
+
+# A hang is confirmed at length only once, after shrinking.
+_FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True)
+
+
+def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -> Finding | None:
+    """Confirm a case in a fresh worker and shrink it. `history` ran before it, in the process where it failed."""
+    trial = harness.examine(case, _FIRST_LOOK)
+    if not trial.judgement.is_finding:
+        found = _with_history(harness, case, history)
+        if found is None:
+            return None
+        trial = found
+    shrunk = Shrinker(harness, trial, effort).shrink()
+    # What is stored must fail when it is replayed, so it gets a replay's limits.
+    for each in (shrunk,) if shrunk is trial else (shrunk, trial):
+        confirmed = harness.examine(each.case)
+        if confirmed.judgement.is_finding:
+            return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
+    return None
+
+
+def _with_history(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:
+    """The failure may come from a session's earlier run, or from a heap that an earlier case damaged."""
+
+    def failing(earlier: Sequence[Case]) -> Trial | None:
+        trial = harness.examine(replace(case, earlier=tuple(earlier)), QUICK)
+        return trial if trial.judgement.is_finding and trial.verdict not in ("hang", "memory") else None
+
+    best = failing(history) if history else None
+    chunk = len(history) // 2
+    while best and chunk:
+        earlier = best.case.earlier
+        parts = (earlier[:start] + earlier[start + chunk :] for start in range(0, len(earlier), chunk))
+        shorter = next(filter(None, map(failing, filter(None, parts))), None)
+        best, chunk = (shorter, min(chunk, len(shorter.case.earlier) // 2)) if shorter else (best, chunk // 2)
+    return best
+
+
+def _stays_in_padding(harness: Harness, trial: Trial) -> bool:
+    """Whether a fault goes away once inputs are padded as the runtime pads its own tensors.
+
+    Only a valid case can show that. A shrunk invalid one reads little, and its larger kin read far.
+    """
+    if trial.verdict != "out-of-bounds" or not trial.outcome.death or trial.expectation.kind != "valid":
+        return False
+    padded = replace(trial.case, settings=trial.case.settings._replace(guard="padded"))
+    return trial.case.settings.guard == "after" and not harness.examine(padded).judgement.is_finding

@@ -1,0 +1,86 @@
+"""Which failures are already explained, so that each cause is confirmed and shrunk once."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hypothesis_onnx.case import Case
+from onnxfuzz.harness import Trial
+from onnxfuzz.triage.finding import FATAL, TOLD_BY_TRAITS, Finding
+from onnxfuzz.triage.traits import traits
+
+# Templates give one defect a place in the code for each type, so a signature's findings are capped.
+_MOST_FINDINGS = {**dict.fromkeys(FATAL, 3), **dict.fromkeys(TOLD_BY_TRAITS, 6)}
+_MOST_ATTEMPTS = {"hang": 3, "memory": 4, **dict.fromkeys(FATAL, 6)}
+_USUAL_ATTEMPTS = 14
+
+
+class Symptom(NamedTuple):
+    """What a failure looks like before it is shrunk."""
+
+    signature: str
+    verdict: str
+    site: int | None
+    traits: frozenset[str]
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Symptom":
+        telling = traits(trial.case) if trial.verdict in TOLD_BY_TRAITS else frozenset()
+        return cls(trial.signature, trial.verdict, trial.site, telling)
+
+
+class Suspect(NamedTuple):
+    symptom: Symptom
+    case: Case
+    history: tuple[Case, ...] = ()
+
+
+@dataclass
+class Knowledge:
+    """What triage has learnt of one signature."""
+
+    explained: set[tuple[int | None, frozenset[str]]] = field(default_factory=set)
+    findings: int = 0
+    attempts: int = 0
+
+    def explains(self, symptom: Symptom) -> bool:
+        if self.findings >= _MOST_FINDINGS.get(symptom.verdict, 1):
+            return True
+        if self.attempts >= _MOST_ATTEMPTS.get(symptom.verdict, _USUAL_ATTEMPTS):
+            return True
+        return any(site == symptom.site and needed <= symptom.traits for site, needed in self.explained)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.findings: dict[str, Finding] = {}
+        self.unconfirmed = 0
+        self._by_operator: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
+
+    def about(self, operator: str) -> dict[str, Knowledge]:
+        """By signature."""
+        return self._by_operator[operator]
+
+    def explains(self, symptom: Symptom) -> bool:
+        return self._knowledge(symptom.signature).explains(symptom)
+
+    def record(self, symptom: Symptom | None, finding: Finding | None) -> bool:
+        """Note what a symptom turned out to be, and say whether that is a new finding."""
+        needed = traits(finding.case) if finding and finding.verdict in TOLD_BY_TRAITS else frozenset()
+        if symptom:
+            knowledge = self._knowledge(symptom.signature)
+            knowledge.attempts += 1
+            if finding:
+                knowledge.explained.add((symptom.site, needed & symptom.traits))
+            elif symptom.verdict not in ("hang", "memory"):
+                self.unconfirmed += 1
+        if finding is None or finding.id in self.findings:
+            return False
+        self.findings[finding.id] = finding
+        knowledge = self._knowledge(finding.signature)
+        knowledge.findings += 1
+        knowledge.explained.add((finding.site, needed))
+        return True
+
+    def _knowledge(self, signature: str) -> Knowledge:
+        return self._by_operator[signature.partition(": ")[0]].setdefault(signature, Knowledge())
