@@ -12,10 +12,12 @@ _ATOMS = ("a", "b", " ", ".", "[ab]", "[^a]", "[a-z]", r"\w", r"\d", r"\s", r"\W
 _TRANSLATIONS = {"[[:alpha:]]": "[A-Za-z]", r"\pL": r"(?u:[^\W\d_])"}
 _CHOICES = ("(a|ab)", "(?:the|b|A)")
 
-_LITERAL = r"[\w ,#\-]"
-_ATOM = rf"{_LITERAL}|\.|\\[dDwWsS.]|\\pL|\[\[:alpha:\]\]|\[\^?(?:[\w.,]|a-z|A-Z|0-9)+\]|\(\w+\)"
+_LITERAL = r"[\w ,#@\-]"
+_ATOM = rf"{_LITERAL}|\.|\\[dDwWsS.]|\\pL|\[\[:alpha:\]\]|\[\^?(?:[\w.,]|\\[dw\-]|a-z|A-Z|0-9)+-?\]|\(\w+\)"
+_OPTION = r"(?:\w+|\\W|\^|\$)"
+_REPEAT = r"[*+?]\??|\{(?:2|1,3|2,|0,[1-9]\d?)\}"
 # A repeated choice or repetition would backtrack exponentially.
-_PIECE = rf"(?:{_ATOM})(?:[*+?]\??|\{{(?:2|1,3|2,)\}})?|\((?:\?:)?\w+(?:\|\w+)+\)\??|\||\\b"
+_PIECE = rf"(?:{_ATOM})(?:{_REPEAT})?|\((?:\?:)?{_OPTION}(?:\|{_OPTION})+\)\??|\||\\b"
 _COMMON_SYNTAX = rf"(?:\(\?[is]\))?\^?(?:{_PIECE})*\$?"
 
 
@@ -41,23 +43,25 @@ def may_be_valid(pattern: str) -> bool:
 
 @lru_cache(maxsize=2048)
 def compiled(pattern: str) -> re.Pattern[str]:
-    repeats = sum(map(pattern.count, ("*", "+", ",}")))
+    repeats = sum(map(pattern.count, ("*", "+", "{")))
     folds_beyond_ascii = pattern.startswith("(?i)") and not pattern.isascii()
     if len(pattern) > 120 or repeats > 4 or folds_beyond_ascii or not re.fullmatch(_COMMON_SYNTAX, pattern):
         raise UnspecifiedError("the pattern goes beyond the syntax that the reference reads")
     for theirs, ours in _TRANSLATIONS.items():
         pattern = pattern.replace(theirs, ours)
-    return re.compile(pattern, re.ASCII)
+    # Python's $ also matches before a final line break.
+    return re.compile(pattern.replace("$", r"\Z"), re.ASCII)
 
 
 def longest_matches(pattern: str, text: str, shortest: int = 1) -> Iterator[tuple[int, int]]:
     """The spans of leftmost-longest matches, as POSIX defines them, that have at least `shortest` characters."""
     expression, position = compiled(pattern), 0
-    if expression.fullmatch("") or any(anchor in pattern for anchor in ("$", r"\b")):
+    if expression.fullmatch("") or any(anchor in pattern for anchor in ("$", r"\b", "|^", "(^")):
         raise UnspecifiedError("the contract gives no meaning to a match of nothing")
     while match := expression.search(text, position):
         start = match.start()
         end = next(end for end in range(len(text), match.end() - 1, -1) if expression.fullmatch(text, start, end))
-        position = end if end - start >= shortest else start + 1
-        if position == end and end - start >= shortest:
+        position = start + 1
+        if end - start >= shortest:
+            position = end
             yield start, end
