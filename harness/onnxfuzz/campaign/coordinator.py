@@ -48,7 +48,7 @@ class Campaign:
         self.plan, self.folder = plan, folder
         self.tally, self.ledger = Tally(), Ledger()
         self.guidance = Guidance(folder, plan.seed)
-        self.schedule = Schedule(plan.targets, plan.cases, plan.repeatable)
+        self.schedule = Schedule(plan.families.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.timeline: list[Moment] = []
         self.cpu_seconds = 0.0
@@ -102,8 +102,8 @@ class Campaign:
             except CaseFileError as error:
                 self._notify(f"Skipped: {error}")
                 continue
-            if set(case.operators) <= set(self.plan.targets):
-                self._ready.append(_Task(Suspect(Symptom(path.name, "", None, frozenset()), case), stored=True))
+            if target := self.plan.families.target_of(case):
+                self._ready.append(_Task(Suspect(target, Symptom(path.name, "", None, frozenset()), case), stored=True))
         self._rechecks = len(self._ready)
 
     @property
@@ -111,7 +111,7 @@ class Campaign:
         plan = self.plan
         if plan.seconds is not None and self.seconds >= plan.seconds:
             return False
-        exhausted = self._barren > _BARREN_ROUNDS * len(plan.targets)
+        exhausted = self._barren > _BARREN_ROUNDS * len(plan.families.shares)
         return not exhausted and (plan.cases is None or self.tally.cases < plan.cases)
 
     def _dispatch(self, pool: LocalPool) -> bool:
@@ -198,7 +198,7 @@ class Campaign:
             for signature in () if self._rechecks else list(self._suspects):
                 self._triage_next(signature)
         else:
-            self.schedule.spent(suspect.case.operators[0], seconds, None)
+            self.schedule.spent(suspect.target, seconds, None)
             self._suspects[suspect.symptom.signature].popleft()
             self._triage_next(suspect.symptom.signature)
 

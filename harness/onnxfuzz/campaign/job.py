@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from hypothesis_onnx.case import Case, type_of
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
 from onnxfuzz.casefile import CaseFileError, case_text, parse_case
 from onnxfuzz.engines.engine import Engine
-from onnxfuzz.engines.families import Drawn, mutants_of, operator_family
+from onnxfuzz.engines.families import Drawn
 from onnxfuzz.harness import QUICK, Encoded, Harness, Trial
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
@@ -23,11 +24,15 @@ _SUSPECTS_PER_SIGNATURE = 2
 # Once an operator is known to hang, waiting longer would only find that hang again.
 _IMPATIENT = QUICK._replace(seconds=0.012)
 
+T = TypeVar("T")
+_Waiting = tuple[str, bytes, Drawn, Encoded]  # with its target and its tape
+
 
 class Job:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.harness = Harness(plan.runtime, memory=plan.memory, coverage=plan.guided or plan.count_blocks)
+        self.families = plan.families
         self.knowledge: dict[str, Knowledge] = {}
         self.history: deque[Case] = deque(maxlen=_HISTORY)
         self._engine: Engine | None = None
@@ -74,7 +79,8 @@ class SliceBench:
         self.rest = Random(f"{job.plan.seed} {work.index}")
         self._began = time.perf_counter()
         self._covered = work.covered
-        self._waiting: list[Drawn] = []
+        self._waiting: list[_Waiting] = []
+        self._in_graphs: set[str] = set()
         self._drawn = 0
         self._rows: dict[tuple[object, ...], int] = {}
         self._row_of_case: dict[int, int] = {}  # by fingerprint
@@ -89,37 +95,31 @@ class SliceBench:
         return 0 if out_of_time and self._drawn else self._work.cases - self._drawn
 
     def add_tape(self, target: str, tape: bytes) -> None:
-        self._add(target, operator_family, target, tape)
+        self._add(self._job.families.from_tape, target, tape, tape)
 
-    def add_mutants(self, case: Case) -> None:
-        if len(case.nodes) == 1:
-            self._add(case.nodes[0].operator, mutants_of, case)
+    def add_mutants(self, target: str, case: Case) -> None:
+        self._add(self._job.families.from_case, target, case, b"")
 
-    def _add(self, target: str, family: Callable[..., list[Drawn]], *origin: object) -> None:
+    def _add(self, family: Callable[[str, T, Random], list[Drawn]], target: str, origin: T, tape: bytes) -> None:
+        before = len(self._waiting)
         try:
             with np.errstate(all="ignore"):
-                drawn = family(*origin, self.rest, self._harness.catalogue)
+                self._waiting += [
+                    (target, tape, each, Encoded.of(each.case)) for each in family(target, origin, self.rest)
+                ]
         except Exception as error:
             self._harness.note_fault(target, error)
-            drawn = []
-        self._waiting += drawn
-        self._drawn += len(drawn) or 1
+        self._drawn += len(self._waiting) - before or 1
 
     def run(self) -> list[Trial]:
-        batch: dict[int, tuple[Drawn, Encoded]] = {}
-        for drawn in self._waiting:
-            try:
-                encoded = Encoded.of(drawn.case)
-            except Exception as error:
-                self._harness.note_fault("+".join(drawn.case.operators), error)
-                continue
-            fingerprint = encoded.fingerprint
-            if fingerprint not in self._row_of_case:
-                batch.setdefault(fingerprint, (drawn, encoded))
+        batch: dict[int, _Waiting] = {}
+        for entry in self._waiting:
+            if (fingerprint := entry[-1].fingerprint) not in self._row_of_case:
+                batch.setdefault(fingerprint, entry)
         self._waiting = []
-        trials = self._trials([encoded for _, encoded in batch.values()])
-        for (fingerprint, (drawn, _)), trial in zip(batch.items(), trials):
-            self._record(fingerprint, drawn, trial)
+        trials = self._trials([entry[-1] for entry in batch.values()])
+        for (fingerprint, (target, tape, drawn, _)), trial in zip(batch.items(), trials):
+            self._record(fingerprint, target, tape, drawn, trial)
         return trials
 
     def replay(self, cases: list[Case]) -> None:
@@ -134,11 +134,11 @@ class SliceBench:
         covered, self._covered = self._covered, b""
         return self._harness.trials(batch, self._limits, covered=covered)
 
-    def _record(self, fingerprint: int, drawn: Drawn, trial: Trial) -> None:
+    def _record(self, fingerprint: int, target: str, tape: bytes, drawn: Drawn, trial: Trial) -> None:
         case, outcome, job = trial.case, trial.outcome, self._job
         verdict = trial.verdict
         if trial.judgement.is_finding:
-            self._suspect(trial)
+            self._suspect(target, trial)
             # Under quick limits these two are only suspicions, until triage has confirmed one like them.
             known = job.knowledge.get(trial.signature)
             if verdict in ("hang", "memory") and not (known and known.findings):
@@ -146,7 +146,7 @@ class SliceBench:
         node = case.nodes[0]
         first = next(iter(case.values.values()), None)
         key = (
-            node.operator,
+            node.operator if len(case.nodes) == 1 else target,
             case.opsets[node.domain],
             "" if first is None else type_of(first),
             drawn.kernel,
@@ -157,7 +157,9 @@ class SliceBench:
         )
         self._row_of_case[fingerprint] = self._rows.setdefault(key, len(self._rows))
         if outcome.blocks and not (outcome.death and outcome.death.timed_out):
-            self._covering.append(Covering(node.operator, outcome.blocks, drawn.tape, fingerprint, case_text(case)))
+            self._covering.append(Covering(target, outcome.blocks, tape, fingerprint, case_text(case)))
+        if len(case.nodes) > 1 and outcome.outputs is not None:
+            self._in_graphs.update(case.operators)
         if not job.plan.guided:
             outcome.blocks = b""
         if outcome.death:
@@ -165,14 +167,14 @@ class SliceBench:
         else:
             job.history.append(case)
 
-    def _suspect(self, trial: Trial) -> None:
+    def _suspect(self, target: str, trial: Trial) -> None:
         """Keep the smallest cases of each signature that nothing known explains."""
         symptom = Symptom.of(trial)
         known = self._job.knowledge.get(symptom.signature)
         if known and known.explains(symptom):
             return
         kept = self._suspects.setdefault(symptom.signature, [])
-        kept.append((len(self._row_of_case), Suspect(symptom, trial.case, tuple(self._job.history))))
+        kept.append((len(self._row_of_case), Suspect(target, symptom, trial.case, tuple(self._job.history))))
         kept.sort(key=lambda entry: entry[1].case.elements)
         del kept[_SUSPECTS_PER_SIGNATURE:]
 
@@ -191,6 +193,7 @@ class SliceBench:
             ],
             self._covering,
             time.perf_counter() - self._began,
+            self._in_graphs,
             faults,
             self._harness.worker.unguided_because,
         )

@@ -1,20 +1,20 @@
 """What a campaign is to do, and the pieces of work that it is cut into."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from hypothesis_onnx.dtypes import Array
+from onnxfuzz.engines.families import Families, Scope
 from onnxfuzz.harness import DEFAULT_MEMORY
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.ledger import Knowledge, Suspect
-
-ENGINES = ("hypothesis", "atheris")
 
 
 @dataclass(frozen=True)
 class Plan:
     runtime: Runtime
-    targets: tuple[str, ...]  # operators
+    scope: Scope
     seed: int
     seconds: float | None = 60
     cases: int | None = None
@@ -24,9 +24,22 @@ class Plan:
     count_blocks: bool = False  # record coverage even when it guides nothing, to measure what guidance is worth
 
     @property
+    def families(self) -> Families:
+        return _families(self.scope, self.runtime)
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.families.shares)
+
+    @property
     def repeatable(self) -> bool:
         """Whether nothing may depend on timing or on how work is shared."""
         return not self.guided and self.cases is not None
+
+
+@cache
+def _families(scope: Scope, runtime: Runtime) -> Families:
+    return Families(scope, runtime.catalogue)
 
 
 @dataclass
@@ -47,7 +60,7 @@ class Slice:
 class Row(NamedTuple):
     """What cases are counted by."""
 
-    operator: str
+    operator: str  # or for a case of several nodes, its target
     opset: int
     type: str  # of the first input
     kernel: int
@@ -75,5 +88,6 @@ class SliceResult:
     suspects: list[tuple[int, Suspect]]  # each with the position of its case
     covering: list[Covering]
     seconds: float
+    in_graphs: set[str]  # the operators of accepted cases of several nodes
     faults: dict[str, str]
     unguided_because: str

@@ -1,7 +1,7 @@
 """Share a campaign's time among its targets."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 _FIRST_CASES, _CASES = 64, 512
 _SECONDS = 0.12
@@ -17,8 +17,8 @@ class Schedule:
     campaign it is cases. Shares grow with the native blocks that a target has lately gained per second.
     """
 
-    def __init__(self, targets: Sequence[str], total_cases: int | None, repeatable: bool) -> None:
-        self._repeatable = repeatable
+    def __init__(self, targets: Mapping[str, float], total_cases: int | None, repeatable: bool) -> None:
+        self._shares, self._repeatable = targets, repeatable
         self._queue = [(0.0, position, target) for position, target in enumerate(targets)]
         self._debt = dict.fromkeys(targets, 0.0)
         self._gain: dict[str, float] = {}
@@ -59,5 +59,7 @@ class Schedule:
 
     def _weight(self, target: str) -> float:
         if target not in self._gain or self._total_gain < 1e-6:
-            return 1.0
-        return min(_IDLE_WEIGHT + self._gain[target] * len(self._gain) / self._total_gain, _WEIGHT_CAP)
+            return self._shares[target]
+        return self._shares[target] * min(
+            _IDLE_WEIGHT + self._gain[target] * len(self._gain) / self._total_gain, _WEIGHT_CAP
+        )

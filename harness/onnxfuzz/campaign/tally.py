@@ -14,6 +14,7 @@ class Tally:
     def __init__(self) -> None:
         self.rows: Counter[Row] = Counter()
         self.cases = 0
+        self.in_graphs: set[str] = set()
         self._seen = np.zeros(1 << _TABLE_BITS - 3, np.uint8)
 
     def add(self, result: SliceResult, total: int | None) -> int:
@@ -29,6 +30,7 @@ class Tally:
             if count:
                 self.rows[row] += count
         self.cases += len(new)
+        self.in_graphs |= result.in_graphs
         return taken
 
     def confirm(self, operator: str, verdict: str) -> None:

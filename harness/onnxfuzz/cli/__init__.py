@@ -10,12 +10,12 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from hypothesis_onnx.schema import UnknownOperatorError
-    from onnxfuzz.cli.app import app
+    from onnxfuzz.cli.app import build_app
     from onnxfuzz.cli.common import complain
     from onnxfuzz.errors import OnnxfuzzError
 
     try:
-        app(prog_name="onnxfuzz")
+        build_app(sys.argv[1:])(prog_name="onnxfuzz")
     except (OnnxfuzzError, UnknownOperatorError, OSError) as error:
         complain(str(error))
         sys.exit(2)

@@ -51,6 +51,7 @@ MemoryOption = Annotated[
 ]
 JsonOption = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show everything in full.")]
+DEFAULT_OUT = Path("onnxfuzz-out")
 DEFAULT_MEMORY_TEXT: Any = "256M"
 
 

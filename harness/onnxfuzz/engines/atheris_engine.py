@@ -33,7 +33,7 @@ class AtherisEngine:
     def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
         """libFuzzer keeps its own tapes."""
         for case in cases[: bench.wanted // 32]:
-            bench.add_mutants(case)
+            bench.add_mutants(target, case)
         bench.run()
         self._slices.put((bench, target))
         if self._thread.ident is None:

@@ -12,7 +12,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.engines.engine import Bench
-from onnxfuzz.engines.families import neighbour
+from onnxfuzz.engines.tapes import neighbour
 from onnxfuzz.files import cache_folder
 
 _BATCH = 64
@@ -36,7 +36,7 @@ class HypothesisEngine:
                 if tapes and pick < _SHARE_OF_TAPES:
                     bench.add_tape(target, neighbour(rest.choice(tapes), rest, rest.choice(_KEPT_OF_COVERING)))
                 elif cases and pick > 1 - _SHARE_OF_CASES:
-                    bench.add_mutants(rest.choice(cases))
+                    bench.add_mutants(target, rest.choice(cases))
                 else:
                     bench.add_tape(target, neighbour(rest.choice(self._examples), rest, rest.choice(_KEPT_OF_EXAMPLE)))
             bench.run()

@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from onnxfuzz.engines.engine import Bench
-from onnxfuzz.engines.families import TAPE_CHOICES
+from onnxfuzz.engines.tapes import TAPE_CHOICES
 from onnxfuzz.errors import OnnxfuzzError
 
 LONGEST_INPUT = 2 + 2 * TAPE_CHOICES

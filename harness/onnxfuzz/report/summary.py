@@ -33,6 +33,7 @@ def summarize(campaign: Campaign) -> dict[str, Any]:
         "meant_valid": meant_valid,
         "meant_valid_not_accepted": not_accepted,
         "never_accepted": [operator for operator in operators if operator not in accepted],
+        "operators_in_graphs": sorted(tally.in_graphs),
         "faults": campaign.faults,
     }
 

@@ -30,6 +30,7 @@ class Symptom(NamedTuple):
 
 
 class Suspect(NamedTuple):
+    target: str
     symptom: Symptom
     case: Case
     history: tuple[Case, ...] = ()

@@ -9,19 +9,17 @@ import typer
 from hypothesis_onnx.schema import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption, console
-from onnxfuzz.cli.run import DEFAULT_OUT
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import FINDINGS
-from onnxfuzz.replay import case_paths
-from onnxfuzz.replay import replay as replay_paths
+from onnxfuzz.replay import case_paths, replay
 from onnxfuzz.report.terminal import counted, say, show_evidence, verdict_style
 
 # With more files than this, only findings get a line.
 _LISTED = 100
 
 
-def replay(
+def command(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[PATH]...", help="Case files, models and folders. Default: onnxfuzz-out/findings."),
@@ -33,14 +31,14 @@ def replay(
     verbose: VerboseOption = False,
 ) -> None:
     """Judge stored cases and models again."""
-    given = paths or [DEFAULT_OUT / "findings"]
+    given = paths or [common.DEFAULT_OUT / "findings"]
     files = case_paths(given)
     if not files and not all(path.name in ("findings", "coverage") for path in given):
         raise OnnxfuzzError(f"There is no case file or model in {', '.join(map(str, given))}.")
     results: list[dict[str, Any]] = []
     errors: list[dict[str, str]] = []
     with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
-        for path, trial, error in replay_paths(harness, files):
+        for path, trial, error in replay(harness, files):
             if trial is None:
                 common.complain(error)
                 errors.append({"path": str(path), "error": error})

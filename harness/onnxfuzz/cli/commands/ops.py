@@ -12,7 +12,7 @@ from onnxfuzz.cli.common import JsonOption, ProviderOption, RuntimeOption, Verbo
 from onnxfuzz.report.terminal import say
 
 
-def ops(
+def command(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Operators to show in full.")] = None,
     only: Annotated[list[str] | None, typer.Option("--ops", metavar="A,B", help="The same, as in `run`.")] = None,
     runtime: RuntimeOption = None,

@@ -16,7 +16,7 @@ from onnxfuzz.replay import cases_in, worst_trial
 from onnxfuzz.report.terminal import replay_command, say, show_evidence, verdict_style
 
 
-def shrink(
+def command(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A case file or a model that is a finding.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.shrunk.json beside it.")] = None,
     runtime: RuntimeOption = None,

@@ -10,10 +10,17 @@ from typing import Annotated
 import typer
 
 from hypothesis_onnx.schema import CPU
+from onnxfuzz.campaign.coordinator import Campaign
+from onnxfuzz.campaign.folder import CampaignFolder
+from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption
+from onnxfuzz.cli.progress import Progress
+from onnxfuzz.engines.families import Scope
+from onnxfuzz.engines.libfuzzer import require_atheris
+from onnxfuzz.report.summary import details, summarize
+from onnxfuzz.report.terminal import show_campaign
 
-DEFAULT_OUT = Path("onnxfuzz-out")
 _DEFAULT_SECONDS = 60.0
 
 
@@ -22,7 +29,7 @@ class EngineName(enum.StrEnum):
     atheris = "atheris"
 
 
-def run(
+def command(
     ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Operators to fuzz. Default: all.")] = None,
     time: Annotated[
         float | None, typer.Option(parser=common.parse_duration, metavar="60s", help="How long to run. Default: 60s.")
@@ -32,8 +39,12 @@ def run(
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: one for each core.")] = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The campaign's folder. One in use is resumed.")
-    ] = DEFAULT_OUT,
+    ] = common.DEFAULT_OUT,
     engine: Annotated[EngineName, typer.Option(help="What supplies the choices.")] = EngineName.hypothesis,
+    graphs: Annotated[bool, typer.Option("--graphs", help="Give all the time to graphs of several nodes.")] = False,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
+    ] = None,
     guidance: Annotated[bool, typer.Option(help="Keep and mutate cases that reach new native code.")] = True,
     count_blocks: Annotated[
         bool, typer.Option("--count-blocks", help="Record coverage even with no guidance.")
@@ -45,20 +56,12 @@ def run(
     verbose: VerboseOption = False,
 ) -> None:
     """Run a fuzzing campaign."""
-    from onnxfuzz.campaign.coordinator import Campaign
-    from onnxfuzz.campaign.folder import CampaignFolder
-    from onnxfuzz.campaign.plan import Plan
-    from onnxfuzz.cli.progress import Progress
-    from onnxfuzz.engines.libfuzzer import require_atheris
-    from onnxfuzz.report.summary import details, summarize
-    from onnxfuzz.report.terminal import show_campaign
-
     if engine is EngineName.atheris:
         require_atheris()
     tested = common.runtime_from(runtime, provider)
     plan = Plan(
         runtime=tested,
-        targets=tuple(tested.catalogue.select(common.operator_names(ops)) or tested.catalogue.operators),
+        scope=Scope(tuple(tested.catalogue.select(common.operator_names(ops))), graphs, model and model.absolute()),
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,
