@@ -20,7 +20,7 @@ from onnx.backend.test.case.test_case import TestCase as NodeTest
 
 from hypothesis_onnx.case import operator_name
 from hypothesis_onnx.declaration import declarations
-from hypothesis_onnx.dtypes import FLOATS
+from hypothesis_onnx.dtypes import FLOATS, epsilon
 from hypothesis_onnx.expectation import expect
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.schema import installed_catalogue
@@ -29,6 +29,7 @@ from onnxfuzz.oracle.compare import difference
 
 # The share of node tests on which the oracle may give no answer.
 UNJUDGED_LIMIT = 0.03
+BODY_ULPS = 2
 
 DISAGREEMENTS: dict[str, str] = {
     name: sentence
@@ -86,7 +87,11 @@ def allowing_rounding(result: Any, test: NodeTest) -> Any:
         result = Close(wide(result), result.dtype, ulps=0)
     if isinstance(result, Close) and result.dtype in FLOATS:
         size = np.nan_to_num(np.abs(result.value), posinf=0)
-        return replace(result, slack=result.slack + test.atol + test.rtol * size)
+        slack = result.slack + test.atol + test.rtol * size
+        if "_expanded" in test.name and result.dtype.itemsize > 1:
+            # The outputs are those of the function, while its body rounds after every node.
+            slack = slack + BODY_ULPS * epsilon(result.dtype) * np.max(size, initial=1)
+        return replace(result, slack=slack)
     return result
 
 
