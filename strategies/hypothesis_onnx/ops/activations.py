@@ -156,7 +156,16 @@ def gated_add(call: Call) -> Close:
 
 
 _BIAS_RULES = (
-    Assumption("input-rank", lambda call: call[0].ndim or call.optional(1) is not None, "The input has an axis."),
+    Assumption("input-axis", lambda call: call[0].ndim or call.optional(1) is not None, "The input has an axis."),
+    Assumption(
+        "bias-in-expansion",
+        lambda call: (
+            call[0].dtype == FLOAT
+            or (bias := call.optional(1)) is None
+            or (bias.ndim and bias.shape == call[0].shape[-1:])
+        ),
+        "Types with no kernel run as a function, which broadcasts the bias.",
+    ),
     rank_between(0, 1, name="input"),
     has_shape(1, lambda call: call[0].shape[-1:], name="bias", described="the last dimension of the input"),
 )

@@ -11,7 +11,7 @@ from hypothesis_onnx.case import Optional, Sequence
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOAT, INT64, STRING, Array
-from hypothesis_onnx.ops.unary import operand, operand_shape
+from hypothesis_onnx.ops.unary import operand, operand_shape, unless_empty
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, single_value
 
@@ -27,7 +27,9 @@ def _value(draw: Draw, type_name: str) -> Any:
 
 
 def copy_calls(draw: Draw) -> Call:
-    return draw.call(_value(draw, draw.type(0, kind=draw.choice(("tensor", "")))))
+    type_name = draw.type(0, kind=draw.choice(("tensor", "")))
+    # The Memcpy operators infer the type of a tensor only.
+    return draw.call(_value(draw, type_name), output_types=[type_name])
 
 
 for _operator in ("Identity", "MemcpyFromHost", "MemcpyToHost", "com.microsoft::SampleOp"):
@@ -106,7 +108,7 @@ def dropout(call: Call) -> tuple[Any, Any]:
 declare(
     "Dropout",
     dropout_calls,
-    [
+    unless_empty(
         *single_value(2, name="training_mode"),
         Assumption(
             "ignored-ratio-single",
@@ -116,7 +118,7 @@ declare(
         *single_value(1, name="ratio"),
         Rule("ratio-range", lambda call: not _training(call) or 0 <= _ratio(call) < 1, "ratio lies in [0, 1)."),
         Assumption("ignored-ratio-range", lambda call: 0 <= _ratio(call) < 1, "Outside training the ratio is ignored."),
-    ],
+    ),
     dropout,
     extremes=True,
     deterministic=False,

@@ -11,7 +11,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array
 from hypothesis_onnx.ops.reductions import reduced_shape
-from hypothesis_onnx.ops.unary import FLAG, operand
+from hypothesis_onnx.ops.unary import FLAG, operand, unless_empty
 from hypothesis_onnx.results import Close, Satisfying, wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags
 
@@ -47,11 +47,7 @@ def position_of(operator: str, find: Callable[..., Any]) -> None:
 
     rules = [
         flags("keepdims", "select_last_index"),
-        Assumption(
-            "scalar-axis",
-            lambda call: call[0].ndim or call.attr("axis") not in (0, -1),
-            "Runtimes commonly let a scalar pass for a tensor with one axis.",
-        ),
+        Assumption("scalar-axis", lambda call: call[0].ndim, "Runtimes commonly ignore the axis of a scalar."),
         axis_in_range(),
         Assumption("axis-filled", lambda call: call[0].shape[call.attr("axis")], "An empty axis has no extreme."),
     ]
@@ -152,7 +148,7 @@ def along_axis(operator: str, formula: Callable[[Array, int], tuple[Array, Any, 
         ),
         axis_in_range(),
     ]
-    declare(operator, softmax_calls, rules, reference, extremes=True)
+    declare(operator, softmax_calls, unless_empty(*rules), reference, extremes=True)
 
 
 def _log_softmax(x: Array, axis: int) -> tuple[Array, Any, Any]:

@@ -11,7 +11,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOATS, Array, DType, Shape
-from hypothesis_onnx.ops.unary import FLAG, operand
+from hypothesis_onnx.ops.unary import FLAG, operand, unless_empty
 from hypothesis_onnx.results import Close, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, single_value
 
@@ -158,8 +158,8 @@ _REDUCE_RULES = (
     Assumption("axes-list", lambda call: (axes := call.optional(1)) is None or axes.ndim == 1, "axes has rank 1."),
     Assumption(
         "scalar-axes",
-        lambda call: call[0].ndim or not _given_axes(call) or not set(_given_axes(call)) <= {0, -1},
-        "Runtimes commonly let a scalar pass for a tensor with one axis.",
+        lambda call: call[0].ndim or not _given_axes(call),
+        "Runtimes commonly ignore the axes of a scalar.",
     ),
     Rule(
         "axes-range",
@@ -217,7 +217,7 @@ def running(operator: str, reference: Callable[[Fold, Array, int], Close]) -> No
             "axis lies in [-r, r - 1] for rank r.",
         ),
     ]
-    declare(operator, running_calls, rules, accumulated, extremes=True)
+    declare(operator, running_calls, unless_empty(*rules), accumulated, extremes=True)
 
 
 running("CumSum", _sum)
