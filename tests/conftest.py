@@ -1,0 +1,60 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from hypothesis import settings
+
+from onnxfuzz.harness import Harness
+from onnxfuzz.runtime.resolve import resolve_runtime
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# It has the founding defects, all fixed and public since.
+OLD_RELEASE = "1.24.4"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return Path(__file__).parents[1] / "corpus"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command line in a temporary folder. With `json=True`, the result also has `.json`."""
+
+    def run(*arguments, json=False, **options):
+        output = tmp_path / "result.json"
+        command = [sys.executable, "-m", "onnxfuzz", *map(str, arguments), *(["--json", output] if json else [])]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300, **{"cwd": tmp_path, **options})
+        if json:
+            assert output.exists(), result.stderr
+            result.json = _read_json(output)
+            output.unlink()
+        return result
+
+    return run
+
+
+def _read_json(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture(scope="session")
+def harness():
+    """On the installed runtime."""
+    with Harness() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def old_harness():
+    with Harness(resolve_runtime(OLD_RELEASE)) as running:
+        yield running
