@@ -30,7 +30,7 @@ from hypothesis_onnx.ops.convolution import (
     grouped_product,
     layer_call,
 )
-from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
+from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_shape, one_of, rank_between
 from hypothesis_onnx.values import is_tame
 
@@ -39,24 +39,26 @@ _CUBIC_A = -0.75
 
 def affine_grid_calls(draw: Draw) -> Call:
     rank, batch = draw.choice((2, 3)), draw.extent(high=3)
-    spatial = draw.shape(rank, rank, low=1, limit=150)
+    aligned = draw.maybe(draw.choice((1, 1, 0)))
+    spatial = draw.shape(rank, rank, low=2 if aligned and not draw.chance(0.1) else 1, limit=150)
     size = draw.array([batch, draw.integer(1, 3), *spatial])
-    return draw.call(draw.tensor(0, (batch, rank, rank + 1)), size, align_corners=draw.maybe(draw.choice((1, 1, 0))))
+    return draw.call(draw.tensor(0, (batch, rank, rank + 1)), size, align_corners=aligned)
 
 
-def affine_grid(call: Call) -> Close:
+def affine_grid(call: Call) -> Close | Satisfying:
     theta, spatial, aligned = wide(call[0]), call[1].tolist()[2:], call.attr("align_corners")
     shape = fits((len(theta), *spatial, len(spatial)), call[0].dtype)
+    if aligned and 1 in spatial:
+        # The only pixel of an axis is the corner at both -1 and 1.
+        return Satisfying(call[0].dtype, shape)
     points = np.ones((*spatial, len(spatial) + 1))
     for column, extent in enumerate(reversed(spatial)):
         steps = 2 * np.arange(extent)
-        centres = steps / max(extent - 1, 1) - 1 if aligned else (steps + 1) / extent - 1
+        centres = steps / (extent - 1) - 1 if aligned else (steps + 1) / extent - 1
         points[..., column] = centres.reshape(-1, *[1] * column)
     grid = (points.reshape(-1, len(spatial) + 1) @ theta.transpose(0, 2, 1)).reshape(shape)
     scale = np.abs(theta).sum(axis=2).reshape(len(theta), *[1] * len(spatial), len(spatial))
-    # The only pixel of an axis is the corner at both -1 and 1.
-    undecided = theta[..., : len(spatial)] @ (np.array(spatial[::-1]) == 1) != 0 if aligned else np.zeros(scale.shape)
-    return Close(grid, call[0].dtype, ulps=4 + max(spatial) / 4, scale=scale, free=undecided.reshape(scale.shape) != 0)
+    return Close(grid, call[0].dtype, ulps=4 + max(spatial) / 4, scale=scale)
 
 
 declare(
