@@ -240,6 +240,11 @@ def _parameters(call: Call) -> list[float]:
 
 FUSED_RULES = [
     *CONV_RULES,
+    Assumption(
+        "addend-read",
+        lambda call: len(call[0]) or call.optional(3) is None or call[3].shape == conv_shape(call),
+        "With an empty batch nothing is added, and runtimes return before they look at the addend.",
+    ),
     has_shape(3, conv_shape, name="addend", described="that of the output"),
     Rule(
         "activation-known",
