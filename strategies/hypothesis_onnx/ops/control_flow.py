@@ -28,7 +28,7 @@ from hypothesis_onnx.rules import Assumption, Rule, single_value
 
 def _branch(draw: Draw, prefix: str, types: list[str], scope: dict[str, Value], *, nested: bool) -> Graph:
     body = Builder(draw, prefix, scope)
-    ports = []
+    ports: list[Port] = []
     for type_name in types:
         if nested and draw.chance(0.1):
             condition = body.operand(np.array(draw.chance()))
@@ -105,7 +105,7 @@ def loop_calls(draw: Draw) -> Call:
     scope: dict[str, Value] = {}
     body = Builder(draw, "step", scope)
     counted, conditional = draw.choice(((True, True), (True, False), (False, True)))
-    trips = draw.choice((1, 2, 3, 1, 2, 3, 5, 2, 4, 9, 2, 0))
+    trips = draw.choice((1, 2, 3, 1, 2, 3, 5, 2, 4, 9, 2, 1, 2, 3, 0))
     # The body always ends the loop, so that no edit of the trip count makes it run for long.
     stop = trips + draw.choice((0, 2, 0, 2, -1 if conditional or draw.chance(0.1) else 0))
     count = draw.choice((trips, trips, trips, INT64_MAX if conditional else trips))
@@ -128,7 +128,7 @@ def loop_calls(draw: Draw) -> Call:
     call = draw.call(body=graph, outputs=len(outputs))
     call.inputs = [
         np.array(count, INT64) if counted else None,
-        np.array(not draw.chance(0.07)) if conditional else None,
+        np.array(not draw.chance(0.04)) if conditional else None,
     ]
     call.inputs += initials
     call.scope = scope

@@ -16,11 +16,15 @@ from hypothesis_onnx.rules import Assumption, Rule, has_rank, single_value
 
 
 def constant_of_shape_calls(draw: Draw) -> Call:
-    return draw.call(draw.array(data_shape(draw)), value=draw.maybe(draw.tensor("T2", (1,)), 0.9))
+    dtype = draw.dtype("T2")
+    # ONNX Runtime registers the float8 types but seldom implements them.
+    if dtype in FLOATS and dtype.itemsize == 1 and not draw.chance(0.1):
+        dtype = FLOAT
+    return draw.call(draw.array(data_shape(draw)), value=draw.maybe(draw.tensor(dtype, (1,)), 0.9))
 
 
 def _value(call: Call) -> Array:
-    return call.attrs["value"] if "value" in call.attrs else np.zeros(1, FLOAT)  # type: ignore[no-any-return]
+    return call.attrs["value"] if "value" in call.attrs else np.zeros(1, FLOAT)
 
 
 def constant_of_shape(call: Call) -> Array:
@@ -120,7 +124,11 @@ def range_(call: Call) -> Array | Close:
 
 
 _SINGLES = [single_value(index, name=name) for index, name in enumerate(("start", "limit", "delta"))]
-_DELTA = Rule("delta-non-zero", lambda call: call.optional(2) is None or call[2].any(), "delta is not 0.")
+_DELTA = Assumption(
+    "delta-non-zero",
+    lambda call: call.optional(2) is None or call[2].any(),
+    "The spec's formula for the number of elements has no result when delta is 0.",
+)
 declare(
     "Range",
     range_calls,

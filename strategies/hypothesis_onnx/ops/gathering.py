@@ -79,7 +79,7 @@ def element_positions(call: Call) -> Array:
     data, indices, axis = call[0], call[1], call.attr("axis")
     if not indices.size:
         return indices.astype(INT64)
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = indices
     return np.asarray(np.ravel_multi_index(tuple(coordinates), data.shape, mode="wrap"))
 
@@ -127,7 +127,7 @@ def _batch(call: Call) -> int:
 
 def slice_shape(call: Call) -> Shape:
     """The shape of the part of data that one tuple of indices selects."""
-    return call[0].shape[_batch(call) + call[1].shape[-1] :]
+    return tuple(call[0].shape[_batch(call) + call[1].shape[-1] :])
 
 
 def _tuples_fit(call: Call) -> bool:
@@ -150,8 +150,9 @@ def gather_nd(call: Call) -> Array:
 
 
 TUPLE_RULES = (
-    rank_between(0, 1, name="data"),
     rank_between(1, 1, name="indices"),
+    Assumption("tuple-not-empty", lambda call: call[1].shape[-1], "Runtimes may take an empty tuple for all of data."),
+    rank_between(0, 1, name="data"),
     Rule(
         "batch-dims-range",
         lambda call: 0 <= _batch(call) < min(call[0].ndim, call[1].ndim),
@@ -162,7 +163,6 @@ TUPLE_RULES = (
         lambda call: call[1].shape[-1] <= call[0].ndim - _batch(call),
         "A tuple has no more indices than data has axes after the batch.",
     ),
-    Assumption("tuple-not-empty", lambda call: call[1].shape[-1], "Runtimes may take an empty tuple for all of data."),
     *excused(
         Rule(
             "batch-shape",

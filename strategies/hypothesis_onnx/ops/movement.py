@@ -107,6 +107,10 @@ def excused(rule: Rule, when: Callable[[Call], object]) -> tuple[Rule, Rule]:
     )
 
 
+def is_empty(call: Call) -> bool:
+    return not call[0].size
+
+
 def forward_axis(until: int = 10) -> Assumption:
     return Assumption(
         "axis-non-negative",

@@ -167,6 +167,11 @@ _RULES = (
         lambda call: min(_pads(call)) < 0 or 0 in _output_shape(call),
     ),
     Assumption(
+        "reflects-once",
+        lambda call: call.attr("mode") != "reflect" or all(max(span[1:]) < _kept(*span) for _, *span in _spans(call)),
+        "ONNX Runtime deliberately refuses a reflection that reaches past the other end of the axis.",
+    ),
+    Assumption(
         "value-scalar",
         lambda call: (value := call.optional(2)) is None or value.ndim <= bool(call.schema.domain),
         "The constant is a scalar.",

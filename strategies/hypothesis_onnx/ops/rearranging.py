@@ -6,7 +6,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array
-from hypothesis_onnx.ops.movement import data_shape, excused, flat_list, output_shape, with_extent
+from hypothesis_onnx.ops.movement import data_shape, excused, flat_list, is_empty, output_shape, with_extent
 from hypothesis_onnx.results import affordable, fits
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_rank, has_shape, one_of, rank_between
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
@@ -87,10 +87,13 @@ declare(
     depth_to_space_calls,
     [
         *_BLOCK_RULES,
-        Rule(
-            "channels-divisible",
-            lambda call: call[0].shape[1] % call.attr("blocksize") ** 2 == 0,
-            "The number of channels is a multiple of blocksize².",
+        *excused(
+            Rule(
+                "channels-divisible",
+                lambda call: call[0].shape[1] % call.attr("blocksize") ** 2 == 0,
+                "The number of channels is a multiple of blocksize².",
+            ),
+            is_empty,
         ),
     ],
     depth_to_space,
@@ -101,10 +104,13 @@ declare(
     space_to_depth_calls,
     [
         *_BLOCK_RULES,
-        Rule(
-            "image-divisible",
-            lambda call: not any(extent % call.attr("blocksize") for extent in call[0].shape[2:]),
-            "The height and the width are multiples of blocksize.",
+        *excused(
+            Rule(
+                "image-divisible",
+                lambda call: not any(extent % call.attr("blocksize") for extent in call[0].shape[2:]),
+                "The height and the width are multiples of blocksize.",
+            ),
+            is_empty,
         ),
     ],
     space_to_depth,
@@ -166,7 +172,7 @@ declare(
         has_shape(1, lambda call: (call[0].ndim,), name="repeats", described="[rank of input]"),
         *excused(
             Rule("repeats-non-negative", lambda call: min(_target(call), default=0) >= 0, "No count is negative."),
-            lambda call: not call[0].size,
+            is_empty,
         ),
         Assumption("inputs-of-opset-6", lambda call: False, "The first version takes other inputs.", until=5),
     ],
@@ -209,7 +215,7 @@ declare(
                 lambda call: ((call[1] >= 0) & (call[1] <= call[0].shape[call.attr("time_axis")])).all(),
                 "Each length lies between 0 and the extent of the time axis.",
             ),
-            lambda call: not call[0].size,
+            is_empty,
         ),
     ],
     reverse_sequence,
@@ -235,7 +241,8 @@ def unfold(call: Call) -> Array:
     starts = np.array(range(0, call[0].shape[axis] - size + 1, call.attr("step")), INT64)
     affordable(len(starts) * size)
     fits((*with_extent(call[0].shape, axis, len(starts)), size), call[0].dtype)
-    return np.moveaxis(call[0].take(starts[:, None] + np.arange(size), axis), axis + 1, -1)
+    windows: Array = call[0].take(starts[:, None] + np.arange(size), axis)
+    return np.moveaxis(windows, axis + 1, -1)
 
 
 declare(
@@ -250,6 +257,7 @@ declare(
             "A slice is no longer than the unfolded dimension.",
         ),
         Assumption("size-positive", lambda call: call.attr("size"), "The contract does not mention empty slices."),
+        Assumption("step-small", lambda call: call.attr("step") < 2**31, "The kernel checks that step fits int32."),
         Assumption(
             "type-implemented",
             lambda call: call[0].dtype.kind in "if" and call[0].dtype.itemsize >= 4,

@@ -30,7 +30,7 @@ def _reduction(draw: Draw) -> str | None:
     if not draw.has("reduction"):
         return None
     # ONNX Runtime implements few reductions for these types.
-    if draw.dtype(0) in (STRING, BOOL, FLOAT16, BFLOAT16) and not draw.chance(0.25):
+    if draw.dtype(0) in (STRING, BOOL, FLOAT16, BFLOAT16) and not draw.chance(0.2):
         return None
     return draw.choice((None, "none", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2] * 2))
 
@@ -118,6 +118,13 @@ def scatter_nd(call: Call) -> Array | Close:
     return _scattered(call, slice_positions(call), math.prod(slice_shape(call))) if call[2].size else call[0]
 
 
+def _is_implemented(call: Call) -> bool:
+    dtype, reduction = call[0].dtype, call.attr("reduction", "none")
+    if dtype == BOOL:
+        return reduction not in ("max", "min")
+    return reduction == "none" or not (dtype == BFLOAT16 or (dtype == FLOAT16 and call.schema.op_type == "ScatterND"))
+
+
 _REDUCTION_RULES = (
     one_of("reduction", "none", *_REDUCTIONS),
     Assumption(
@@ -130,6 +137,9 @@ _REDUCTION_RULES = (
         "reduction-numeric",
         lambda call: call[0].dtype != STRING or call.attr("reduction", "none") == "none",
         "The spec defines no arithmetic on strings.",
+    ),
+    Assumption(
+        "reduction-implemented", _is_implemented, "ONNX Runtime says that it lacks this reduction for the type."
     ),
 )
 _SCATTER_ELEMENTS_RULES = (
