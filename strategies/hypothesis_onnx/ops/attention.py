@@ -1,5 +1,6 @@
 """Attention of the default domain."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ def _bias(call: Call) -> Any:
     if mask is None:
         return 0.0
     bias = np.where(mask, 0.0, -np.inf) if mask.dtype == BOOL else wide(mask)
-    if call.opset >= 24 and mask.ndim and (missing := _total(call) - mask.shape[-1]):
+    if call.opset >= 24 and (missing := _total(call) - mask.shape[-1]):
         return np.concatenate((bias, np.full((*mask.shape[:-1], missing), -np.inf)), axis=-1)
     return bias
 
@@ -167,101 +168,104 @@ def attention(call: Call) -> Any:
     return y, key, value, shown.close(dtype, stages.overflowed)
 
 
-declare(
-    "Attention",
-    attention_calls,
-    [
-        rank_between(0, 3, 4, name="Q"),
-        Rule("ranks-equal", lambda call: call[0].ndim == call[1].ndim == call[2].ndim, "Q, K and V have one rank."),
-        not_empty(0, 1, 2),
-        Rule(
-            "heads-given",
-            lambda call: call[0].ndim == 4 or min(call.attr("q_num_heads", 0), call.attr("kv_num_heads", 0)) > 0,
-            "q_num_heads and kv_num_heads must be used with inputs of rank 3.",
+_RULES = [
+    rank_between(0, 3, 4, name="Q"),
+    Rule("ranks-equal", lambda call: call[0].ndim == call[1].ndim == call[2].ndim, "Q, K and V have one rank."),
+    not_empty(0, 1, 2),
+    Rule(
+        "heads-given",
+        lambda call: call[0].ndim == 4 or min(call.attr("q_num_heads", 0), call.attr("kv_num_heads", 0)) > 0,
+        "q_num_heads and kv_num_heads must be used with inputs of rank 3.",
+    ),
+    Assumption(
+        "heads-implied",
+        lambda call: call[0].ndim == 3 or not call.attrs.keys() & {"q_num_heads", "kv_num_heads"},
+        "q_num_heads and kv_num_heads are described only for inputs of rank 3.",
+    ),
+    Rule(
+        "heads-divide",
+        lambda call: call[0].ndim == 4 or all(call[at].shape[2] % _heads_shape(call, at)[1] == 0 for at in range(3)),
+        "Each hidden size is the number of heads times the head size.",
+    ),
+    Rule(
+        "key-shape",
+        lambda call: _heads_shape(call, 0)[::3] == _heads_shape(call, 1)[::3],
+        "Q and K have the same batch_size and head_size.",
+    ),
+    Rule(
+        "value-shape",
+        lambda call: _heads_shape(call, 1)[:3] == _heads_shape(call, 2)[:3],
+        "K and V have the same batch_size, number of heads and length.",
+    ),
+    Rule(
+        "heads-grouped",
+        lambda call: _heads_shape(call, 0)[1] % _heads_shape(call, 1)[1] == 0,
+        "q_num_heads is a multiple of kv_num_heads.",
+    ),
+    together(_PAST_KEY, _PAST_VALUE, name="past"),
+    has_rank(_PAST_KEY, 4, name="past_key"),
+    has_shape(_PAST_KEY, lambda call: _past_shape(call, 1), name="past_key", described="K's, but for the length"),
+    has_shape(_PAST_VALUE, lambda call: _past_shape(call, 2), name="past_value", described="V's, as long as past_key"),
+    Rule("mask-broadcast", _mask_fits, "attn_mask broadcasts to (batch, q_num_heads, q_length, total_length)."),
+    Assumption(
+        "mask-axes", lambda call: not has(call, _MASK) or call[_MASK].ndim, "A scalar mask has no last axis to pad."
+    ),
+    Assumption(
+        "mask-type",
+        lambda call: not has(call, _MASK) or call[_MASK].dtype in (BOOL, call[0].dtype),
+        "A mask is boolean or has the type of Q.",
+    ),
+    has_shape(_UNPADDED, lambda call: call[0].shape[:1], name="nonpad_kv_seqlen", described="(batch_size)"),
+    Assumption(
+        "one-cache",
+        lambda call: not has(call, _UNPADDED) or not (has(call, _PAST_KEY) or call.wants(1) or call.wants(2)),
+        "nonpad_kv_seqlen should not be used with past or present keys and values.",
+    ),
+    Assumption(
+        "present-with-past",
+        lambda call: call.wants(1) == call.wants(2) and (call.wants(1) or not has(call, _PAST_KEY)),
+        "A cache inside the operator needs both present outputs.",
+    ),
+    Rule(
+        "nonpad-range",
+        lambda call: not has(call, _UNPADDED) or within(call[_UNPADDED], 0, _total(call)),
+        "nonpad_kv_seqlen counts tokens of K.",
+    ),
+    Assumption(
+        "mask-covers",
+        lambda call: (
+            not (has(call, _UNPADDED) and has(call, _MASK)) or call[_MASK].shape[-1:] >= (call[_UNPADDED].max(),)
         ),
-        Assumption(
-            "heads-implied",
-            lambda call: call[0].ndim == 3 or not call.attrs.keys() & {"q_num_heads", "kv_num_heads"},
-            "q_num_heads and kv_num_heads are described only for inputs of rank 3.",
-        ),
-        Rule(
-            "heads-divide",
-            lambda call: (
-                call[0].ndim == 4 or all(call[at].shape[2] % _heads_shape(call, at)[1] == 0 for at in range(3))
-            ),
-            "Each hidden size is the number of heads times the head size.",
-        ),
-        Rule(
-            "key-shape",
-            lambda call: _heads_shape(call, 0)[::3] == _heads_shape(call, 1)[::3],
-            "Q and K have the same batch_size and head_size.",
-        ),
-        Rule(
-            "value-shape",
-            lambda call: _heads_shape(call, 1)[:3] == _heads_shape(call, 2)[:3],
-            "K and V have the same batch_size, number of heads and length.",
-        ),
-        Rule(
-            "heads-grouped",
-            lambda call: _heads_shape(call, 0)[1] % _heads_shape(call, 1)[1] == 0,
-            "q_num_heads is a multiple of kv_num_heads.",
-        ),
-        together(_PAST_KEY, _PAST_VALUE, name="past"),
-        has_rank(_PAST_KEY, 4, name="past_key"),
-        has_shape(_PAST_KEY, lambda call: _past_shape(call, 1), name="past_key", described="K's, but for the length"),
-        has_shape(
-            _PAST_VALUE, lambda call: _past_shape(call, 2), name="past_value", described="V's, as long as past_key"
-        ),
-        Rule("mask-broadcast", _mask_fits, "attn_mask broadcasts to (batch, q_num_heads, q_length, total_length)."),
-        Assumption(
-            "mask-type",
-            lambda call: not has(call, _MASK) or call[_MASK].dtype in (BOOL, call[0].dtype),
-            "A mask is boolean or has the type of Q.",
-        ),
-        has_shape(_UNPADDED, lambda call: call[0].shape[:1], name="nonpad_kv_seqlen", described="(batch_size)"),
-        Assumption(
-            "one-cache",
-            lambda call: not has(call, _UNPADDED) or not (has(call, _PAST_KEY) or call.wants(1) or call.wants(2)),
-            "nonpad_kv_seqlen should not be used with past or present keys and values.",
-        ),
-        Assumption(
-            "present-with-past",
-            lambda call: call.wants(1) == call.wants(2) and (call.wants(1) or not has(call, _PAST_KEY)),
-            "A cache inside the operator needs both present outputs.",
-        ),
-        Rule(
-            "nonpad-range",
-            lambda call: not has(call, _UNPADDED) or within(call[_UNPADDED], 0, _total(call)),
-            "nonpad_kv_seqlen counts tokens of K.",
-        ),
-        Assumption(
-            "mask-covers",
-            lambda call: (
-                not (has(call, _UNPADDED) and has(call, _MASK)) or call[_MASK].shape[-1:] >= (call[_UNPADDED].max(),)
-            ),
-            "A short mask needs to be as long as the largest nonpad_kv_seqlen.",
-        ),
-        flags("is_causal"),
-        Assumption(
-            "mode-known",
-            lambda call: call.wants(3) or 0 <= call.attr("qk_matmul_output_mode") <= 3,
-            "qk_matmul_output_mode has no effect without its output.",
-        ),
-        one_of("qk_matmul_output_mode", 0, 1, 2, 3),
-        Assumption(
-            "softmax_precision-known",
-            lambda call: call.attr("softmax_precision", 1) in (1, 10, 11, 16),
-            "softmax_precision is described only for float types.",
-        ),
-        Rule(
-            "window-sizes",
-            lambda call: min(call.attr("left_window_size", -1), call.attr("right_window_size", -1)) >= -1,
-            "A window size is -1 or non-negative.",
-        ),
-        ordinary("scale"),
-        ordinary("softcap", high=1e4),
-        Assumption("values-ordinary", _values_ordinary, "An input holds NaN, an infinity or a value that overflows."),
-    ],
-    attention,
-    extremes=True,
-)
+        "A short mask needs to be as long as the largest nonpad_kv_seqlen.",
+    ),
+    flags("is_causal"),
+    Assumption(
+        "mode-known",
+        lambda call: call.wants(3) or 0 <= call.attr("qk_matmul_output_mode") <= 3,
+        "qk_matmul_output_mode has no effect without its output.",
+    ),
+    one_of("qk_matmul_output_mode", 0, 1, 2, 3),
+    Assumption(
+        "softmax_precision-known",
+        lambda call: call.attr("softmax_precision", 1) in (1, 10, 11, 16),
+        "softmax_precision is described only for float types.",
+    ),
+    Rule(
+        "window-sizes",
+        lambda call: min(call.attr("left_window_size", -1), call.attr("right_window_size", -1)) >= -1,
+        "A window size is -1 or non-negative.",
+    ),
+    Assumption(
+        "scale-positive",
+        lambda call: 1e-6 <= call.attr("scale", 1) <= TAME_LIMIT,
+        "Q and K are scaled by the root of scale, and runtimes take 0 for the default.",
+    ),
+    ordinary("softcap", high=1e4),
+    Assumption("values-ordinary", _values_ordinary, "An input holds NaN, an infinity or a value that overflows."),
+]
+# From opset 25 ONNX Runtime has no kernel and runs the spec's function, which broadcasts what a kernel refuses.
+_RULES_BY_OPSET = [
+    *[replace(rule, until=24) for rule in _RULES],
+    *[Assumption(rule.name, rule.holds, rule.source, since=25) for rule in _RULES],
+]
+declare("Attention", attention_calls, _RULES_BY_OPSET, attention, extremes=True)

@@ -352,4 +352,5 @@ declare(
         ordinary("softcap", high=1e4),
     ],
     group_query_attention,
+    deterministic=False,  # padding rows and unused cache rows are documented to hold anything
 )

@@ -66,8 +66,10 @@ def key_mask_rules(index: int, scores: Callable[[Call], Shape], *, starts: bool)
         ),
         Rule(
             "mask-positions",
-            lambda call: not has(call, index) or call[index].ndim > 1 or call[index].min() >= 0,
-            "A mask of rank 1 holds lengths and positions, which are not negative.",
+            lambda call: (
+                not (starts and has(call, index)) or call[index].ndim > 1 or call[index][: len(call[0])].min() >= 0
+            ),
+            "End positions are not negative. The operators whose masks hold only lengths clamp them instead.",
         ),
         Assumption(
             "mask-values",

@@ -12,7 +12,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, Shape
 from hypothesis_onnx.ops.standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_rank, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_shape, one_of, rank_between
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
@@ -236,7 +236,7 @@ declare(
     [
         one_of("activation", "silu", "swish", "sigmoid"),
         rank_between(0, 1, name="X"),
-        has_rank(1, 1, name="scale"),
+        Assumption("scale-vector", lambda call: call[1].ndim == 1, "Runtimes take a scale of any rank by its size."),
         has_shape(2, lambda call: call[0].shape, name="gate", described="that of X"),
         Assumption("groups-present", lambda call: call[1].size, "An empty group has no mean."),
         Rule(

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, INT8, Array, Shape
+from hypothesis_onnx.dtypes import INT8, Array, Shape
 from hypothesis_onnx.ops.attending import (
     FLOAT_EPSILON,
     Inexact,
@@ -39,7 +39,7 @@ def _draw_context(draw: Draw, heads: int, size: int, *, cached: bool) -> tuple[S
     """The shapes of the input and of the scores, and the past state."""
     batch, length = draw.choice((1, 2, 3)), draw_length(draw)
     past = draw.integer(0, 4) if cached else 0
-    state = activations(draw, FLOAT, (2, batch, heads, past, size)) if cached else None
+    state = activations(draw, _BIAS, (2, batch, heads, past, size)) if cached else None
     return (batch, length, draw_head_size(draw)), (batch, heads, length, past + length), state
 
 
@@ -165,7 +165,7 @@ def _rules(mask: int, past: int, *others: Rule) -> list[Rule]:
         ),
         Assumption(
             "gpu-options",
-            lambda call: not (call.attr("do_rotary") or call.attr("past_present_share_buffer")),
+            lambda call: not any(map(call.attr, ("do_rotary", "rotary_embedding_dim", "past_present_share_buffer"))),
             "The CPU kernel has no rotary embedding and no shared buffer.",
         ),
         has_rank(past, 5, name="past"),

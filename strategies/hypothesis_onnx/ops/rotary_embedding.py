@@ -143,6 +143,14 @@ def multimodal_rotary_embedding(call: Call) -> Close:
     return _rotated(call, call[2][rows, pair], call[3][rows, pair])
 
 
+def _cache_covers_sequence(cos: int) -> Assumption:
+    return Assumption(
+        "cache-covers-sequence",
+        lambda call: call[cos].ndim == 3 or call.attr("is_packed_batching") or len(call[cos]) >= call[0].shape[-2],
+        "ONNX Runtime does not support a sequence that is longer than the caches.",
+    )
+
+
 _INPUT_RULES = [
     rank_between(0, 3, 4, name="input"),
     not_empty(0),
@@ -211,6 +219,7 @@ declare(
             lambda call: not has(call, 3) or call[3].min() >= 0,
             "The spec does not say that a negative position counts from the back.",
         ),
+        _cache_covers_sequence(1),
     ],
     rotary_embedding,
 )
@@ -243,6 +252,7 @@ _POSITION_RULES = [
         "Each position is a row of the caches.",
     ),
     Assumption("scale-neutral", lambda call: call.attr("scale", 1) == 1, "Nothing says what scale applies to."),
+    _cache_covers_sequence(2),
 ]
 
 declare(
