@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, UINT8, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, UINT8, Array
 from hypothesis_onnx.ops.ml_attributes import ML, NO_EMPTY_LIST, elements, is_given, size, weights
 from hypothesis_onnx.ops.ml_forests import (
     AGGREGATES,
@@ -37,6 +37,9 @@ _MEMBER_SETS = ((1,), (1, 2), (3, 0, 2), (1, 3, 5, 8), (0.5, 2), (2, 31), (-1, 1
 
 
 def tree_ensemble_calls(draw: Draw) -> Call:
+    if draw.dtype(0) == FLOAT16 and not draw.chance(0.05):
+        # float16 has no kernel, and the casts that stand in for one leave the attributes behind.
+        draw.bound["T"] = "tensor(float)"
     forest, transform = draw_forest(draw, MEMBER + 1, bare_leaves=False), draw_transform(draw)
     nodes, dtype, width = forest.nodes, draw.dtype(0), draw.choice((1, 2, 1, 3, 5))
     if draw.chance(0.04):
@@ -79,8 +82,20 @@ def _links(call: Call, side: str) -> list[tuple[int, int]]:
 
 def _links_exist(call: Call) -> bool:
     counts = size(call, "nodes_modes"), size(call, "leaf_weights")
-    links = [*_links(call, "false"), *_links(call, "true"), *((0, root) for root in call.attrs["tree_roots"])]
-    return all(0 <= position < counts[to_leaf] for to_leaf, position in links)
+    return all(0 <= position < counts[to_leaf] for side in _SIDES for to_leaf, position in _links(call, side))
+
+
+def _reached_links_exist(call: Call) -> bool:
+    counts, sides = (size(call, "nodes_modes"), size(call, "leaf_weights")), [_links(call, side) for side in _SIDES]
+    pending, seen = [(0, root) for root in call.attrs["tree_roots"]], set()
+    while pending:
+        to_leaf, position = pending.pop()
+        if not 0 <= position < counts[to_leaf]:
+            return False
+        if not to_leaf and position not in seen:
+            seen.add(position)
+            pending += [links[position] for links in sides]
+    return True
 
 
 def _child_branches(call: Call) -> list[list[int]]:
@@ -196,7 +211,8 @@ declare(
             "The spec gives a meaning only to 0 and 1 for the flags of nodes.",
         ),
         Rule("modes-known", lambda call: call.attrs["nodes_modes"].max() <= MEMBER, "Each mode is from 0 to 6."),
-        Rule("links-range", _links_exist, "Roots and branches are indices into nodes_* or leaf_*."),
+        Rule("links-range", _reached_links_exist, "Roots and branches are indices into nodes_* or leaf_*."),
+        Assumption("idle-links-range", _links_exist, "Runtimes ignore nodes that no root leads to."),
         Rule(
             "no-cycle",
             lambda call: not reaches_cycle(_child_branches(call), call.attrs["tree_roots"]),

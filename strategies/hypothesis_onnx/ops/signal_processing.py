@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Array, DType
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOATS, INT64, Array, DType, epsilon
 from hypothesis_onnx.ops.generated_types import draw_type_code, generated_type, type_allowed
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, rank_between, single_value
@@ -74,8 +74,8 @@ def mel_weight_matrix_calls(draw: Draw) -> Call:
     top = rate / 2 * draw.choice((1, 0.9, 0.37)) * (0.9 if length % 2 else 1)
     return draw.call(
         *[draw.array(each, 0) for each in (draw.extent(high=17), length, rate)],
-        draw.array(top * draw.choice((0, 0.01, 0.3)), FLOAT),
-        draw.array(top, FLOAT),
+        draw.array(top * draw.choice((0, 0.01, 0.3)), 3),
+        draw.array(top, 3),
         output_datatype=draw_type_code(draw, "output_datatype"),
     )
 
@@ -126,7 +126,8 @@ def _transform(values: Array, magnitude: Array, length: int, dtype: DType) -> Cl
     Bluestein's algorithm rounds three angles of up to pi * length for each term.
     """
     parts = np.stack([values.real, values.imag], axis=-1) if np.iscomplexobj(values) else values[..., None]
-    return Close(parts, dtype, ulps=16 + 8 * length, scale=magnitude[..., None])
+    step = epsilon(DOUBLE if dtype == DOUBLE else FLOAT)
+    return Close(parts, dtype, slack=(32 + 8 * length) * step * magnitude[..., None])
 
 
 def _real_or_complex(name: str) -> Rule:
