@@ -72,11 +72,13 @@ def mel_weight_matrix_calls(draw: Draw) -> Call:
     rate = draw.choice((8000, 16000, 44100, 100))
     length = draw.choice((16, 8, 64, 15, 33, 400, 2, 2048))
     top = rate / 2 * draw.choice((1, 0.9, 0.37)) * (0.9 if length % 2 else 1)
+    # The casts that stand in for a float16 kernel leave output_datatype behind.
+    has_kernel = draw.dtype(3) == FLOAT
     return draw.call(
         *[draw.array(each, 0) for each in (draw.extent(high=17), length, rate)],
         draw.array(top * draw.choice((0, 0.01, 0.3)), 3),
         draw.array(top, 3),
-        output_datatype=draw_type_code(draw, "output_datatype"),
+        output_datatype=draw_type_code(draw, "output_datatype") if has_kernel or draw.chance(0.05) else None,
     )
 
 
