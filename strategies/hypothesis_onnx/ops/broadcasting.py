@@ -13,7 +13,7 @@ from hypothesis_onnx.declaration import Reference, Strategy, declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
 from hypothesis_onnx.ops.unary import operand, operand_shape
-from hypothesis_onnx.results import Close, fits, wide
+from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, one_of, single_value
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
@@ -119,13 +119,13 @@ def _arithmetic(function: Callable[[Array, Array], Any]) -> Reference:
     return reference
 
 
-def divide(call: Call) -> Close:
+def divide(call: Call) -> Any:
     dividend, divisor = call[0], call[1]
     if dividend.dtype in FLOATS:
         return Close(wide(dividend) / wide(divisor), dividend.dtype, 2)
-    truncated = (dividend - np.fmod(dividend, divisor)) // divisor
-    overflows = (dividend == dtypes.integer_range(dividend.dtype)[0]) & (wide(divisor) == -1)
-    return Close(truncated, dividend.dtype, free=overflows)
+    if ((dividend == dtypes.integer_range(dividend.dtype)[0]) & (wide(divisor) == -1)).any():
+        raise UnspecifiedError("a quotient does not fit the integer type")
+    return (dividend - np.fmod(dividend, divisor)) // divisor
 
 
 def modulo(call: Call) -> Any:

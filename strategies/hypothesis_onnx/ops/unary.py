@@ -12,8 +12,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import Strategy, declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
+from hypothesis_onnx.ops.movement import excused
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags
+from hypothesis_onnx.rules import Rule, flags
 
 # Just past the sizes at which kernels split their work into tasks.
 _LARGE_SHAPES = ((1025,), (4097,), (3, 1400), (300, 17), (2, 3, 700), (16385,), (2, 4100), (130, 130), (33000,))
@@ -76,12 +77,7 @@ def unary_calls(**attributes: tuple[Any, ...]) -> Strategy:
 
 def unless_empty(*rules: Rule) -> list[Rule]:
     """Rules that a kernel may skip without harm, by returning early for an empty first input."""
-
-    def excused(rule: Rule) -> Assumption:
-        source = f"An empty input may be returned before this is checked: {rule.source}"
-        return Assumption(f"{rule.name}-when-empty", lambda call: call[0].size or rule.holds(call), source)
-
-    return [each for rule in rules for each in ([rule] if isinstance(rule, Assumption) else [excused(rule), rule])]
+    return [each for rule in rules for each in excused(rule, lambda call: not call[0].size)]
 
 
 def exact(operator: str, function: Callable[[Array], Any]) -> None:
