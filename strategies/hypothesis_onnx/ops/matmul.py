@@ -9,7 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Sparse
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT32, INT64, Array, Shape
+from hypothesis_onnx.dtypes import FLOATS, INT32, INT64, Array, Shape
 from hypothesis_onnx.ops.products import (
     exact_product,
     factor,
@@ -118,7 +118,8 @@ def fused_gemm(call: Call) -> Close:
     value, below, above = (apply(product.value + each, *parameters) for each in (0, -error, error))
     # Kernels approximate these functions to an absolute error, which their parameters multiply.
     scale = float(np.prod([max(abs(each), 1) for each in parameters]))
-    return Close(value, FLOAT, 8, scale, np.maximum(np.abs(below - value), np.abs(above - value)), product.free)
+    slack = np.maximum(np.abs(below - value), np.abs(above - value))
+    return Close(value, product.dtype, 8, scale, slack, product.free)
 
 
 declare(

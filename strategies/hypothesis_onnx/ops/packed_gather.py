@@ -8,7 +8,7 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, FLOATS, UINT8, Array, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, FLOATS, UINT8, Array, DType, Shape
 from hypothesis_onnx.ops.ggml_formats import FORMATS
 from hypothesis_onnx.ops.quantization import (
     block_count,
@@ -30,6 +30,10 @@ _FORMAT_IDS = tuple(FORMATS)
 def _byte_widths(schema: Schema) -> tuple[int, ...]:
     """The widths of the codes that uint8 data may hold."""
     return (4, 8, 2) if released_since(schema, 32) else (4, 8) if "bits" in schema.attributes else (4,)
+
+
+def _takes_zero_points(schema: Schema, dtype: DType) -> bool:
+    return dtype not in FLOATS and (dtype != UINT8 or "bits" in schema.attributes)
 
 
 def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
@@ -57,7 +61,7 @@ def block_gather_calls(draw: Draw) -> Call:
         draw.tensor(dtype, shape),
         draw.tensor(1, draw.shape(0, 2, limit=6), between=(-rows - beyond, rows - 1 + beyond)),
         scales(draw, _with_extent(shared, axis, blocks), draw.dtype(2)),
-        draw.tensor(dtype, zero_points) if dtype not in FLOATS and draw.chance(0.6) else None,
+        draw.tensor(dtype, zero_points) if _takes_zero_points(draw.schema, dtype) and draw.chance(0.6) else None,
         bits=bits if in_bytes else None,
         block_size=block_size,
         gather_axis=gather_axis,
@@ -87,7 +91,7 @@ def _scales_fit(call: Call) -> bool:
 
 def _zero_points_fit(call: Call) -> bool:
     shape = (*call[2].shape[:-1], packed_length(call[2].shape[-1], _code_bits(call)))
-    return call.optional(3) is None or (call[0].dtype not in FLOATS and call[3].shape == shape)
+    return call.optional(3) is None or call[3].shape == shape
 
 
 def _byte_axes_supported(call: Call) -> bool:
@@ -146,10 +150,16 @@ declare(
         Assumption("table-not-empty", lambda call: call[0].size, "The contract does not cover an empty table."),
         Rule("scales-shape", _scales_fit, "scales has data's shape, with one element per block along quantize_axis."),
         Rule(
-            "zero-points-shape",
-            _zero_points_fit,
-            "zero_points goes with integer data and has the shape of scales, packed as the data is.",
+            "floats-symmetric",
+            lambda call: call.optional(3) is None or call[0].dtype not in FLOATS,
+            "Data of a float type has no zero_points.",
         ),
+        Assumption(
+            "zero-points-supported",
+            lambda call: call.optional(3) is None or _takes_zero_points(call.schema, call[0].dtype),
+            "Older releases take no zero_points beside uint8 data.",
+        ),
+        Rule("zero-points-shape", _zero_points_fit, "zero_points has the shape of scales, packed as the data is."),
         Assumption(
             "indices-range",
             lambda call: released_since(call.schema, 32) or _in_range(call).all(),

@@ -175,7 +175,7 @@ def unpack(packed: Array, bits: int) -> Array:
         stream = np.unpackbits(packed, -1, count * bits, "little").reshape(*packed.shape[:-1], count, bits)
         return np.packbits(stream, -1, "little")[..., 0]
     fields = (packed[..., None] >> np.arange(0, 8, bits, dtype=UINT8)) & (2**bits - 1)
-    return fields.reshape(*packed.shape[:-1], count)
+    return np.reshape(fields, (*packed.shape[:-1], count))
 
 
 def packed_length(count: int, bits: int) -> int:

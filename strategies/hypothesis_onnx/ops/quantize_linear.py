@@ -74,9 +74,9 @@ def _scale_fits(call: Call) -> bool:
         return True
     shape, axis, block_size = list(call[0].shape), _axis(call), _block_size(call)
     if not block_size:
-        return call[1].shape == (shape[axis],)
+        return bool(call[1].shape == (shape[axis],))
     shape[axis] = block_count(shape[axis], block_size)
-    return call[1].shape == tuple(shape)
+    return bool(call[1].shape == tuple(shape))
 
 
 def _zero_point_fits(call: Call) -> bool:

@@ -105,7 +105,7 @@ def _packed_shape(storage: Storage, shape: Shape) -> Shape:
 def _draw_layer(draw: Draw, storage: Storage, slots: Slots, matrices: Shape, asymmetric: bool) -> dict[int, Any]:
     packed, grid = _packed_shape(storage, matrices), _scale_shape(storage, matrices)
     # Any interleaving leaves weights alone that all have one code, so those have a reference.
-    uniform = _is_interleaved(storage) and draw.chance(0.7)
+    uniform = _is_interleaved(storage) and draw.chance(0.85)
     byte = draw.integer(0, 2**storage.bits - 1) * 255 // (2**storage.bits - 1)
     float4 = storage.quant_type != "int"
     scale_type = _FLOAT4_SCALES.get(storage.quant_type, draw.dtype())

@@ -112,14 +112,6 @@ def _column_parameter_rules(right: int, *indices: int) -> list[Rule]:
     ]
 
 
-def _same_granularity(scale: int, zero_point: int) -> Rule:
-    return Rule(
-        "scale-matches-zero-point",
-        lambda call: call[scale].size == call[zero_point].size,
-        "A scale and its zero point have the same shape.",
-    )
-
-
 def _bias_rules(index: int) -> list[Rule]:
     return [
         Rule(
@@ -224,11 +216,10 @@ declare(
         3,
         *_row_parameter_rules(1, 2),
         *_column_parameter_rules(3, 4, 5),
-        _same_granularity(4, 5),
         Assumption(
             "scale-shaped-as-zero-point",
             lambda call: call[4].shape == call[5].shape,
-            "A scale and its zero point have the same shape, but runtimes commonly compare only their sizes.",
+            "A scale and its zero point have the same shape, but runtimes commonly broadcast each on its own.",
         ),
         *per_tensor_rules(6, 7),
         ordinary_scales(1, 4, 6),
