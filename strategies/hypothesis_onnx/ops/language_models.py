@@ -207,7 +207,7 @@ def draw_model(draw: Choices, family: int, vocabulary: int) -> tuple[dict[str, G
     layout = options[min(draw.integers(2, 0, len(options) - 1))]
     pool = values.pool(FLOAT, draw.choice(("normal", "normal", "negative", "positive")))
     table = draw.window(pool, (TABLE_ROWS, vocabulary))
-    scope = {"table": table} if draw.chance(0.1) else {}
+    scope = {"table": table} if draw.chance(0.04) else {}
     plain = _subgraphs(layout, vocabulary)
     graphs = dict(plain) if scope else {name: _with_table(graph, table) for name, graph in plain.items()}
     if family == GPT and draw.chance(0.15):

@@ -10,7 +10,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array
-from hypothesis_onnx.results import Satisfying, UnspecifiedError, affordable, wide
+from hypothesis_onnx.results import Satisfying, affordable, wide
 from hypothesis_onnx.rules import Assumption, Rule, has_rank
 
 
@@ -151,19 +151,12 @@ def time_warping_calls(draw: Draw) -> Call:
     return draw.call(draw.tensor(FLOAT, (1, *shape) if draw.chance(0.3) else shape, style=style))
 
 
-def _cheapest_paths(costs: list[list[float]], error: float) -> tuple[float, int]:
-    """The lowest cost of a path, and a bit for each length that a path within rounding of it can have."""
-    unreachable = (math.inf, 0)
-    above = [(0.0, 1)] + [unreachable] * len(costs[0])
+def _lowest_cost(costs: list[list[float]]) -> float:
+    above = [0.0] + [math.inf] * len(costs[0])
     for row in costs:
-        current = [unreachable]
+        current = [math.inf]
         for column, cost in enumerate(row):
-            before = (above[column], above[column + 1], current[column])
-            best, lengths = min(before)[0], 0
-            for total, reaching in before:
-                if total <= best + error:
-                    lengths |= reaching
-            current.append((best + cost, lengths << 1))
+            current.append(cost + min(above[column], above[column + 1], current[column]))
         above = current
     return above[-1]
 
@@ -174,17 +167,16 @@ def time_warping(call: Call) -> Satisfying:
     longest = sum(costs.shape)
     # Half an ulp for each addition along two paths, whose partial sums grow to `longest` of the largest cost.
     error = longest**2 * float(np.abs(costs).max()) * dtypes.epsilon(FLOAT) / 2
-    lowest, lengths = _cheapest_paths(costs.tolist(), error)
-    if lengths.bit_count() > 1:
-        raise UnspecifiedError("paths of different lengths tie for the lowest cost")
+    lowest = _lowest_cost(costs.tolist())
 
     def is_cheapest_path(path: Array, _: list[Any]) -> bool:
         moves = np.diff(path)
-        spans = not path[:, 0].any() and tuple(path[:, -1] + 1) == costs.shape
+        spans = path.size and not path[:, 0].any() and tuple(path[:, -1] + 1) == costs.shape
         connected = ((moves == 0) | (moves == 1)).all() and moves.any(0).all()
         return bool(spans and connected and costs[path[0], path[1]].sum() <= lowest + error)
 
-    return Satisfying(INT32, (2, lengths.bit_length() - 1), is_cheapest_path)
+    # Paths of different lengths can tie.
+    return Satisfying(INT32, (2, -1), is_cheapest_path)
 
 
 declare(
