@@ -81,9 +81,29 @@ def _draw_mode(draw: Draw) -> dict[str, Any]:
     }
 
 
+def _tie_call(draw: Draw) -> Call:
+    """One long axis, resized by a ratio that float32 cannot hold, and that puts many coordinates on a step."""
+    repeats, extent, size = (
+        draw.integer(1, 6),
+        draw.choice((10, 6, 14, 7, 22, 26, 13, 2)),
+        draw.choice((3, 7, 9, 11, 13)),
+    )
+    outer = (1,) * draw.choice((0, 1, 3))
+    unused = (draw.array([], 1), draw.array([], FLOAT)) if draw.opset < 13 else (None, None)
+    return draw.call(
+        draw.tensor(0, (*outer, repeats * extent), between=(0, 100)),
+        *unused,
+        draw.array([*outer, repeats * size]),
+        coordinate_transformation_mode=draw.choice((None, None, "asymmetric", "align_corners", "pytorch_half_pixel")),
+        nearest_mode=draw.choice(list(ROUNDINGS)),
+    )
+
+
 def resize_calls(draw: Draw) -> Call:
     if draw.opset == 10:
         return upsample_calls(draw)
+    if draw.chance(0.15):
+        return _tie_call(draw)
     attrs = _draw_mode(draw)
     rank, resized = draw.choice(LAYOUTS[attrs["mode"] or "nearest"])
     shape = _draw_shape(draw, rank, resized)
@@ -160,6 +180,12 @@ RULES = [
         lambda call: (sizes := call.optional(3)) is None or sizes.size or given_scales(call) is None,
         "Empty sizes beside scales may or may not count as left out.",
         since=11,
+    ),
+    Assumption(
+        "scales-not-empty",
+        lambda call: (scales := call.optional(2)) is None or scales.size or call.optional(3) is None,
+        "From opset 13 unused scales are left out, and empty ones may or may not count as that.",
+        since=13,
     ),
     Rule(
         "scales-or-sizes",
