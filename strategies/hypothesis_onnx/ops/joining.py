@@ -13,7 +13,6 @@ from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.movement import (
     along,
     data_shape,
-    excused,
     flat_list,
     forward_axis,
     integer_list,
@@ -169,14 +168,16 @@ declare(
             "Without split, the parts have equal sizes.",
             until=17,
         ),
-        *excused(
-            Rule(
-                "split-or-count",
-                lambda call: (_sizes(call) is None) == ("num_outputs" in call.attrs),
-                "Either split or num_outputs is given, but not both.",
-                since=18,
-            ),
-            lambda call: call.attr("num_outputs", -1) == -1,
+        Assumption(
+            "count-given",
+            lambda call: call.attr("num_outputs", 0 if _sizes(call) else -1) != -1,
+            "Runtimes read a num_outputs of -1 as none, and with no split either may fall back on equal parts.",
+            since=18,
+        ),
+        Rule(
+            "split-or-count",
+            lambda call: not _sizes(call) or "num_outputs" not in call.attrs,
+            "Either split or num_outputs is given, but not both.",
         ),
         Rule(
             "count-matches",
@@ -201,7 +202,8 @@ def split_to_sequence_calls(draw: Draw) -> Call:
     extent = shape[axis or 0]
     sizes = draw.choice((None, draw.integer(1, extent + 1), parts_of(draw, extent, draw.choice(_PART_COUNTS))))
     split = None if sizes is None else draw.array(sizes, 1)
-    return draw.call(draw.tensor(0, shape), split, axis=axis, keepdims=draw.choice((None, 0, 1)))
+    keepdims = draw.maybe(draw.integer(0, 1), 0.8 if split is None else 0.2)
+    return draw.call(draw.tensor(0, shape), split, axis=axis, keepdims=keepdims)
 
 
 def _listed_sizes(call: Call) -> list[int] | None:

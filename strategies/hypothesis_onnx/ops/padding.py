@@ -25,8 +25,8 @@ from hypothesis_onnx.rules import Assumption, Rule, one_of
 def pad_calls(draw: Draw) -> Call:
     mode = draw.choice((None, "constant", "reflect", "edge", *["wrap", "wrap"] * (draw.opset >= 19), "reflect"))
     constant = mode in (None, "constant")
-    shape = data_shape(draw, 1, limit=60, low=0 if constant or draw.chance(0.3) else 1)
-    named = draw.opset >= 18 and draw.chance(0.4)
+    shape = data_shape(draw, 1, limit=60, low=0 if constant or draw.chance(0.2) else 1)
+    named = draw.opset >= 18 and draw.chance(0.35)
     axes = some_axes(draw, len(shape)) if named else list(range(len(shape)))
     # Trailing axes without pads are merged into one, which has its own paths.
     padded, crops = min(draw.choice((4, 1, 2, 4)), 2 if len(shape) > 4 else 4), draw.chance(0.3)

@@ -11,7 +11,7 @@ from hypothesis_onnx.case import Graph, Value
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, INTEGERS, TENSOR_TYPE, Array, element_dtype
-from hypothesis_onnx.ops.movement import zeros_like
+from hypothesis_onnx.ops.movement import flat_list, zeros_like
 from hypothesis_onnx.ops.subgraphs import (
     ADDABLE,
     ALL_NAMED,
@@ -23,7 +23,7 @@ from hypothesis_onnx.ops.subgraphs import (
     stacked,
 )
 from hypothesis_onnx.results import UnspecifiedError
-from hypothesis_onnx.rules import Assumption, Rule, has_shape
+from hypothesis_onnx.rules import Assumption, Rule
 
 # Opset 8 has a batch axis and sequence lengths; later ones have a choice of axes instead.
 _BATCHED = 8
@@ -232,9 +232,13 @@ declare(
             "All states and scan inputs have one batch size.",
             until=_BATCHED,
         ),
-        replace(
-            has_shape(0, lambda call: call[1].shape[:1], name="sequence_lens", described="[batch size]"), until=_BATCHED
+        Rule(
+            "lengths-count",
+            lambda call: call.optional(0) is None or call[0].size == len(call[1]),
+            "sequence_lens has one entry for each sequence of the batch.",
+            until=_BATCHED,
         ),
+        replace(flat_list(0, name="sequence_lens"), until=_BATCHED),
         Rule(
             "lengths-range",
             lambda call: call.optional(0) is None or ((call[0] >= 0) & (call[0] <= _lengths(call)[0])).all(),

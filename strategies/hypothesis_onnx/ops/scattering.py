@@ -122,7 +122,9 @@ def _is_implemented(call: Call) -> bool:
     dtype, reduction = call[0].dtype, call.attr("reduction", "none")
     if dtype == BOOL:
         return reduction not in ("max", "min")
-    return reduction == "none" or not (dtype == BFLOAT16 or (dtype == FLOAT16 and call.schema.op_type == "ScatterND"))
+    if dtype == FLOAT16 and call.schema.op_type == "ScatterElements":
+        return reduction not in ("add", "mul")
+    return reduction == "none" or dtype not in (FLOAT16, BFLOAT16)
 
 
 _REDUCTION_RULES = (
