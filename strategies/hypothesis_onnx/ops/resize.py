@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -81,19 +82,26 @@ def _draw_mode(draw: Draw) -> dict[str, Any]:
     }
 
 
+@cache
+def _delicate_lengths() -> list[tuple[int, int]]:
+    """Extents and sizes for which a rounded scale moves some coordinate off the half or whole number that it is."""
+    extents, sizes = np.arange(1, 49)[:, None, None], np.arange(1, 49)[:, None]
+    halves = np.arange(96)
+    exact = halves * extents / sizes
+    rounded = halves.astype(FLOAT) / (sizes / extents).astype(FLOAT)
+    moved = (halves < 2 * sizes) & (exact % 1 == 0) & (rounded != exact)
+    return [(extent + 1, size + 1) for extent, size in np.argwhere(moved.any(axis=2)).tolist()]
+
+
 def _tie_call(draw: Draw) -> Call:
-    """One long axis, resized by a ratio that float32 cannot hold, and that puts many coordinates on a step."""
-    repeats, extent, size = (
-        draw.integer(1, 6),
-        draw.choice((10, 6, 14, 7, 22, 26, 13, 2)),
-        draw.choice((3, 7, 9, 11, 13)),
-    )
+    """Nearest resizing of one axis, with coordinates on the steps of the rounding."""
+    extent, size = draw.choice(_delicate_lengths())
     outer = (1,) * draw.choice((0, 1, 3))
     unused = (draw.array([], 1), draw.array([], FLOAT)) if draw.opset < 13 else (None, None)
     return draw.call(
-        draw.tensor(0, (*outer, repeats * extent), between=(0, 100)),
+        draw.tensor(0, (*outer, extent), between=(0, 100)),
         *unused,
-        draw.array([*outer, repeats * size]),
+        draw.array([*outer, size]),
         coordinate_transformation_mode=draw.choice((None, None, "asymmetric", "align_corners", "pytorch_half_pixel")),
         nearest_mode=draw.choice(list(ROUNDINGS)),
     )
