@@ -169,6 +169,11 @@ def attention(call: Call) -> Any:
 
 
 _RULES = [
+    Assumption(
+        "mask-type",
+        lambda call: not has(call, _MASK) or call[_MASK].dtype in (BOOL, call[0].dtype),
+        "A mask is boolean or has the type of Q.",
+    ),
     rank_between(0, 3, 4, name="Q"),
     Rule("ranks-equal", lambda call: call[0].ndim == call[1].ndim == call[2].ndim, "Q, K and V have one rank."),
     not_empty(0, 1, 2),
@@ -209,11 +214,6 @@ _RULES = [
     Rule("mask-broadcast", _mask_fits, "attn_mask broadcasts to (batch, q_num_heads, q_length, total_length)."),
     Assumption(
         "mask-axes", lambda call: not has(call, _MASK) or call[_MASK].ndim, "A scalar mask has no last axis to pad."
-    ),
-    Assumption(
-        "mask-type",
-        lambda call: not has(call, _MASK) or call[_MASK].dtype in (BOOL, call[0].dtype),
-        "A mask is boolean or has the type of Q.",
     ),
     has_shape(_UNPADDED, lambda call: call[0].shape[:1], name="nonpad_kv_seqlen", described="(batch_size)"),
     Assumption(

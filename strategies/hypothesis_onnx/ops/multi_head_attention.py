@@ -259,9 +259,10 @@ declare(
 
 
 def _is_self_or_cross(call: Call) -> bool:
+    shared = bool(call.attr("past_present_share_buffer"))
     if _is_cross(call):
-        return not (call.wants(1) or has(call, DECODER.attention_bias) or has(call, BEAM_WIDTH))
-    return has(call, DECODER.past_length) and bool(call.attr("past_present_share_buffer"))
+        return not (shared or call.wants(1) or has(call, DECODER.attention_bias) or has(call, BEAM_WIDTH))
+    return has(call, DECODER.past_length) and shared
 
 
 def _beams_agree(call: Call) -> bool:

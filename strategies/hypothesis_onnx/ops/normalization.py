@@ -203,11 +203,13 @@ def mean_variance_calls(draw: Draw) -> Call:
             across_channels=draw.choice((None, 1, 0)),
             normalize_variance=draw.choice((None, 0, 1)),
         )
+    # Other types run as the spec's function, whose float epsilon keeps it from loading; a few draws show that.
+    dtype = draw.dtype(0) if draw.chance(0.1) else FLOAT
     if not draw.chance(0.7):
-        return draw.call(draw.tensor(0, draw.shape(4, 5)))
+        return draw.call(draw.tensor(dtype, draw.shape(4, 5)))
     shape = draw.shape(1, 5)
     axes = draw.permutation(range(len(shape)))[: draw.integer(1, len(shape))]
-    return draw.call(draw.tensor(0, shape), axes=[axis - len(shape) * draw.chance(0.3) for axis in axes])
+    return draw.call(draw.tensor(dtype, shape), axes=[axis - len(shape) * draw.chance(0.3) for axis in axes])
 
 
 def _mean_variance_axes(call: Call) -> Any:
