@@ -107,7 +107,7 @@ def split_calls(draw: Draw) -> Call:
     shape = data_shape(draw, 1)
     axis = draw.maybe(draw.axis(len(shape), negative=draw.opset >= 11), 0.8)
     count, extent = draw.choice(_PART_COUNTS), shape[axis or 0]
-    if draw.chance():
+    if draw.chance(0.65):
         sizes = parts_of(draw, extent, count)
         return draw.call(draw.tensor(0, shape), draw.array(sizes), outputs=count, axis=axis, split=sizes)
     chunk = -(-extent // count)

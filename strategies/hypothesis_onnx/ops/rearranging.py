@@ -151,12 +151,14 @@ declare(
 
 
 def tile_calls(draw: Draw) -> Call:
-    shape = data_shape(draw, limit=40)
+    shape = data_shape(draw, 0 if draw.chance(0.1) else 1, limit=40)
     # Repeating only the leading axes is a plain copy, which has its own paths.
     repeated = draw.choice((4, 1, 2, 4))
     repeats = [draw.choice((1, 2, 1, 3, 2)) if axis < repeated else 1 for axis in range(len(shape))]
     if shape and draw.chance(0.15):
         repeats[draw.axis(len(shape))] = draw.choice((0, 17, 5))
+    if max(shape, default=0) > 2 and draw.chance(0.02):  # an output so large that its extent wraps round to a small one
+        repeats[shape.index(max(shape))] = 2**64 // max(shape) + 1
     return draw.call(draw.tensor(0, shape), draw.array(repeats))
 
 
