@@ -208,11 +208,14 @@ def group_query_attention(call: Call) -> Any:
         softcap=call.attr("softcap", 0.0),
         sink=wide(call[_SINK]).reshape(-1, 1, 1) if has(call, _SINK) else smooth,
     )
-    padding = positions >= totals.reshape(batch, 1, 1, 1)
-    outputs = [stages.merged(dtype, padding), *[_present(call, each, dropped) for each in caches]]
+    unsettled = positions >= totals.reshape(batch, 1, 1, 1)
+    if "sliding_window_cache" not in call.schema.attributes and call.attr("local_window_size") > 0:
+        # Older releases do not say whether the window includes the query's own token, and differ on it.
+        unsettled = unsettled | (positions >= call.attr("local_window_size"))
+    outputs = [stages.merged(dtype, unsettled), *[_present(call, each, dropped) for each in caches]]
     if call.wants(3):
         before = call.attr("qk_output") == 1
-        unknown = padding | stages.overflowed | (~visible if before else keys >= totals.reshape(batch, 1, 1, 1))
+        unknown = unsettled | stages.overflowed | (~visible if before else keys >= totals.reshape(batch, 1, 1, 1))
         shown = (stages.scores if before else stages.weights).rearranged(lambda each: each[..., :total])
         outputs.append(shown.close(dtype, unknown[..., :total]))
     return tuple(outputs)
