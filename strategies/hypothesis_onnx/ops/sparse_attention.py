@@ -39,6 +39,7 @@ def sparse_calls(draw: Draw) -> Call:
     batch, size, block = draw.integer(1, 2), draw.choice((8, 16, 16, 32)), draw.choice((16, 16, 16, 32))
     total = draw.choice((1, 3, block + 1, 2 * block + 2, block, block + 3))
     length = draw.choice((1, total, 1, min(total, 3)))
+    shortest = draw.choice((total, 1 if length == total else length))
     inputs, attrs = draw_operands(draw, batch, length, size)
     cache = (batch, attrs["kv_num_heads"], total + draw.integer(0, 2), size)
     angles, rotary = draw_rotary(draw, total, size)
@@ -48,7 +49,7 @@ def sparse_calls(draw: Draw) -> Call:
         activations(draw, 0, cache),
         *_draw_layouts(draw, draw.choice((1, attrs["num_heads"])), -(-total // block) + draw.integer(0, 1)),
         draw.array(draw.choice((total, [total])), INT32),
-        draw.array([total, *draw.integers(batch - 1, 1 if length == total else length, total)], INT32),
+        draw.array([total, *draw.integers(batch - 1, shortest, total)], INT32),
         *angles,
         outputs=3,
         sparse_block_size=block,
