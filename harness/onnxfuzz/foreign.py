@@ -53,7 +53,18 @@ def variations(case: Case) -> list[Case]:
     ) not in deliveries:
         deliveries.append(usual)  # type: ignore[arg-type]
     settings = (Settings(), Settings("all"), Settings(guard="before"))
-    return [dataclasses.replace(case, delivery=each, settings=how) for each in deliveries for how in settings]
+    # Nobody gives a list of sizes or axes a symbolic length.
+    lists = {name: (0,) for name, value in case.values.items() if name in tensors and _is_integer_list(value)}
+    fixed = lists | case.fixed_axes
+    return [
+        dataclasses.replace(case, delivery=each, settings=how, fixed_axes=fixed)
+        for each in deliveries
+        for how in settings
+    ]
+
+
+def _is_integer_list(tensor: Any) -> bool:
+    return bool(tensor.ndim == 1 and tensor.dtype.kind == "i")
 
 
 def _read(path: Path) -> list[Case]:

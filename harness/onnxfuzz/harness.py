@@ -13,7 +13,9 @@ import numpy as np
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
+from hypothesis_onnx.graphs.parts import is_composite
 from onnxfuzz.oracle import explain
+from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.verdict import Judgement, judge
 from onnxfuzz.runtime.client import Request, Worker
 from onnxfuzz.runtime.outcome import Outcome
@@ -21,6 +23,8 @@ from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.wire import Feeds, encode_feeds
 
 DEFAULT_MEMORY = 256 << 20
+# What cases of several nodes are counted and known under.
+GRAPHS = "graphs"
 # The providers whose error messages the rules name.
 _NAMED_PROVIDERS = ("CPUExecutionProvider", "CUDAExecutionProvider")
 # A case with no verdict at stake in its time gets just long enough to show a crash.
@@ -33,6 +37,7 @@ class Limits(NamedTuple):
     seconds: float  # of CPU time
     heap: int | None = None  # bytes for the runtime's tensors; None is the whole memory cap
     thorough: bool = False  # run twice in differently poisoned memory, and say where a fault lies
+    blaming: bool = True  # look for the optimiser pass that makes a graph fail
 
 
 # A time-out or a refused allocation under quick limits is only a suspicion.
@@ -72,6 +77,7 @@ class Trial:
     expectation: Expectation
     outcome: Outcome
     judgement: Judgement
+    culprit: "Trial | None" = None  # of a graph: the one node that fails by itself, whose judgement this is
 
     @property
     def verdict(self) -> str:
@@ -86,16 +92,22 @@ class Trial:
     @cached_property
     def signature(self) -> str:
         """Names the failure in the same words on every build."""
-        cause = self.judgement.rule or self.judgement.detail
-        return f"{'+'.join(sorted(self.case.operators))}: {self.verdict}: {cause}"
+        if self.culprit:
+            return self.culprit.signature
+        cause, blamed = self.judgement.rule or self.judgement.detail, self.judgement.blamed
+        return f"{'+'.join(sorted(self.case.operators))}: {self.verdict}: {cause}" + (blamed and f", by {blamed}")
 
     @property
     def expected(self) -> str:
+        if self.culprit:
+            return f"of {self.culprit.case.operators[0]} alone: {self.culprit.expected}"
         with np.errstate(all="ignore"):
             return explain.expected_text(self.expectation, self.judgement)
 
     @property
     def happened(self) -> str:
+        if self.culprit:
+            return self.culprit.happened
         return explain.happened_text(self.outcome, self.judgement)
 
 
@@ -133,7 +145,14 @@ class Harness:
             expectations = [self._expect(each.case) for each in batch]
             requests = [self._request(*pair, limits) for pair in zip(batch, expectations)]
             outcomes = self.worker.run(requests, fresh=fresh, covered=covered)
-            return [self._trial(each.case, *rest) for each, *rest in zip(batch, expectations, outcomes)]  # type: ignore[arg-type]
+            return [
+                self._trial(each.case, expectation, outcome, limits)
+                for each, expectation, outcome in zip(batch, expectations, outcomes)
+            ]
+
+    def outcome(self, case: Case, limits: Limits = PATIENT) -> Outcome:
+        """Run a case without judging it."""
+        return self.worker.run([self._request(Encoded.of(case), Expectation("valid"), limits)])[0]
 
     def note_fault(self, operator: str, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -145,7 +164,7 @@ class Harness:
         try:
             return expect(case, self.catalogue)
         except Exception as error:
-            self.note_fault("+".join(case.operators), error)
+            self.note_fault(_subject(case), error)
             return Expectation("unspecified", reason="its reference failed")
 
     def _request(self, encoded: Encoded, expectation: Expectation, limits: Limits) -> Request:
@@ -156,10 +175,42 @@ class Harness:
         outputs = [port.name for port in case.outputs]
         return encoded.model, encoded.feeds, outputs, tuple(case.settings), seconds, heap, limits.thorough
 
-    def _trial(self, case: Case, expectation: Expectation, outcome: Outcome) -> Trial:
+    def _trial(self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits) -> Trial:
         try:
             judgement = judge(case, expectation, outcome, own_words=self._own_words)
+            if judgement.verdict != "match" and is_composite(case):
+                runs = _FurtherRuns(self, limits, outcome)
+                inquiry = GraphInquiry(
+                    runs, case, expectation, outcome, thorough=limits.thorough, blaming=limits.blaming
+                )
+                return Trial(case, expectation, outcome, inquiry.judgement(judgement), runs.culprit)
         except Exception as error:  # in a reference's own check of an output
-            self.note_fault("+".join(case.operators), error)
+            self.note_fault(_subject(case), error)
             judgement = Judgement("unchecked")
         return Trial(case, expectation, outcome, judgement)
+
+
+def _subject(case: Case) -> str:
+    return case.operators[0] if len(case.nodes) == 1 else GRAPHS
+
+
+class _FurtherRuns:
+    """The runs that judging a graph takes. Blocks are reported once only, so theirs go to the graph's outcome."""
+
+    def __init__(self, harness: Harness, limits: Limits, first: Outcome) -> None:
+        self._harness, self._first = harness, first
+        self._limits = limits._replace(thorough=first.unstable)
+        self.catalogue = harness.catalogue
+        self.culprit: Trial | None = None
+
+    def outcome(self, case: Case) -> Outcome:
+        outcome = self._harness.outcome(case, self._limits)
+        self._first.blocks += outcome.blocks
+        return outcome
+
+    def blame_node(self, case: Case) -> Judgement:
+        trial = self._harness.examine(case, self._limits, fresh=False)
+        self._first.blocks += trial.outcome.blocks
+        if trial.judgement.is_finding:
+            self.culprit = trial
+        return trial.judgement

@@ -34,6 +34,7 @@ def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
     graph = model.graph
     values: dict[str, Value] = dict(_constants(graph))
     delivery: dict[str, Delivery] = dict.fromkeys(values, "constant")
+    fixed_axes = {}
     for port in graph.input:
         if port.name in feeds:
             values[port.name] = value_from_python(feeds[port.name], port.type)
@@ -44,11 +45,14 @@ def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
         shape = _declared_shape(port.type)
         fixed = shape is not None and all(isinstance(extent, int) for extent in shape)
         delivery[port.name] = "declared" if fixed else "symbolic" if shape else "undeclared"
+        if shape and not fixed:
+            fixed_axes[port.name] = tuple(axis for axis, extent in enumerate(shape) if isinstance(extent, int))
     opsets = {_domain(each.domain): each.version for each in model.opset_import}
     outputs = tuple(Port(port.name, _type_name(port.type)) for port in graph.output)
     if not graph.node:
         raise ValueError("the model has no nodes")
-    return Case(_in_running_order([_node(node) for node in graph.node]), opsets, values, delivery, outputs)
+    nodes = _in_running_order([_node(node) for node in graph.node])
+    return Case(nodes, opsets, values, delivery, outputs, fixed_axes=fixed_axes)
 
 
 def value_from_python(value: Any, declared: onnx.TypeProto) -> Value:

@@ -1,5 +1,6 @@
 """Hypothesis strategies for ONNX operators: what a case is, and what should happen to it."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from hypothesis_onnx.case import Case
@@ -8,15 +9,19 @@ from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.schema import installed_catalogue
 
 if TYPE_CHECKING:
-    from hypothesis_onnx.strategies import cases
+    from hypothesis_onnx.strategies import cases, graphs
 
-__all__ = ["Case", "Expectation", "cases", "expect", "installed_catalogue", "model_bytes"]
+__all__ = ["Case", "Expectation", "cases", "expect", "graphs", "installed_catalogue", "model_bytes"]
+
+# A package binds its name here when it is first imported, and this one's would hide the strategy.
+importlib.import_module(f"{__name__}.graphs")
+del globals()["graphs"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing Hypothesis takes longer than replaying a case, so it waits until a strategy is asked for.
-    if name == "cases":
-        from hypothesis_onnx.strategies import cases
+    if name in ("cases", "graphs"):
+        from hypothesis_onnx import strategies
 
-        return cases
+        return getattr(strategies, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -130,6 +130,7 @@ class Case:
     outputs: tuple[Port, ...]
     settings: Settings = Settings()  # noqa: RUF009 - a named tuple is immutable
     earlier: tuple["Case", ...] = ()  # to run first in the same process, for a defect that needs its history
+    fixed_axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of symbolic inputs: axes that stay numbers
 
     @property
     def operators(self) -> list[str]:

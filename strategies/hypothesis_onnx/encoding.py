@@ -29,16 +29,19 @@ def model_bytes(case: Case) -> bytes:
         elif delivery == "constant":
             parts.append(_field(b"\x2a", _tensor(value, name)))
         else:
-            parts.append(_port(b"\x5a", name, type_of(value), declared_shape(value.shape, delivery)))
+            shape = declared_shape(value.shape, delivery, case.fixed_axes.get(name, ()))
+            parts.append(_port(b"\x5a", name, type_of(value), shape))
     parts += [_port(b"\x62", *port) for port in case.outputs]
     parts.append(b"\x12\x04case")
     return _header(tuple(case.opsets.items())) + _field(b"\x3a", b"".join(parts))
 
 
-def declared_shape(shape: Shape, delivery: str) -> tuple[int | str, ...] | None:
+def declared_shape(shape: Shape, delivery: str, fixed: tuple[int, ...] = ()) -> tuple[int | str, ...] | None:
     if delivery == "undeclared":
         return None
-    return shape if delivery == "declared" else tuple(f"n{extent}" for extent in shape)
+    if delivery == "declared":
+        return shape
+    return tuple(extent if axis in fixed else f"n{extent}" for axis, extent in enumerate(shape))
 
 
 def _varint(number: int) -> bytes:

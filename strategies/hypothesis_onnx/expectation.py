@@ -18,6 +18,8 @@ from hypothesis_onnx.schema import Catalogue
 from hypothesis_onnx.signature import broken_schema_rule
 from hypothesis_onnx.values import is_tame
 
+_NO_REFERENCE = "no reference"
+
 
 @dataclass(slots=True)
 class Expectation:
@@ -27,6 +29,11 @@ class Expectation:
     reason: str = ""  # unspecified: what is left open
     shape: Shape | None = None  # oversized: the shape and size of the output at fault, if known
     nbytes: int = 0
+
+    @property
+    def may_be_valid(self) -> bool:
+        """Whether no rule or assumption was found broken, as far as the references got."""
+        return self.kind in ("valid", "oversized") or self.reason == _NO_REFERENCE
 
 
 class InvalidError(Exception):
@@ -51,7 +58,7 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
         shape = oversized.shape if len(case.nodes) == 1 else None
         return Expectation("oversized", shape=shape, nbytes=oversized.nbytes)
     except NoReferenceError:
-        return Expectation("valid") if len(case.nodes) == 1 else Expectation("unspecified", reason="no reference")
+        return Expectation("valid") if len(case.nodes) == 1 else Expectation("unspecified", reason=_NO_REFERENCE)
 
 
 def concrete(result: Any) -> Any:

@@ -119,7 +119,9 @@ def _case(document: dict[str, Any]) -> Case:
     if not nodes:
         raise ValueError("it has no nodes")
     settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
-    return Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings)
+    axes = _named(document.get("fixed_axes", {}), "fixed_axes")
+    fixed = {name: tuple(_list_of(each, int, "fixed_axes")) for name, each in axes.items()}
+    return Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed)
 
 
 def _settings(given: dict[str, Any]) -> Settings:

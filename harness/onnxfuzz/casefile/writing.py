@@ -56,6 +56,8 @@ def _case(case: Case) -> dict[str, Any]:
         "outputs": [_port(port) for port in case.outputs],
         "settings": {key: new for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old},
     }
+    if fixed := {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}:
+        document["fixed_axes"] = fixed
     return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
 
 

@@ -14,11 +14,14 @@ from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation import draw_deliveries, draw_settings, draw_variant_call
+from hypothesis_onnx.graphs.composing import draw_graph, regrow
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.schema import NO_KERNEL, Catalogue
 from onnxfuzz.engines.tapes import tape_choices
+from onnxfuzz.harness import GRAPHS
 
 _MUTANTS = 3
+_GRAPH_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,25 @@ class Families:
     """A target is what a campaign shares its time among, such as one operator."""
 
     def __init__(self, scope: Scope, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+        self._scope, self._catalogue = scope, catalogue
         # Each target's share of the time.
-        self.shares: dict[str, float] = dict.fromkeys(scope.operators or catalogue.operators, 1.0)
+        self.shares: dict[str, float] = (
+            {} if scope.graphs else dict.fromkeys(scope.operators or catalogue.operators, 1.0)
+        )
+        if scope.graphs or not scope.operators:
+            self.shares[GRAPHS] = len(self.shares) * _GRAPH_SHARE / (1 - _GRAPH_SHARE) or 1.0
 
     def target_of(self, case: Case) -> str | None:
         """The target that could have given a stored case, if any."""
-        return case.operators[0] if len(case.nodes) == 1 and case.operators[0] in self.shares else None
+        if len(case.nodes) == 1 and case.operators[0] in self.shares:
+            return case.operators[0]
+        wanted = self._scope.operators
+        return GRAPHS if GRAPHS in self.shares and (not wanted or set(wanted) & set(case.operators)) else None
 
     def from_tape(self, target: str, tape: bytes, rest: Random) -> list[Drawn]:
         choices = tape_choices(tape, rest)
+        if target == GRAPHS:
+            return [Drawn(draw_graph(choices, self._catalogue, self._scope.operators), True)]
         variant = choices.choice(self._catalogue.variants(target))
         call = draw_variant_call(choices, variant)
         # One to spare, for a mutant that gains an input.
@@ -59,6 +71,8 @@ class Families:
 
     def from_case(self, target: str, case: Case, rest: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
+        if target == GRAPHS:
+            return [Drawn(regrow(Choices(rest.random), self._catalogue, case), True)]
         node = case.nodes[0]
         call = call_of(node, case.values, case.opsets, self._catalogue)
         call.scope = {name: value for name, value in case.values.items() if name not in node.inputs}

@@ -8,6 +8,7 @@ from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 _UNSUPPORTED = re.compile(
     r"Could not find an implementation|is not a registered function/op|No Op registered for"
     r"|only \*guarantees\* support|is under development|fallback to CPU EP has been explicitly disabled"
+    r"|is not currently registered or supported|dimension size (is )?known|must have a non null shape"
 )
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|MemoryError|Cannot allocate memory")
 # The standard library's complaints about a size, which are a failed allocation when that size is really needed.

@@ -38,6 +38,7 @@ class Judgement(NamedTuple):
     rule: str | None = None  # the first rule that the case breaks
     detail: str = ""  # tells findings with no rule apart, in the same words on every build
     difference: Difference | None = None
+    blamed: str = ""  # the optimiser pass at fault
 
     @property
     def is_finding(self) -> bool:
@@ -63,7 +64,7 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         return Judgement("unstable", None, expectation.kind)
     assert outcome.outputs is not None
     if expectation.outputs is not None:
-        return _judge_outputs(case, expectation.outputs, outcome)
+        return judge_outputs(case, expectation.outputs, outcome)
     if expectation.shape is not None:
         shapes = [output.shape for output in outcome.outputs if isinstance(output, np.ndarray | Unread)]
         if len(shapes) == len(case.nodes[0].outputs) == 1 and shapes[0] != expectation.shape:
@@ -114,7 +115,7 @@ def _is_named_error(case: Case, refusal: Refusal) -> bool:
     return refusals.is_graph_check(refusal) or any(error.matches(refusal.status, refusal.message) for error in errors)
 
 
-def _judge_outputs(case: Case, expected: list[Any], outcome: Outcome) -> Judgement:
+def judge_outputs(case: Case, expected: list[Any], outcome: Outcome) -> Judgement:
     actual = outcome.outputs or []
     by_position = actual
     if len(case.nodes) == 1 and len(case.nodes[0].outputs) != len(actual):

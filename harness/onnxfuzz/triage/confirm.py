@@ -9,7 +9,7 @@ from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.shrink import Shrinker
 
 # A hang is confirmed at length only once, after shrinking.
-_FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True)
+_FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True, blaming=False)
 
 
 def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -> Finding | None:
@@ -20,11 +20,13 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
         if found is None:
             return None
         trial = found
+    trial = trial.culprit or trial
     shrunk = Shrinker(harness, trial, effort).shrink()
     # What is stored must fail when it is replayed, so it gets a replay's limits.
     for each in (shrunk,) if shrunk is trial else (shrunk, trial):
         confirmed = harness.examine(each.case)
         if confirmed.judgement.is_finding:
+            confirmed = confirmed.culprit or confirmed
             return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
     return None
 

@@ -1,13 +1,15 @@
 """Which failures are already explained, so that each cause is confirmed and shrunk once."""
 
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import Trial
+from hypothesis_onnx.graphs.parts import is_composite
+from onnxfuzz.harness import GRAPHS, Trial
 from onnxfuzz.triage.finding import FATAL, TOLD_BY_TRAITS, Finding
-from onnxfuzz.triage.traits import traits
+from onnxfuzz.triage.traits import graph_traits, traits
 
 # Templates give one defect a place in the code for each type, so a signature's findings are capped.
 _MOST_FINDINGS = {**dict.fromkeys(FATAL, 3), **dict.fromkeys(TOLD_BY_TRAITS, 6)}
@@ -22,9 +24,18 @@ class Symptom(NamedTuple):
     verdict: str
     site: int | None
     traits: frozenset[str]
+    in_graph: bool = False  # whether a graph showed it, be it through one node's fault
 
     @classmethod
     def of(cls, trial: Trial) -> "Symptom":
+        if trial.culprit:
+            return cls.of(trial.culprit)._replace(in_graph=True)
+        if is_composite(trial.case):
+            # Most of a graph's operators have no part in its failure, so they are traits and not its signature.
+            refusal, blamed = trial.outcome.refusal, trial.judgement.blamed
+            cause = f"{trial.verdict}: at run, by {blamed}" if blamed and refusal and refusal.at_run else ""
+            signature = f"{GRAPHS}: {cause or trial.signature.partition(': ')[2]}"
+            return cls(signature, trial.verdict, trial.site, graph_traits(trial.case), True)
         telling = traits(trial.case) if trial.verdict in TOLD_BY_TRAITS else frozenset()
         return cls(trial.signature, trial.verdict, trial.site, telling)
 
@@ -45,9 +56,12 @@ class Knowledge:
     attempts: int = 0
 
     def explains(self, symptom: Symptom) -> bool:
-        if self.findings >= _MOST_FINDINGS.get(symptom.verdict, 1):
-            return True
-        if self.attempts >= _MOST_ATTEMPTS.get(symptom.verdict, _USUAL_ATTEMPTS):
+        excess = self.attempts - _MOST_ATTEMPTS.get(symptom.verdict, _USUAL_ATTEMPTS)
+        if symptom.signature.startswith(f"{GRAPHS}: "):
+            # Many defects may share this signature, so triage grows rarer but never stops.
+            if excess >= 0 and zlib.crc32(repr(sorted(symptom.traits)).encode()) % (2 + excess) ** 2:
+                return True
+        elif excess >= 0 or self.findings >= _MOST_FINDINGS.get(symptom.verdict, 1):
             return True
         return any(site == symptom.site and needed <= symptom.traits for site, needed in self.explained)
 
@@ -59,15 +73,18 @@ class Ledger:
         self._by_operator: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
 
     def about(self, operator: str) -> dict[str, Knowledge]:
-        """By signature."""
-        return self._by_operator[operator]
+        """By signature. Every target of graphs shares one record, with the one-node failures seen in graphs."""
+        return self._by_operator[GRAPHS if operator.startswith(GRAPHS) else operator]
 
     def explains(self, symptom: Symptom) -> bool:
-        return self._knowledge(symptom.signature).explains(symptom)
+        knowledge = self._knowledge(symptom.signature)
+        if symptom.in_graph:
+            self._by_operator[GRAPHS][symptom.signature] = knowledge
+        return knowledge.explains(symptom)
 
     def record(self, symptom: Symptom | None, finding: Finding | None) -> bool:
         """Note what a symptom turned out to be, and say whether that is a new finding."""
-        needed = traits(finding.case) if finding and finding.verdict in TOLD_BY_TRAITS else frozenset()
+        needed = finding.needs if finding else frozenset()
         if symptom:
             knowledge = self._knowledge(symptom.signature)
             knowledge.attempts += 1

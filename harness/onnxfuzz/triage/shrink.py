@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.harness import QUICK, Encoded, Harness, Limits, Trial
+from onnxfuzz.triage.pruning import fewer_nodes
 from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, usual_kernel
 
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
 CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
 _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN = 4000
+_SMALL_GRAPH = 2
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
 
@@ -22,9 +24,8 @@ class Shrinker:
         self._harness = harness
         self._effort = effort
         self.best = trial
-        self._limits: Limits = (
-            _SHORT_WAIT if trial.verdict == "hang" else QUICK._replace(thorough=trial.verdict == "unstable")
-        )
+        limits = _SHORT_WAIT if trial.verdict == "hang" else QUICK._replace(thorough=trial.verdict == "unstable")
+        self._limits: Limits = limits._replace(blaming=False)
         self._tried = {_key(trial.case)}
 
     def shrink(self) -> Trial:
@@ -33,12 +34,21 @@ class Shrinker:
         with np.errstate(all="ignore"):
             while self._effort > 0:
                 before = self.best
+                self._remove_nodes()
                 self._apply(retyping, moves_code=True)
                 for reduction in REDUCTIONS:
                     self._apply(reduction)
                 if self.best is before:
                     break
         return self.best
+
+    def _remove_nodes(self) -> None:
+        """Positions mean nothing once a node has gone, so each success starts again with the boldest."""
+        while any(
+            self._keeps_failing(candidate, moves_code=False)
+            for candidate in takewhile(lambda _: self._effort > 0, fewer_nodes(self.best.case, self._harness))
+        ):
+            pass
 
     def _apply(self, reduction: Reduction, *, moves_code: bool = False) -> None:
         """After a success, go on from the same position among the new case's candidates."""
@@ -57,14 +67,27 @@ class Shrinker:
         self._tried.add(key)
         trial = self._harness.examine(case, self._limits, fresh=False)
         death = trial.outcome.death
-        self._effort -= 1 + case.elements // _ELEMENTS_PER_RUN
+        # Every node that a large model loses makes all later steps cheaper, so its size is not held against it.
+        if len(case.nodes) == len(self.best.case.nodes) or len(case.nodes) <= _SMALL_GRAPH:
+            self._effort -= min(case.elements // _ELEMENTS_PER_RUN, _COST_OF_TIME_OUT)
+        self._effort -= 1
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
-        if trial.judgement[:3] != self.best.judgement[:3] or not (moves_code or trial.site == self.best.site):
+        alike = trial.judgement[:3] == self.best.judgement[:3] and (moves_code or trial.site == self.best.site)
+        if trial.culprit or not (alike or self._is_root_cause(trial)):
             return False
         self.best = trial
         return True
+
+    def _is_root_cause(self, trial: Trial) -> bool:
+        """Whether fewer nodes show the wrong value that a later node only stumbles over, in words of its own."""
+        best = self.best
+        stumbles = best.verdict in ("refused-valid", "unstable") or best.judgement.detail == "values"
+        if not stumbles or trial.verdict != "wrong-result" or not 1 < len(trial.case.nodes) < len(best.case.nodes):
+            return False
+        blamed = [self._harness.examine(each.case, QUICK, fresh=False).judgement.blamed for each in (best, trial)]
+        return blamed[0] == blamed[1] != ""
 
 
 def _key(case: Case) -> object:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME
+from hypothesis_onnx.graphs.parts import inlined
 
 
 def traits(case: Case) -> frozenset[str]:
@@ -33,3 +34,9 @@ def traits(case: Case) -> frozenset[str]:
     if "constant" in case.delivery.values():
         found.add("constants")
     return frozenset(found)
+
+
+def graph_traits(case: Case) -> frozenset[str]:
+    """Coarser traits for a graph, which shrinking seldom rids of every attribute and type that it does not need."""
+    empty = any(not array.size for value in case.values.values() for array in arrays_in(value))
+    return frozenset([*inlined(case).operators, *case.operators, *["empty"] * empty])

@@ -1,0 +1,197 @@
+"""The verdict on a graph of several nodes, where one run against the composed references cannot give it.
+
+A graph may fail because one kernel does, because rounding was magnified, or because of the graph itself. More runs
+tell these apart: unoptimised with every value as an output, node by node, and with passes disabled.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from hypothesis_onnx.case import Case, Node
+from hypothesis_onnx.expectation import Expectation, NoReferenceError, concrete, expect
+from hypothesis_onnx.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
+from hypothesis_onnx.schema import Catalogue
+from onnxfuzz.oracle import refusals
+from onnxfuzz.oracle.passes import APPROXIMATE_PASSES, pass_at_fault
+from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values
+from onnxfuzz.oracle.verdict import Judgement, judge_outputs
+from onnxfuzz.runtime.outcome import Outcome
+
+_MATCH, _UNCHECKED = Judgement("match"), Judgement("unchecked")
+_FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
+# Errors grow with the root of a graph's length. Within this many ulps for each, outputs agree without more ado.
+_ULPS_PER_NODE = 16
+
+
+class Runner(Protocol):
+    """Runs more cases on the runtime under test."""
+
+    catalogue: Catalogue
+
+    def outcome(self, case: Case) -> Outcome: ...
+
+    def blame_node(self, case: Case) -> Judgement:
+        """Judge a one-node case. If it is a finding, that is the graph's finding too."""
+
+
+class GraphInquiry:
+    def __init__(
+        self, runner: Runner, case: Case, expectation: Expectation, outcome: Outcome, *, thorough: bool, blaming: bool
+    ) -> None:
+        self._runner, self._case, self._expectation, self._outcome = runner, case, expectation, outcome
+        self._samples = _THOROUGH_SAMPLES if thorough else _QUICK_SAMPLES
+        self._blaming = blaming and case.settings.optimization != "none"
+
+    def judgement(self, first: Judgement) -> Judgement:
+        """`first` is what the one run suggests."""
+        expectation, outcome = self._expectation, self._outcome
+        try:
+            if first.verdict == "wrong-result" or (first.verdict == "unchecked" and self._comparable):
+                return self._judge_values(first)
+            if outcome.refusal and not first.is_finding and expectation.may_be_valid:
+                return self._judge_excused_refusal(first)
+            return self._judge_failure(first) if first.is_finding else first
+        except UnboundedError:
+            return _UNCHECKED
+
+    @property
+    def _comparable(self) -> bool:
+        """Whether the references gave up on a graph that has right answers, which its unoptimised self stands in for."""
+        return (
+            self._outcome.outputs is not None and self._expectation.outputs is None and self._expectation.may_be_valid
+        )
+
+    @cached_property
+    def _plain(self) -> Outcome:
+        optimized = self._case.settings.optimization != "none"
+        return self._runner.outcome(unoptimized(self._case)) if optimized else self._outcome
+
+    @cached_property
+    def _flat(self) -> Case:
+        return inlined(unoptimized(self._case))
+
+    @cached_property
+    def _spread(self) -> Spread:
+        return Spread(self._flat, self._runner.catalogue, self._run_alone)
+
+    def _alone(self, node: Node, known: Mapping[str, Any]) -> Case | None:
+        return excerpt(self._flat, (node,), known)
+
+    def _run_alone(self, node: Node, known: Mapping[str, Any]) -> list[Any] | None:
+        case = self._alone(node, known)
+        return case and self._runner.outcome(case).outputs
+
+    def _first_failing(self, cases: Iterable[Case | None]) -> Judgement | None:
+        judgements = (self._runner.blame_node(case) for case in cases if case and not is_composite(case))
+        return next((each for each in judgements if each.is_finding), None)
+
+    def _failing_node(self) -> Judgement | None:
+        return self._first_failing(self._alone(*each) for each in reference_values(self._flat, self._runner.catalogue))
+
+    def _judge_excused_refusal(self, first: Judgement) -> Judgement:
+        """A missing kernel, or a refusal that no reference can object to, is a finding if rewriting caused it."""
+        refusal = self._outcome.refusal
+        assert refusal
+        if first.verdict == "unchecked" or self._outcome.denied_memory or self._plain.outputs is None:
+            return first
+        return self._judge_failure(Judgement("refused-valid", None, refusals.gist(refusal)))
+
+    def _judge_failure(self, first: Judgement) -> Judgement:
+        outcome = self._outcome
+        if first.verdict == "accepted-invalid":
+            # A rewrite may drop the node at fault, and rounding may have kept its input within the rules.
+            return self._failing_node() or _UNCHECKED
+        if first.verdict in ("hang", "memory"):
+            return self._failing_node() or first
+        if _fails(self._plain) and (kernel := self._failing_node()):
+            return kernel
+        if first.verdict == "refused-valid" and outcome.refusal and outcome.refusal.at_run and self._has_references:
+            # Raises if rounding can make the graph invalid.
+            for _ in range(self._samples):
+                self._spread.sample()
+        return first if _fails(self._plain) else self._blamed(first, _fails)
+
+    @property
+    def _has_references(self) -> bool:
+        return self._expectation.outputs is not None
+
+    def _judge_values(self, first: Judgement) -> Judgement:
+        agreed = _MATCH if self._has_references else _UNCHECKED
+        near = self._expectation.outputs if self._has_references else self._plain.outputs
+        if near is None or not self._wrong(self._roughly(near), self._outcome):
+            return agreed
+        try:
+            if self._within_spread(_FIRST_SAMPLES):
+                return agreed
+        except UnboundedError:
+            return self._check_nodes()[0] or _UNCHECKED
+        kernel, right = self._check_nodes()
+        if kernel:
+            return kernel
+        if right is not None:
+            self._spread.include(right)
+        if self._within_spread(self._samples):
+            return agreed
+        expected = self._spread.expected
+        wrong = self._wrong(expected, self._outcome)
+        assert wrong
+        quantized = any(node.op_type == "DequantizeLinear" for node in self._flat.nodes)
+        if quantized and wrong.detail == "values" and not self._wrong(expected, self._without(APPROXIMATE_PASSES)):
+            return _UNCHECKED
+        return self._blamed(wrong, lambda outcome: bool(self._wrong(expected, outcome)))
+
+    def _roughly(self, results: list[Any]) -> list[Any]:
+        ulps = _ULPS_PER_NODE * len(self._case.nodes) ** 0.5
+        try:
+            return [loosely(concrete(each), ulps) for each in results]
+        except NoReferenceError:
+            return results
+
+    def _wrong(self, expected: list[Any], outcome: Outcome) -> Judgement | None:
+        if outcome.outputs is None:
+            return None
+        judgement = judge_outputs(self._case, expected, outcome)
+        return judgement if judgement.is_finding else None
+
+    def _within_spread(self, samples: int) -> bool:
+        for _ in range(samples):
+            self._spread.sample()
+            if not self._wrong(self._spread.expected, self._outcome):
+                return True
+        return False
+
+    def _check_nodes(self) -> tuple[Judgement | None, list[Any] | None]:
+        """Compare each node with its reference on the inputs that the runtime gave it, so that no error adds up.
+
+        Returns the finding of a kernel that is wrong, or else the graph's outputs if every node was right.
+        """
+        whole = exposed(self._flat)
+        outputs = self._runner.outcome(whole).outputs
+        if outputs is None:
+            return self._failing_node(), None
+        known = dict(zip((port.name for port in whole.outputs), outputs))
+        doubtful = []
+        for node in self._flat.nodes:
+            if case := self._alone(node, known):
+                expected = expect(case, self._runner.catalogue).outputs
+                seen = Outcome([known[port.name] for port in case.outputs])
+                if expected and judge_outputs(case, expected, seen).is_finding:
+                    doubtful.append(case)
+        right = None if doubtful else [known[port.name] for port in self._case.outputs]
+        return self._first_failing(doubtful), right
+
+    def _without(self, passes: tuple[str, ...]) -> Outcome:
+        settings = self._case.settings
+        disabled = settings._replace(disabled_passes=(*settings.disabled_passes, *passes))
+        return self._runner.outcome(replace(self._case, settings=disabled))
+
+    def _blamed(self, judgement: Judgement, fails: Callable[[Outcome], bool]) -> Judgement:
+        if not self._blaming:
+            return judgement
+        return judgement._replace(blamed=pass_at_fault(lambda passes: fails(self._without(passes))))
+
+
+def _fails(outcome: Outcome) -> bool:
+    return outcome.outputs is None or bool(outcome.damage) or outcome.unstable

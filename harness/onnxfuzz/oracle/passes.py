@@ -1,0 +1,32 @@
+"""ONNX Runtime's optimiser passes, by the names that disable them, and which of them is at fault."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+# Passes that clear the way for others come first, so that the blame falls on the pass that they let in.
+# A runtime ignores a name that it does not have.
+PASSES = (
+    *("ConstantFolding", "ConstantSharing", "CommonSubexpressionElimination", "EliminateIdentity", "EliminateDropout"),
+    *("EliminateSlice", "UnsqueezeElimination", "ExpandElimination", "CastElimination", "NoopElimination"),
+    *("PreShapeNodeElimination", "DivMulFusion", "FuseReluClip", "NotWhereFusion", "LabelEncoderFusion"),
+    *("MatMulAddFusion", "MatMul_BatchNormalization_Fusion", "GemmSumFusion", "GemmTransposeFusion"),
+    *("ConvAddFusion", "ConvMulFusion", "ConvBNFusion", "Pad_Fusion", "DoubleQDQPairsRemover", "ReshapeFusion"),
+    *("SliceConcatToSpaceToDepthFusion", "GeluFusion", "GeluFusionL1", "LayerNormFusion", "LayerNormFusionL1"),
+    *("QDQPropagationTransformer", "WeightBiasQuantization", "WhereDummyDq", "TransposeOptimizer"),
+    *("ClipQuantRewrite", "ReluQuantRewrite", "TransposeOptimizer_CPUExecutionProvider", "QDQS8ToU8Transformer"),
+    *("QDQSelectorActionTransformer", "GemmActivationFusion", "MatMulIntegerToFloatFusion"),
+    *("DynamicQuantizeMatMulFusion", "ConvActivationFusion", "GeluFusionL2", "LayerNormFusionL2"),
+    *("SimplifiedLayerNormFusion", "AttentionFusion", "EmbedLayerNormFusion", "GatherSliceToSplitFusion"),
+    *("GatherToSliceFusion", "MatmulTransposeFusion", "BiasGeluFusion", "SkipLayerNormFusion"),
+    *("BiasSkipLayerNormFusion", "FastGeluFusion", "QuickGeluFusion", "SwiGluFusion", "BiasSoftmaxFusion"),
+    *("MatMulScaleFusion", "MatMulNBitsFusion", "QDQFinalCleanupTransformer", "NchwcTransformer", "NhwcTransformer"),
+    *("ConvAddActivationFusion", "FuseFp16InitializerToFp32NodeTransformer"),
+)
+# It quantises float weights and biases that stand between quantised tensors, and so loses precision on purpose.
+APPROXIMATE_PASSES = ("WeightBiasQuantization",)
+
+
+def pass_at_fault(fails_without: Callable[[tuple[str, ...]], bool]) -> str:
+    """The pass with which a failure begins as passes are enabled one by one, or "" if it needs none of them."""
+    enabled = bisect_left(range(len(PASSES)), True, key=lambda count: fails_without(PASSES[count:]))
+    return PASSES[enabled - 1] if enabled else ""

@@ -1,0 +1,197 @@
+"""How far rounding alone can move a graph's outputs.
+
+The graph is evaluated again and again, with each node's result moved by the rounding that its reference allows.
+What a discontinuous or ill-conditioned operator makes of that shows in the outputs, with no rule for any operator.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.case import Case, Graph, Node, arrays_in
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
+from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
+from hypothesis_onnx.schema import Catalogue
+
+# The runtime's outputs for one node, given the values so far.
+RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
+
+# Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
+_MARGIN = 4
+_ULPS_WITHOUT_REFERENCE = 32
+
+
+class UnboundedError(Exception):
+    """Rounding or an open point of the spec can change the outputs in any way, even in shape."""
+
+
+class Spread:
+    def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone) -> None:
+        self._case, self._catalogue, self._run_alone = case, catalogue, run_alone
+        self._makers = {name: node for node in case.nodes for name in node.outputs}
+        self._read = set().union(*(node.reads for node in case.nodes))
+        self._random = np.random.default_rng(0)
+        self._samples = 0
+        self._free: dict[str, Any] = {}
+        self._centre = self._outputs(lambda node, call, result: concrete(result))
+        self._reach: list[Any] = [0.0] * len(self._centre)
+
+    @property
+    def expected(self) -> list[Any]:
+        """A result for each output, with the spread so far as its tolerance."""
+        return [
+            Close(
+                centre if centre.dtype in INTEGERS else wide(centre),
+                centre.dtype,
+                0,
+                slack=_MARGIN * reach,
+                free=~np.isfinite(reach) | self._free.get(port.name, False),
+            )
+            if _is_numeric(centre)
+            else centre
+            for port, centre, reach in zip(self._case.outputs, self._centre, self._reach)
+        ]
+
+    def sample(self) -> None:
+        self.include(self._outputs(self._moved))
+        self._samples += 1
+
+    def include(self, outputs: list[Any]) -> None:
+        """Widen the spread by outputs that are known to be right."""
+        for index, (centre, other) in enumerate(zip(self._centre, outputs)):
+            if _is_numeric(centre):
+                if np.shape(other) != centre.shape:
+                    raise UnboundedError
+                distance = np.where(other == centre, 0, np.abs(wide(other) - wide(centre)))
+                self._reach[index] = np.maximum(self._reach[index], distance)
+            else:
+                pairs = zip(arrays_in(centre), other if isinstance(other, list) else arrays_in(other))
+                if not all(np.array_equal(*pair) for pair in pairs):
+                    raise UnboundedError
+
+    def _outputs(self, settle: Callable[[Node, Call, Any], Any]) -> list[Any]:
+        scope: dict[str, Any] = dict(self._case.values)
+        try:
+            for node in self._case.nodes:
+                call = call_of(node, scope, self._case.opsets, self._catalogue)
+                for name, result in zip(node.outputs, self._results(node, call)):
+                    if name:
+                        self._check_bounded(name, call, result)
+                        scope[name] = settle(node, call, result)
+        except (InvalidError, UnspecifiedError, NoReferenceError):
+            raise UnboundedError from None
+        return [scope[port.name] for port in self._case.outputs]
+
+    def _results(self, node: Node, call: Call) -> list[Any]:
+        try:
+            results = list(outputs_of(call))
+        except (OversizedError, NoReferenceError):
+            pass
+        else:
+            if not any(type(each) is Satisfying and each.example is None for each in results[: len(node.outputs)]):
+                return results
+        outputs = self._run_alone(node, call.scope) if declarations()[node.operator].deterministic else None
+        if outputs is None:
+            raise UnboundedError
+        rounded = iter(map(_rounded_in_any_order, outputs))
+        return [next(rounded) if name else None for name in node.outputs]
+
+    def _check_bounded(self, name: str, call: Call, result: Any) -> None:
+        """Rewrites keep neither NaN nor the point at which a sum overflows."""
+        if type(result) is not Close:
+            return
+        free = False if result.free is None else result.free
+        if result.dtype in FLOATS and not np.isfinite(rounded := result.rounded()).all():
+            given = [each for value in call.inputs for each in arrays_in(value) if each.dtype in FLOATS]
+            free = free | np.isnan(rounded) | (np.isinf(rounded) & all(np.isfinite(each).all() for each in given))
+        if np.any(free):
+            if name in self._read:
+                raise UnboundedError
+            self._free[name] = free
+
+    def _moved(self, node: Node, call: Call, result: Any) -> Any:
+        if type(result) is not Close:
+            value = concrete(result)
+            if not _is_numeric(value):
+                return value
+            has_body = any(isinstance(each, Graph) for each in node.attrs.values())
+            inexact = value.dtype in FLOATS and (has_body or type(result) is Satisfying)
+            result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
+        step = self._step(node, call, result)
+        if not np.any(step):
+            return result.rounded()
+        moved = result.value + step * self._signs(np.shape(result.value))
+        if result.dtype in FLOATS:
+            largest = dtypes.largest(result.dtype)
+            moved = np.where(np.isfinite(result.value), np.clip(moved, -largest, largest), result.value)
+        elif result.dtype in INTEGERS:
+            moved = np.clip(np.rint(moved), *map(float, dtypes.integer_range(result.dtype)))
+        return np.asarray(moved).astype(result.dtype)
+
+    def _step(self, node: Node, call: Call, result: Close) -> Any:
+        """A reference's tolerance, and what the runtime documents that its rewrites add to it."""
+        step = result.tolerance() if result.ulps or np.any(result.slack) else 0.0
+        if result.dtype not in FLOATS:
+            # Integer kernels and merged pairs round once where the graph rounds twice.
+            return np.maximum(step, node.op_type == "QuantizeLinear")
+        if result.dtype.itemsize > 2:
+            step = np.where(step > 2 * dtypes.smallest_normal(result.dtype), step, 0.0)
+        if result.dtype == FLOAT16 and node.op_type in ("Cast", "CastLike") and not self._only_cast_again(node):
+            # Kernels that compute float16 in float may get the value from before the cast.
+            step = np.maximum(step, dtypes.epsilon(FLOAT16) * np.abs(wide(np.asarray(result.value))))
+        if node.op_type in ("MatMul", "Gemm") and self._is_dequantized(node.inputs[1]):
+            if not self._is_dequantized(node.inputs[0]) and call[0].size and call[1].size:
+                # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
+                terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
+                step = step + np.abs(wide(call[0])).max() * np.abs(wide(call[1])).max() * terms**0.5 / 254
+        return step
+
+    def _only_cast_again(self, node: Node) -> bool:
+        return all(each.op_type == "Cast" for each in self._case.nodes if node.outputs[0] in each.reads)
+
+    def _is_dequantized(self, name: str) -> bool:
+        maker = self._makers.get(name)
+        if maker and maker.op_type in ("Transpose", "Reshape", "Cast", "Identity"):
+            return self._is_dequantized(maker.inputs[0])
+        return maker is not None and maker.op_type == "DequantizeLinear"
+
+    def _signs(self, shape: tuple[int, ...]) -> Any:
+        """All up and all down first, which tips most ties. After that by element and by node in turn."""
+        if self._samples < 2:
+            return 1.0 - 2 * self._samples
+        return self._random.integers(0, 2, shape if self._samples % 3 else ()) * 2.0 - 1
+
+
+def _is_numeric(value: Any) -> bool:
+    return type(value) is np.ndarray and (value.dtype in FLOATS or value.dtype in INTEGERS or value.dtype.kind == "b")
+
+
+def _rounded_in_any_order(value: Any) -> Any:
+    return loosely(value, _ULPS_WITHOUT_REFERENCE)
+
+
+def loosely(value: Any, ulps: float) -> Any:
+    """A float tensor as a result whose elements are sums of terms of its own usual size. Other values are exact."""
+    if type(value) is not np.ndarray or value.dtype not in FLOATS or not value.size:
+        return value
+    exact: Array = wide(value)
+    # The median, since a mask's huge elements say nothing of the others.
+    usual = np.partition(np.abs(exact).ravel(), exact.size // 2)[exact.size // 2]
+    return Close(exact, value.dtype, ulps if value.dtype.itemsize > 2 else ulps / 16, usual if usual < np.inf else 0.0)
+
+
+def reference_values(case: Case, catalogue: Catalogue) -> Iterator[tuple[Node, dict[str, Any]]]:
+    """Each node with the values that it reads, as far as the references get."""
+    scope: dict[str, Any] = dict(case.values)
+    for node in case.nodes:
+        yield node, scope
+        try:
+            results = outputs_of(call_of(node, scope, case.opsets, catalogue))
+            scope.update((name, concrete(result)) for name, result in zip(node.outputs, results) if name)
+        except (InvalidError, UnspecifiedError, OversizedError, NoReferenceError):
+            return

@@ -1,0 +1,67 @@
+"""Ways to take nodes out of a graph. Where a node goes, its results stay as inputs, so the rest computes the same."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, Graph, Node, Port
+from hypothesis_onnx.graphs.parts import excerpt, exposed, inlined, is_composite, made_by, needed_for, unoptimized
+from onnxfuzz.harness import Harness
+from onnxfuzz.oracle.spread import reference_values
+from onnxfuzz.triage.reductions import without_unused
+
+
+def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
+    """Halves first, so that a large model comes down in few steps, and then single nodes."""
+    nodes = case.nodes
+    if (flat := inlined(case)) is not case and is_composite(case):
+        yield without_unused(flat)
+    if len(nodes) < 2:
+        return
+    for port in case.outputs if len(case.outputs) > 1 else ():
+        yield _with_outputs(case, (port,))
+    known = _known_values(case, harness)
+    size = len(nodes) // 2
+    while size:
+        for start in reversed(range(0, len(nodes), size)):
+            kept = nodes[:start] + nodes[start + size :]
+            ways = ("declared", "constant") if size == 1 else ("declared",)
+            yield from filter(None, (excerpt(case, kept, known, way) for way in ways))  # type: ignore[arg-type]
+        size //= 2
+    for node in nodes:
+        yield from _bypassed(case, node, known)
+    for port in case.outputs if len(case.outputs) > 2 else ():
+        yield _with_outputs(case, tuple(each for each in case.outputs if each is not port))
+
+
+def _known_values(case: Case, harness: Harness) -> dict[str, Any]:
+    """From the references, or for a model that they cannot follow to its end, from the runtime."""
+    *_, (last, known) = reference_values(case, harness.catalogue)
+    if last is case.nodes[-1]:
+        return known
+    whole = exposed(unoptimized(case))
+    return dict(zip((port.name for port in whole.outputs), harness.outcome(whole).outputs or ())) | known
+
+
+def _with_outputs(case: Case, ports: tuple[Port, ...]) -> Case:
+    nodes = needed_for(case.nodes, [port.name for port in ports]) or case.nodes
+    return without_unused(replace(case, nodes=nodes, outputs=ports))
+
+
+def _bypassed(case: Case, node: Node, known: dict[str, Any]) -> Iterator[Case]:
+    """Those who read a node's result read one of its inputs instead."""
+    result = next(iter(made_by([node])), "")
+    readers = [each for each in case.nodes if result in each.reads]
+    if not readers or any(isinstance(value, Graph) for each in readers for value in each.attrs.values()):
+        return
+    for source in node.inputs[:2]:
+        if isinstance(known.get(source), np.ndarray):
+            rewired = [
+                replace(each, inputs=tuple(source if name == result else name for name in each.inputs))
+                for each in case.nodes
+                if each is not node
+            ]
+            if shorter := excerpt(case, rewired, known):
+                yield shorter

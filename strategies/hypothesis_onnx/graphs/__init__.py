@@ -1,0 +1,1 @@
+"""Valid graphs of several nodes, composed from the operator declarations."""

@@ -1,0 +1,21 @@
+"""Motifs: the patterns that graph optimisers rewrite, with their near misses.
+
+A motif only names operators and wires them. Whether the result is valid is for their declarations to say.
+"""
+
+from hypothesis_onnx.graphs.builder import Builder, MisfitError
+from hypothesis_onnx.graphs.motifs import convolutional, elementwise, linear, quantized, redundant, shaping, transformer
+from hypothesis_onnx.graphs.motifs.motif import MOTIFS
+
+__all__ = ["convolutional", "draw_motif", "elementwise", "linear", "quantized", "redundant", "shaping", "transformer"]
+
+
+def draw_motif(graph: Builder, name: str | None) -> str:
+    """Add a motif that reads the value `name`, or a new input. Returns the name of its result."""
+    for _ in range(6):
+        motif = graph.choice(MOTIFS)
+        if name is None:
+            return motif.build(graph, graph.input(motif.operand.draw(graph)))
+        if not motif.large and motif.operand.suits(graph[name]):
+            return motif.build(graph, name)
+    raise MisfitError
