@@ -321,9 +321,9 @@ declare(
         Assumption(
             "position_ids-used",
             lambda call: (
-                not has(call, _POSITIONS) or (has(call, _COS) and call[_POSITIONS].shape[1:2] <= call[0].shape[1:2])
+                not has(call, _POSITIONS) or (has(call, _COS) and call[_POSITIONS].shape[1:] <= call[0].shape[1:2])
             ),
-            "position_ids has no use without do_rotary, and runtimes take one that is too long.",
+            "position_ids has no use without do_rotary, and runtimes take one that is too long or has more axes.",
         ),
         has_shape(_POSITIONS, lambda call: call[0].shape[:2], name="position_ids", described="(batch, sequence)"),
         Rule(
