@@ -40,6 +40,17 @@ class Runtime:
     library: Path
     provider: str = CPU
     provider_options: tuple[tuple[str, str], ...] = ()
+    custom_libraries: tuple[str, ...] = ()  # absolute paths of custom-operator libraries, for every session
+
+    @property
+    def worker_config(self) -> dict[str, Any]:
+        """What a worker must know to load this runtime."""
+        return {
+            "provider": self.provider,
+            "provider_options": dict(self.provider_options),
+            "custom_libraries": list(self.custom_libraries),
+            "imports": self.description["imports"],
+        }
 
     @property
     def command(self) -> list[str]:

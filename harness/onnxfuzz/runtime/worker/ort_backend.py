@@ -32,6 +32,7 @@ class OrtBackend:
         self.library = os.path.realpath(library.__file__)
         self._provider = config["provider"]
         self._provider_options = config["provider_options"]
+        self._custom_libraries = config.get("custom_libraries", ())
         self._options: dict[tuple[Any, ...], Any] = {}
         self._device = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
         self._run_options = native.RunOptions()
@@ -72,6 +73,8 @@ class OrtBackend:
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not prepack:
             options.add_session_config_entry("session.disable_prepacking", "1")
+        for path in self._custom_libraries:
+            options.register_custom_ops_library(path)
         if self._provider != _CPU:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         return options
