@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import DELIVERIES, Case, Delivery, Settings
+from hypothesis_onnx.case import Case, Delivery, Settings
 from onnxfuzz.errors import OnnxfuzzError
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
@@ -44,7 +44,7 @@ def variations(case: Case) -> list[Case]:
     """The model as written and in every delivery, each with optimisation off and on."""
     tensors = [name for name, value in case.values.items() if isinstance(value, np.ndarray)]
     deliveries: list[dict[str, Delivery]] = [case.delivery]
-    for way in DELIVERIES:
+    for way in ("undeclared", "declared", "constant"):
         if (delivery := {**case.delivery, **dict.fromkeys(tensors, way)}) not in deliveries:
             deliveries.append(delivery)
     # What real models do: the first input is fed, and the rest are constants that kernels may pre-pack.

@@ -32,6 +32,11 @@ def _slots(call: Call, accept: Callable[[Any], object]) -> list[tuple[Any, Any]]
     return inputs + [(call.attrs, name) for name, value in call.attrs.items() if accept(value)]
 
 
+def _parameter(draw: Choices, slots: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Of a few slots, the shortest: small tensors are the likeliest to be sizes, indices, scales or coordinates."""
+    return min(draw.choice(slots), draw.choice(slots), key=lambda slot: len(_elements(slot[0][slot[1]])))
+
+
 def _is_tensor(value: Any) -> bool:
     return type(value) is np.ndarray
 
@@ -117,7 +122,8 @@ def _wild_integer(draw: Choices, call: Call, current: int) -> int:
         shapes = [value.shape for value in call.inputs if _is_tensor(value)] or [()]
         shape = draw.choice(shapes)
         extent = draw.choice((len(shape), *shape))
-        return draw.choice((extent, extent + 1, -extent - 1, -extent, extent - 1))
+        wraps = 2**64 // max(extent, 3) + 1  # times the extent, it wraps round to a small size
+        return draw.choice((extent, extent + 1, -extent - 1, -extent, extent - 1, wraps))
     return draw.choice(_WILD_INTEGERS)
 
 
@@ -157,16 +163,15 @@ def change_coupled(draw: Choices, call: Call) -> bool:
     slots = _slots(call, lambda value: _is_integers(value) and len(_elements(value)) > 1)
     if not slots:
         return False
-    holder, key = draw.choice(slots)
+    holder, key = _parameter(draw, slots)
     elements = _elements(holder[key])
     first = draw.integer(0, len(elements) - 1)
     second = (first + draw.integer(1, len(elements) - 1)) % len(elements)
     left, right = int(elements[first]), int(elements[second])
-    shift = draw.choice((right + 1, right + 100, 1, 2**31, 2**62))
+    shift = draw.choice((right + 1, right + 1, right + 100, right + 100, 1, 2**31, 2**62))
     pair = draw.choice(
         (
-            (left + shift, right - shift),
-            (left + shift, right - shift),
+            *[(left + shift, right - shift)] * 4,
             (-left, -right),
             (left + 2**62, right * 4),  # the product wraps round to four times what it was
             (2**32, 2**32),
@@ -187,8 +192,7 @@ def change_float(draw: Choices, call: Call) -> bool:
     slots = [(holder, key) for holder, key in _slots(call, is_floats) if len(_elements(holder[key]))]
     if not slots:
         return False
-    # Small tensors are the likeliest to be sizes, scales or coordinates.
-    holder, key = min(draw.choice(slots), draw.choice(slots), key=lambda slot: len(_elements(slot[0][slot[1]])))
+    holder, key = _parameter(draw, slots)
     position = draw.integer(0, len(_elements(holder[key])) - 1)
     holder[key] = _with_elements(holder[key], {position: draw.choice(_WILD_FLOATS)})
     return True
@@ -277,7 +281,8 @@ def toggle_output(draw: Choices, call: Call) -> bool:
     else:
         wanted += [False] * (index + 1 - len(wanted))
         wanted[index] = not wanted[index]
-    call.outputs = tuple(wanted)
+    if any(wanted):
+        call.outputs = tuple(wanted)
     return any(wanted)
 
 

@@ -18,6 +18,7 @@ OLDEST_SUPPORTED_OPSET = 7
 COMPANION_OPSET = 19
 # The runtime runs such a variant by rewriting the graph: it expands a function, or casts float16 to float and back.
 NO_KERNEL = -1
+_OPEN_END = 2**31 - 1
 _FLOAT, _FLOAT16 = "tensor(float)", "tensor(float16)"
 
 
@@ -44,6 +45,7 @@ class Schema:
     operator: str
     version: int
     deprecated: bool
+    is_function: bool  # the spec defines it by other operators, so it runs even with no kernel
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
     input_count: tuple[int, int]
@@ -125,8 +127,10 @@ class Catalogue:
                         key: tuple(each for each in allowed if key not in offered or each in _normal(offered[key]))
                         for key, allowed in schema.types.items()
                     }
-                    if all(types.values()):
-                        variants.append(Variant(schema, opset, types, position))
+                    # A kernel with no last version serves only its first.
+                    serves = first == schema.version or last != _OPEN_END
+                    if all(types.values()) and (serves or schema.is_function):
+                        variants.append(Variant(schema, opset, types, position if serves else NO_KERNEL))
             if operator not in self.kernels and not schema.deprecated:
                 types = {key: (_FLOAT,) if _FLOAT in allowed else allowed for key, allowed in schema.types.items()}
                 variants.append(Variant(schema, opset, types, NO_KERNEL))
@@ -145,6 +149,7 @@ class Catalogue:
             operator,
             schema["version"],
             schema["deprecated"],
+            schema.get("function", False),
             inputs,
             outputs,
             tuple(schema["input_count"]),
@@ -189,7 +194,10 @@ def _rank(type_name: str) -> tuple[bool, bool, bool, str]:
 
 
 def with_defaults(description: dict[str, Any]) -> dict[str, Any]:
-    """Decode the attribute defaults of `describe_runtime`, which the runtime gives as protobuf bytes."""
+    """Decode the attribute defaults of `describe_runtime`, which the runtime gives as protobuf bytes.
+
+    The runtime does not say which schemas are functions, so that comes from onnx.
+    """
     import onnx
 
     def plain(value: Any) -> Any:
@@ -197,7 +205,13 @@ def with_defaults(description: dict[str, Any]) -> dict[str, Any]:
             return [plain(each) for each in value]
         return value.decode() if isinstance(value, bytes) else value if isinstance(value, int | float) else None
 
+    functions = {
+        (each.domain, each.name, each.since_version)
+        for each in onnx.defs.get_all_schemas_with_history()
+        if each.has_function or each.has_context_dependent_function  # type: ignore[attr-defined]
+    }
     for schema in description["schemas"]:
+        schema["function"] = (schema["domain"], schema["op_type"], schema["version"]) in functions
         for attribute in schema["attributes"].values():
             proto = onnx.AttributeProto.FromString(bytes.fromhex(attribute[2]))
             attribute[2] = plain(onnx.helper.get_attribute_value(proto)) if proto.type else None

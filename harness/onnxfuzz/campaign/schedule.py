@@ -7,6 +7,8 @@ _FIRST_CASES, _CASES = 64, 512
 _SECONDS = 0.12
 # A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
 _IDLE_WEIGHT, _WEIGHT_CAP = 0.35, 12.0
+# Triage ends once a target's defects are known, and where there are some there are more, so it costs less.
+_TRIAGE_CHARGE = 0.1
 _MEMORY = 0.6  # of a target's earlier gains, at each new slice
 
 
@@ -54,7 +56,7 @@ class Schedule:
             rate = new_blocks / max(seconds, 0.01)
             self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
             self._total_gain += self._gain[target] - (old or 0.0)
-        overrun = seconds if new_blocks is None else seconds - _SECONDS
+        overrun = seconds * _TRIAGE_CHARGE if new_blocks is None else seconds - _SECONDS
         self._debt[target] += max(overrun, 0.0) / self._weight(target)
 
     def _weight(self, target: str) -> float:

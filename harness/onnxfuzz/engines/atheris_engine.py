@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Sequence
 from random import Random
+from unittest import mock
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.engines.engine import Bench
@@ -28,6 +29,7 @@ class AtherisEngine:
         self._slices: queue.SimpleQueue[tuple[Bench, str]] = queue.SimpleQueue()
         self._endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         self._slice: tuple[Bench, str] | None = None
+        self._started = threading.Event()
         self._thread = threading.Thread(target=self._run_libfuzzer, args=(seed % 2**31 + 1,), daemon=True)
 
     def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
@@ -35,9 +37,12 @@ class AtherisEngine:
         for case in cases[: bench.wanted // 32]:
             bench.add_mutants(target, case)
         bench.run()
-        self._slices.put((bench, target))
         if self._thread.ident is None:
-            self._thread.start()
+            # Atheris installs a handler for its time-outs even when they are off, which only a main thread may do.
+            with mock.patch("signal.signal"):
+                self._thread.start()
+                self._started.wait()
+        self._slices.put((bench, target))
         if error := self._endings.get():
             raise error
 
@@ -45,11 +50,16 @@ class AtherisEngine:
         import atheris
 
         flags = ["onnxfuzz", f"-seed={seed}", f"-max_len={LONGEST_INPUT}", *_FLAGS]
-        atheris.Setup(flags, self._test_one_input, custom_mutator=self._mutate)
-        atheris.Fuzz()
+        try:
+            atheris.Setup(flags, self._test_one_input, custom_mutator=self._mutate)
+            atheris.Fuzz()
+        except BaseException as error:
+            self._started.set()
+            self._endings.put(error)
 
     def _current(self) -> tuple[Bench, str]:
         """The slice at hand. When it is full, hand it back and wait for the next."""
+        self._started.set()
         while self._slice is None or self._slice[0].wanted <= 0:
             if self._slice:
                 self._endings.put(None)

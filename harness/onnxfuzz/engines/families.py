@@ -14,13 +14,13 @@ from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation import draw_deliveries, draw_settings, draw_variant_call
-from hypothesis_onnx.graphs.composing import draw_graph, regrow
+from hypothesis_onnx.graphs.composing import draw_graph, refilled, regrow
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.schema import NO_KERNEL, Catalogue
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.harness import GRAPHS
 
-_MUTANTS = 3
+_MUTANTS, _RERUNS = 3, 2
 _GRAPH_SHARE = 0.3
 
 
@@ -61,7 +61,7 @@ class Families:
     def from_tape(self, target: str, tape: bytes, rest: Random) -> list[Drawn]:
         choices = tape_choices(tape, rest)
         if target == GRAPHS:
-            return [Drawn(draw_graph(choices, self._catalogue, self._scope.operators), True)]
+            return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rest)
         variant = choices.choice(self._catalogue.variants(target))
         call = draw_variant_call(choices, variant)
         # One to spare, for a mutant that gains an input.
@@ -72,7 +72,7 @@ class Families:
     def from_case(self, target: str, case: Case, rest: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
         if target == GRAPHS:
-            return [Drawn(regrow(Choices(rest.random), self._catalogue, case), True)]
+            return _with_reruns(regrow(Choices(rest.random), self._catalogue, case), rest)
         node = case.nodes[0]
         call = call_of(node, case.values, case.opsets, self._catalogue)
         call.scope = {name: value for name, value in case.values.items() if name not in node.inputs}
@@ -80,6 +80,12 @@ class Families:
         call.output_types = tuple(declared.get(name) for name in node.outputs)
         deliveries = [case.delivery.get(name, "undeclared") for name in (*node.inputs, "")]
         return _mutants(call, deliveries, case.settings, NO_KERNEL, rest)
+
+
+def _with_reruns(graph: Case, rest: Random) -> list[Drawn]:
+    """Later runs of a session follow the memory plan of its first, and meet whatever that left in its constants."""
+    choices = Choices(rest.random)
+    return [Drawn(case, True) for case in (graph, *(refilled(choices, graph) for _ in range(_RERUNS))) if case]
 
 
 def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, rest: Random) -> list[Drawn]:

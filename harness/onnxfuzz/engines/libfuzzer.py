@@ -46,10 +46,12 @@ class Target:
     def fresh_input(self, target: str, rest: Random) -> bytes:
         return self._targets.index(target).to_bytes(2, "big") + rest.randbytes(LONGEST_INPUT - 2)
 
+    def name_in(self, data: bytes) -> str:
+        return self._targets[int.from_bytes(data[:2], "big") % len(self._targets)]
+
     def run(self, bench: Bench, data: bytes) -> bool:
         """Judge an input's cases, and say whether they did anything new. An input always gives the same cases."""
-        target = self._targets[int.from_bytes(data[:2], "big") % len(self._targets)]
-        tape = data[2:]
+        target, tape = self.name_in(data), data[2:]
         bench.rest.seed(zlib.crc32(data))
         # The other families keep less and less of the tape.
         for family in range(_FAMILIES):

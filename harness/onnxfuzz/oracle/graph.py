@@ -58,7 +58,7 @@ class GraphInquiry:
 
     @property
     def _comparable(self) -> bool:
-        """Whether the references gave up on a graph that has right answers, which its unoptimised self stands in for."""
+        """Whether the references gave up on a valid graph, so that its unoptimised self must stand in for them."""
         return (
             self._outcome.outputs is not None and self._expectation.outputs is None and self._expectation.may_be_valid
         )

@@ -8,8 +8,11 @@ from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 _UNSUPPORTED = re.compile(
     r"Could not find an implementation|is not a registered function/op|No Op registered for"
     r"|only \*guarantees\* support|is under development|fallback to CPU EP has been explicitly disabled"
-    r"|is not currently registered or supported|dimension size (is )?known|must have a non null shape"
+    r"|is not currently registered or supported"
+    r"|dimension size (is )?known|must have a non null shape|shape must be known"  # a stated need for declared weights
+    r"|is not currently registered or supported"
 )
+_STATIC_SHAPE = re.compile(r"dimension size (is )?known|must have a non null shape|Input shape must have either \[C\]")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|MemoryError|Cannot allocate memory")
 # The standard library's complaints about a size, which are a failed allocation when that size is really needed.
 _TOO_LARGE = re.compile(
@@ -31,6 +34,11 @@ _PARTICULARS = re.compile(r"\{.*?\}|\[[\d, -]*\]|\([\d, -]+\)|tensor\(\w+\)|-?\d
 
 def is_unsupported(refusal: Refusal) -> bool:
     return refusal.status in ("NOT_IMPLEMENTED", UNFEEDABLE) or bool(_UNSUPPORTED.search(refusal.message))
+
+
+def demands_static_shape(refusal: Refusal) -> bool:
+    """Whether an operator's shape inference wants numbers for extents, which a model need not declare."""
+    return bool(_STATIC_SHAPE.search(refusal.message))
 
 
 def is_out_of_memory(refusal: Refusal) -> bool:

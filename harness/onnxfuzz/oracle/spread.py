@@ -17,6 +17,7 @@ from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.schema import Catalogue
+from onnxfuzz.oracle.compare import difference
 
 # The runtime's outputs for one node, given the values so far.
 RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
@@ -69,10 +70,8 @@ class Spread:
                     raise UnboundedError
                 distance = np.where(other == centre, 0, np.abs(wide(other) - wide(centre)))
                 self._reach[index] = np.maximum(self._reach[index], distance)
-            else:
-                pairs = zip(arrays_in(centre), other if isinstance(other, list) else arrays_in(other))
-                if not all(np.array_equal(*pair) for pair in pairs):
-                    raise UnboundedError
+            elif difference(centre, other, []):
+                raise UnboundedError
 
     def _outputs(self, settle: Callable[[Node, Call, Any], Any]) -> list[Any]:
         scope: dict[str, Any] = dict(self._case.values)
@@ -144,11 +143,11 @@ class Spread:
         if result.dtype == FLOAT16 and node.op_type in ("Cast", "CastLike") and not self._only_cast_again(node):
             # Kernels that compute float16 in float may get the value from before the cast.
             step = np.maximum(step, dtypes.epsilon(FLOAT16) * np.abs(wide(np.asarray(result.value))))
-        if node.op_type in ("MatMul", "Gemm") and self._is_dequantized(node.inputs[1]):
-            if not self._is_dequantized(node.inputs[0]) and call[0].size and call[1].size:
-                # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
-                terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
-                step = step + np.abs(wide(call[0])).max() * np.abs(wide(call[1])).max() * terms**0.5 / 254
+        if node.op_type in ("MatMul", "Gemm") and list(map(self._is_dequantized, node.inputs[:2])) == [False, True]:
+            # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
+            terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
+            left, right = (np.abs(wide(each)).max(initial=0) for each in call.inputs[:2])
+            step = step + left * right * terms**0.5 / 254
         return step
 
     def _only_cast_again(self, node: Node) -> bool:

@@ -96,6 +96,8 @@ def _judge_refusal(
             return Judgement("memory", None, "valid") if small else _UNCHECKED
         if refusal.status == UNREADABLE and not refusal.message.startswith("Unicode"):
             return _UNCHECKED
+        if refusals.demands_static_shape(refusal) and not {"declared", "constant"} >= set(case.delivery.values()):
+            return _UNSUPPORTED
         return Judgement("refused-valid", None, refusals.gist(refusal))
     if refusal.status == UNREADABLE:
         return _UNCHECKED

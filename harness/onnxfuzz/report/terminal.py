@@ -62,13 +62,16 @@ def show_campaign(console: Console, campaign: "Campaign", findings: list[Finding
     _show_totals(console, campaign, findings, len(groups), verbose)
 
 
-def _show_group(console: Console, campaign: "Campaign", group: list[Finding]) -> None:
-    finding = group[0]
+def show_finding(console: Console, finding: Finding, path: Path, runtime: Runtime) -> None:
     padding = " (only within alignment padding)" if finding.within_padding else ""
     say(console)
     say(console, finding.signature + padding, verdict_style(finding.verdict))
     show_evidence(console, finding.case, finding.expected, finding.happened)
-    say(console, f"  reproduce {replay_command(campaign.folder.path_of(finding), campaign.plan.runtime)}")
+    say(console, f"  reproduce {replay_command(path, runtime)}")
+
+
+def _show_group(console: Console, campaign: "Campaign", group: list[Finding]) -> None:
+    show_finding(console, group[0], campaign.folder.path_of(group[0]), campaign.plan.runtime)
     if group[1:]:
         say(console, f"  related   {_listed(each.id for each in group[1:])}")
 

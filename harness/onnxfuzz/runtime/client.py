@@ -23,13 +23,7 @@ class Worker:
     def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
         self._runtime = runtime
         blocks = runtime.blocks_file() if coverage else None
-        self._config = {
-            "provider": runtime.provider,
-            "provider_options": dict(runtime.provider_options),
-            "memory": memory,
-            "imports": runtime.description["imports"],
-            "blocks": blocks and str(blocks),
-        }
+        self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
         self.unguided_because = "native coverage needs Linux on x86-64" if coverage and not blocks else ""
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
@@ -114,13 +108,13 @@ class Worker:
             self._await_ready()
         self._send(batch)
         for _ in batch[0]:
-            inputs = []
-            while (reply := pickle.load(self._replies))[0] == protocol.PLACED:
-                inputs = reply[1]
+            notes = []
+            while (reply := pickle.load(self._replies))[0] in (protocol.PLACED, protocol.MIRAGE):
+                notes.append(reply)
             if reply[0] == protocol.RESTARTED:
                 if not reply[1]:
                     self.close()
                 return
-            outcomes.append(decode_reply(reply, inputs))
+            outcomes.append(decode_reply(reply, notes))
             if reply[0] == protocol.DIED:
                 return

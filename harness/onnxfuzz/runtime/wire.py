@@ -1,5 +1,6 @@
 """Cases to requests, and replies to outcomes. See `worker.protocol`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,19 @@ def _encode(value: Value | None) -> Any:
     return protocol.SPARSE, value.shape, _encode(value.values), _encode(value.indices)
 
 
-def decode_reply(reply: tuple[Any, ...], inputs: list[tuple[str, int, int]]) -> Outcome:
+def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]]) -> Outcome:
     if reply[0] == protocol.RETURNED:
         return Outcome([_decode(output) for output in reply[1]], None, None, *reply[2:])
     if reply[0] == protocol.REFUSED:
         return Outcome(None, Refusal(*reply[1]), None, *reply[2:])
-    return Outcome(death=Death(*reply[1])._replace(inputs=tuple(inputs)), blocks=reply[2])
+    death = Death(*reply[1])
+    for note in notes:
+        if note[0] == protocol.PLACED:
+            death = death._replace(inputs=tuple(note[1]))
+        # With no tracer there is no address, and the mirage is by far the likeliest cause.
+        elif 0 <= death.address - note[1] < note[2] if death.address is not None else death.signal_name == "SIGSEGV":
+            return Outcome(refusal=Refusal("FAIL", "std::bad_alloc", death.at_run), denied_memory=True, blocks=reply[2])
+    return Outcome(death=death, blocks=reply[2])
 
 
 def _decode(value: Any) -> Array | Unread | Map | list[Any] | None:
@@ -50,7 +58,9 @@ def _decode(value: Any) -> Array | Unread | Map | list[Any] | None:
         return [_decode(item) for item in value[1]]
     if kind == protocol.MAP:
         return Map(_tensor(*value[1]), _tensor(*value[2]))
-    return Unread(BY_CODE[kind], value[1]) if value[2] is None else _tensor(*value)
+    # NumPy refuses an empty shape whose other extents overflow.
+    unholdable = not value[2] and math.prod(filter(None, value[1])) >= 2**56
+    return Unread(BY_CODE[kind], value[1]) if value[2] is None or unholdable else _tensor(*value)
 
 
 def _tensor(code: int, shape: tuple[int, ...], data: Any) -> Array:

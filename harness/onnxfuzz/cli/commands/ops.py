@@ -47,7 +47,7 @@ def _describe(operator: str, catalogue: Catalogue) -> dict[str, Any]:
     elif declaration.reference is None:
         reference = "none, rules only"
     else:
-        reference = "NumPy" if declaration.deterministic else "properties of a random result"
+        reference = "NumPy" if declaration.deterministic else "NumPy, for a result that may vary from run to run"
     return {
         "opsets": sorted({variant.opset for variant in variants}),
         "types": sorted(each[7:-1] if each.startswith("tensor(") else each for each in types),

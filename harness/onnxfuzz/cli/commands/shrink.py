@@ -13,7 +13,9 @@ from onnxfuzz.files import write_whole
 from onnxfuzz.foreign import ModelReader
 from onnxfuzz.harness import Harness
 from onnxfuzz.replay import cases_in, worst_trial
-from onnxfuzz.report.terminal import replay_command, say, show_evidence, verdict_style
+from onnxfuzz.report.terminal import say, show_finding
+from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.shrink import FULL_EFFORT
 
 
 def command(
@@ -25,9 +27,6 @@ def command(
     json: JsonOption = None,
 ) -> None:
     """Write the simplest case that fails in the same way. The original is kept."""
-    from onnxfuzz.triage.confirm import triage
-    from onnxfuzz.triage.shrink import FULL_EFFORT
-
     with closing(ModelReader()) as models:
         cases = cases_in(path, models)
     with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
@@ -39,9 +38,7 @@ def command(
         return
     out = out or path.with_name(f"{path.stem}.shrunk.json")
     write_whole(out, finding.text)
-    say(console, finding.signature, verdict_style(finding.verdict))
-    show_evidence(console, finding.case, finding.expected, finding.happened)
-    say(console, f"  reproduce {replay_command(out, harness.runtime)}")
+    show_finding(console, finding, out, harness.runtime)
     say(console, f"Shrunk from {trial.case.elements:,} elements to {finding.case.elements:,}.")
     common.write_json(json, {**finding.record, "path": str(out)})
     raise typer.Exit(1)

@@ -22,7 +22,7 @@ class Breakpoints:
         self._base = image.base
         self._offsets = np.fromfile(blocks_file, np.uint32)
         self._searchable = self._offsets.data
-        self._code = np.frombuffer((ctypes.c_char * (image.code.stop - image.base)).from_address(image.base), np.uint8)
+        self._code = np.asarray((ctypes.c_uint8 * (image.code.stop - image.base)).from_address(image.base))
         self._original = self._code[self._offsets]
         self._code[self._offsets] = _INT3
         # Shared with the forks: the counts of hits logged and of hits reported, then the log.
@@ -40,7 +40,7 @@ class Breakpoints:
             self._log[2 + self._log[0]] = block
             self._log[0] += 1
         self._code[offset] = self._original[block]
-        return self._original[block : block + 1].tobytes()
+        return bytes(self._original[block : block + 1])
 
     def disarm(self, blocks: bytes) -> None:
         """Spare this process the cost of blocks that another worker has reached."""

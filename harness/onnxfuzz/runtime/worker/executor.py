@@ -42,6 +42,8 @@ class Executor:
         self._placed: list[tuple[str, int, bytes]] = []
         self._padded = False
         self._served = 0
+        if heap:
+            heap.on_mirage = lambda address, size: outbox.put((protocol.MIRAGE, address, size))
 
     def serve(self, inbox: BinaryIO) -> bool:
         """Serve batches. Returns True to be replaced by a fresh executor, and False when the harness is gone."""

@@ -11,17 +11,22 @@ import errno
 import mmap
 import platform
 import struct
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
 from typing import Any
 
 from .guarded import GuardedMemory
-from .native import READ_WRITE, READ_WRITE_EXECUTE, Image, libc, protect
+from .native import NO_ACCESS, READ_WRITE, READ_WRITE_EXECUTE, Image, libc, protect
 from .protocol import ALIGNED_DELETES, ALIGNED_NEW
+
+_LARGEST_MIRAGE, _MIRAGE_END = 1 << 30, 1 << 18
 
 
 class RuntimeHeap:
     def __init__(self, memory: GuardedMemory, image: Image, imports: dict[str, list[int]]) -> None:
         self._memory = memory
+        self._mirages: dict[int, int] = {}
+        self.on_mirage: Callable[[int, int], object] | None = None
         self.budget = self.used = self.peak = 0
         self.active = self.denied = False
         self._callbacks = (
@@ -51,11 +56,29 @@ class RuntimeHeap:
         start = self._memory.take(size, alignment) if used <= self.budget else None
         if start is None:
             self.denied = True
-            return 0
+            return self._mirage(size)
         self.used = used
         if used > self.peak:
             self.peak = used
         return self._memory.base + start
+
+    def _mirage(self, size: int) -> int:
+        """Address space with memory only at its ends, for a size over the budget that a real machine could give.
+
+        Refusing it would hide what a kernel does next, such as a read past an input. A fault in the middle is
+        reported as a failed allocation.
+        """
+        if not self.on_mirage or not 2 * _MIRAGE_END < size <= _LARGEST_MIRAGE:
+            return 0
+        address: int = libc.mmap(None, size, NO_ACCESS, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        if address == -1:
+            return 0
+        protect(address, _MIRAGE_END, READ_WRITE)
+        protect(address + size - _MIRAGE_END, _MIRAGE_END, READ_WRITE)
+        self._mirages[address] = size
+        self.used += size
+        self.on_mirage(address, size)
+        return address
 
     def _posix_memalign(self, result: int, alignment: int, size: int) -> int:
         address = c_size_t.from_address(result).value = self._allocate(size, alignment)
@@ -65,6 +88,10 @@ class RuntimeHeap:
         memory = self._memory
         if address - memory.base in memory.live:
             self.used -= memory.give_back(address - memory.base)
+        elif address in self._mirages:
+            size = self._mirages.pop(address)
+            self.used -= size
+            libc.munmap(address, size)
         elif address in memory.span:
             memory.damage = "freed a buffer that it did not own"
         elif address:

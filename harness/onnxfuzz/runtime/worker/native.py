@@ -13,6 +13,7 @@ NO_ACCESS, READ_WRITE, READ_WRITE_EXECUTE = 0, 3, 7
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes, libc.mmap.restype = (c_void_p, c_size_t, c_int, c_int, c_int, c_long), c_long
 libc.mprotect.argtypes = libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
+libc.munmap.argtypes = (c_void_p, c_size_t)
 libc.free.argtypes, libc.free.restype = (c_void_p,), None
 libc.ptrace.argtypes, libc.ptrace.restype = (c_long, c_long, c_void_p, c_void_p), c_long
 

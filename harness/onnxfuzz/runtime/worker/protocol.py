@@ -18,6 +18,7 @@ PICKLE_PROTOCOL = 4
 
 READY, FAILED, RETURNED, REFUSED, DIED = "ready", "failed", "returned", "refused", "died"
 PLACED = "placed"  # where the inputs of the next request lie in memory
+MIRAGE = "mirage"  # the address and size of an allocation of the next request that has no memory behind it
 RESTARTED = "restarted"  # the rest of the batch has not run, and must be sent again
 
 SEQUENCE, MAP, SPARSE = "sequence", "map", "sparse"
