@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis_onnx.case import Case, Delivery, Graph, Node, Port, Settings
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.dtypes import FLOATS
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INT8, UINT8
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.graphs.motifs import draw_motif
@@ -19,10 +19,12 @@ from hypothesis_onnx.graphs.parts import made_by
 from hypothesis_onnx.graphs.steering import join, join_any
 from hypothesis_onnx.results import UnspecifiedError
 from hypothesis_onnx.schema import OLDEST_SUPPORTED_OPSET, Catalogue
+from hypothesis_onnx.values import pool, styles
 
 # Rewrites list the versions that they match, and most of those lists cover these.
 _USUAL_OPSETS = (17, 13, 18, 14, 19, 21, 12, 11, 13, 16, 20, 21, 22)
 _SIZES = (2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 8)
+_DATA_TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8)
 _LEVELS = ("all",) * 7 + ("extended", "extended", "basic")
 
 
@@ -133,8 +135,18 @@ def vary(choices: Choices, case: Case) -> Case:
         if name and all(port.name != name for port in outputs):
             outputs = (*outputs, Port(name))
     nodes = _reordered(choices, case.nodes) if choices.chance(0.3) else case.nodes
-    settings = Settings(choices.choice(_LEVELS), arena=choices.chance(0.5))
+    settings = Settings(choices.choice(_LEVELS), arena=choices.chance(0.03))
     return replace(case, nodes=nodes, delivery=delivery, outputs=outputs, settings=settings, fixed_axes=fixed_axes)
+
+
+def refilled(choices: Choices, case: Case) -> Case | None:
+    """The same model with other data, or None if it takes none. Scalars and wide integers are parameters, and stay."""
+    data = {
+        name: choices.window(pool(value.dtype, choices.choice(styles(value.dtype, False))), value.shape)
+        for name, value in case.feeds.items()
+        if type(value) is np.ndarray and value.size > 1 and value.dtype in _DATA_TYPES
+    }
+    return replace(case, values=case.values | data) if data else None
 
 
 def _draw_delivery(choices: Choices, case: Case) -> tuple[dict[str, Delivery], dict[str, tuple[int, ...]]]:

@@ -133,9 +133,8 @@ def taken_apart(graph: Builder, x: str) -> str:
 def gathered_range(graph: Builder, x: str) -> str:
     axis, index_type = graph.axis(graph[x].ndim), graph.choice((INT64, INT32))
     extent = graph[x].shape[axis]
-    start, limit, step = graph.choice(
-        ((0, extent, 1), (0, extent, 2), (extent - 1, -1, -1), (-extent, 0, 1), (-1, 1, 1))
-    )
+    forward = ((0, extent, 1), (0, extent, 2), (extent // 2, extent, 1))
+    start, limit, step = graph.choice((*forward * 6, (extent - 1, -1, -1), (-extent, 0, 1), (-1, 1, 1)))
     bounds = [np.array(each, index_type) for each in (start, limit, step)]
     indices = graph.add("Range", bounds[0], graph.input(bounds[1]), bounds[2])
     return graph.add("Gather", x, indices, axis=axis)
