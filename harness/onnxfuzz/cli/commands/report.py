@@ -1,0 +1,34 @@
+"""`onnxfuzz report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxfuzz.cli import common
+from onnxfuzz.files import write_whole
+from onnxfuzz.report.html import REPORT_NAME, html_page
+from onnxfuzz.report.junit import junit_xml
+from onnxfuzz.report.markdown import job_summary
+from onnxfuzz.report.stored import StoredCampaign
+from onnxfuzz.report.terminal import say
+from onnxfuzz.report.text import plural
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A campaign's folder.")] = common.DEFAULT_OUT,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help=f"The page. Default: DIR/{REPORT_NAME}.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown job summary.")] = None,
+) -> None:
+    """Write a campaign's report as one HTML file."""
+    stored = StoredCampaign.read(folder)
+    page = out or folder / REPORT_NAME
+    write_whole(page, html_page(stored))
+    for path, render in ((junit, junit_xml), (markdown, job_summary)):
+        if path:
+            write_whole(path, render(stored.as_result()))
+    for error in stored.errors.values():
+        common.complain(error)
+    say(common.console, f"Wrote {page}, with {plural(len(stored.findings), 'finding')}.")
+    raise typer.Exit(2 if stored.errors else 0)

@@ -1,0 +1,66 @@
+"""The result of `run` or `replay` as JUnit XML."""
+
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from onnxfuzz.oracle.verdict import FINDINGS
+from onnxfuzz.report.published import WITHHELD, Publication, PublicFinding
+from onnxfuzz.report.terminal import counted
+from onnxfuzz.report.text import printable
+
+
+def junit_xml(summary: dict[str, Any]) -> str:
+    """A test for each finding, and one for each operator or replayed file that has none."""
+    result = Publication.of(summary)
+    suite = Element("testsuite", name=f"onnxfuzz {result.command}")
+    properties = SubElement(suite, "properties")
+    for name, value in {"runtime": result.runtime, "seed": result.seed, "interrupted": result.interrupted}.items():
+        if value is not None:
+            _add(properties, "property", name=name, value=str(value))
+    for finding in result.findings:
+        _add_finding(suite, finding)
+    for path, message in result.errors:
+        _add(_add_test(suite, "files", path), "error", message=message)
+    for name, verdicts in result.clean.items():
+        test = _add_test(suite, "operators" if result.command == "run" else "files", name)
+        if set(verdicts) <= {"unsupported"}:
+            _add(test, "skipped", message="The runtime does not support it.")
+        elif any(verdict in FINDINGS for verdict in verdicts):
+            _add(test, "skipped", message="Its failures did not repeat, or count under another operator.")
+        _add(test, "system-out", counted(verdicts))
+    for signature, reason in result.not_seen:
+        _add(_add_test(suite, "baseline", signature), "skipped", message=f"In the baseline, but not seen: {reason}")
+    if result.faults:
+        _add(suite, "system-err", *(f"A fault of onnxfuzz left cases unchecked: {where}" for where in result.faults))
+    return _document(suite, result.seconds or 0)
+
+
+def _add_finding(suite: Element, finding: PublicFinding) -> None:
+    test = _add_test(suite, f"findings.{finding.operator}", finding.name)
+    title = finding.signature or f"{finding.operator}: {finding.verdict}"
+    if finding.accepted:
+        _add(test, "skipped", message=f"Accepted in the baseline: {title}")
+    else:
+        lines = [WITHHELD] if finding.withheld else [f"expected  {finding.expected}", f"happened  {finding.happened}"]
+        _add(test, "failure", *lines, type=finding.verdict, message=title)
+
+
+def _add_test(suite: Element, group: str, name: str) -> Element:
+    return _add(suite, "testcase", classname=f"onnxfuzz.{group}", name=name, time="0")
+
+
+def _add(parent: Element, tag: str, *lines: str, **attributes: str) -> Element:
+    """ElementTree escapes markup, but passes on characters that XML forbids."""
+    element = SubElement(parent, tag, {name: printable(value) for name, value in attributes.items()})
+    element.text = "\n".join(map(printable, lines))
+    return element
+
+
+def _document(suite: Element, seconds: float) -> str:
+    tags = {"tests": "testcase", "failures": "testcase/failure", "errors": "testcase/error"}
+    totals = {name: str(len(suite.findall(path))) for name, path in tags.items()} | {"time": f"{seconds:.3f}"}
+    suite.attrib |= totals | {"skipped": str(len(suite.findall("testcase/skipped")))}
+    root = Element("testsuites", {"name": "onnxfuzz", **totals})
+    root.append(suite)
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'

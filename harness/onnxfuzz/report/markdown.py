@@ -1,0 +1,79 @@
+"""The result of `run` or `replay` as a job summary in GitHub's Markdown."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from onnxfuzz.report.published import WITHHELD, Publication, PublicFinding
+from onnxfuzz.report.terminal import counted
+from onnxfuzz.report.text import clipped, plural, printable
+
+# GitHub drops a summary of over 1 MiB. These keep the longest one under that, at 4 bytes a character.
+_MOST_ROWS, _LONGEST_CELL = 50, 240
+_FINDING_COLUMNS = ("Verdict", "Finding", "Expected", "Happened")
+# Parsers give up on a very long fence, and then read what it should hold as markup.
+_MANY_BACKTICKS = re.compile("`{9,}")
+
+
+def job_summary(summary: dict[str, Any]) -> str:
+    result = Publication.of(summary)
+    blocks = [f"## {'❌' if result.new or result.errors else '✅'} onnxfuzz {result.command}: {result.headline}"]
+    if result.verdicts:
+        blocks.append(_totals(result))
+    if result.new:
+        blocks.append(_table(_FINDING_COLUMNS, list(map(_finding_row, result.new))))
+    if result.errors:
+        blocks += ["### Unreadable files", _table(("File", "Why"), result.errors)]
+    if result.accepted:
+        rows = list(map(_finding_row, result.accepted))
+        blocks.append(_folded(f"{plural(len(rows), 'finding')} accepted in the baseline", _FINDING_COLUMNS, rows))
+    if result.not_seen:
+        title = f"{plural(len(result.not_seen), 'signature')} in the baseline but not seen"
+        blocks.append(_folded(title, ("Signature", "Reason"), result.not_seen))
+    if result.faults:
+        title = f"{plural(len(result.faults), 'fault')} of onnxfuzz left some cases unchecked"
+        blocks.append(_folded(title, ("Where",), [(where,) for where in result.faults]))
+    if any(finding.withheld for finding in result.findings):
+        blocks.append(f"> {WITHHELD} Run onnxfuzz on your own machine to see them.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _totals(result: Publication) -> str:
+    amount = plural(result.verdicts.total(), "case" if result.command == "run" else "file")
+    seconds = "" if result.seconds is None else f" in {result.seconds:.0f} s"
+    seed = "" if result.seed is None else f" (seed {result.seed})"
+    return (
+        f"{'Interrupted after' if result.interrupted else 'Judged'} {amount} on onnxruntime"
+        f" {_literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}."
+    )
+
+
+def _finding_row(finding: PublicFinding) -> tuple[str | tuple[str, ...], ...]:
+    return finding.verdict, (finding.signature or finding.operator, finding.name), finding.expected, finding.happened
+
+
+Rows = Sequence[Sequence[str | tuple[str, ...]]]
+
+
+def _folded(title: str, columns: Sequence[str], rows: Rows) -> str:
+    return f"<details><summary>{title}</summary>\n\n{_table(columns, rows)}\n\n</details>"
+
+
+def _table(columns: Sequence[str], rows: Rows) -> str:
+    lines = [columns, ["---"] * len(columns), *([_cell(each) for each in row] for row in rows[:_MOST_ROWS])]
+    more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+
+
+def _cell(content: str | tuple[str, ...]) -> str:
+    lines = [content] if isinstance(content, str) else content
+    return "<br>".join(_literal(line).replace("|", r"\|") for line in lines)
+
+
+def _literal(text: str) -> str:
+    """A code span: the one form in which GitHub also leaves addresses, @names and :emoji: alone."""
+    text = _MANY_BACKTICKS.sub(lambda run: r"\x60" * len(run[0]), text[: _LONGEST_CELL + 1])
+    text = clipped(printable(text), _LONGEST_CELL)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text.strip() else "–"

@@ -1,0 +1,176 @@
+"""Read a campaign's folder. It may come from a stranger, so every part is checked and none stops the rest."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from onnxfuzz.campaign.folder import FOLDER_FORMAT, CampaignFolder
+from onnxfuzz.casefile import read_case
+from onnxfuzz.casefile.reading import LARGEST_FILE
+from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.oracle.verdict import FINDINGS
+from onnxfuzz.triage.finding import Finding
+
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Moment(Struct):
+    seconds: Seconds
+    cases: Count
+    blocks: Count
+    findings: Count
+
+
+class Row(Struct, array_like=True, gc=False):
+    operator: str
+    opset: Count
+    type: str
+    verdict: str
+    rule: str | None
+    cases: Count
+
+
+class Listed(Struct):
+    id: str
+    accepted: bool = False
+
+
+class NotSeen(Struct):
+    signature: str
+    reason: str
+
+
+class Summary(Struct):
+    """The parts of `campaign.json` that a report shows."""
+
+    runtime: str
+    provider: str
+    runtime_arguments: list[str]
+    engine: str
+    seed: int
+    interrupted: bool
+    seconds: Seconds
+    cases: Count
+    verdicts: dict[str, Count]
+    operators: dict[str, dict[str, Count]]
+    findings: list[Listed]
+    unconfirmed: Count
+    blocks: Count
+    kernels: Count
+    kernels_run: Count
+    never_accepted: list[str]
+    faults: dict[str, str]
+    timeline: list[Moment]
+    rows: list[Row]
+    not_seen: list[NotSeen] = []
+
+
+class _Table(Struct):
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+class _Record(Struct):
+    signature: str
+    verdict: str
+    rule: str | None = None
+    expected: str = ""
+    happened: str = ""
+    runtime: str = ""
+    provider: str = ""
+    site: Count | None = None
+    within_padding: bool = False
+    log: str = ""
+    blamed: str = ""
+
+
+@dataclass
+class StoredCampaign:
+    folder: CampaignFolder
+    summary: Summary | None = None
+    findings: list[Finding] = field(default_factory=list)
+    errors: dict[Path, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredCampaign":
+        stored = cls(folder := CampaignFolder(path))
+        if not (folder.summary.exists() or folder.findings.is_dir()):
+            why = "it has neither campaign.json nor findings/" if path.exists() else "it does not exist"
+            raise OnnxfuzzError(f"{path} is not a campaign's folder: {why}.")
+        if folder.summary.exists():
+            try:
+                stored.summary = _read_summary(folder.summary)
+            except OnnxfuzzError as error:
+                stored.errors[folder.summary] = str(error)
+        paths = folder.stored_findings()
+        for each in paths:
+            try:
+                stored.findings.append(_read_finding(each))
+            except OnnxfuzzError as error:
+                stored.errors[each] = str(error)
+        for missing in sorted(stored.accepted.keys() - {each.stem for each in paths}):
+            stored.errors[folder.findings / f"{missing}.json"] = f"{missing} is in campaign.json but not in findings/."
+        return stored
+
+    @property
+    def accepted(self) -> dict[str, bool]:
+        """For each finding that `campaign.json` lists, whether a baseline accepted it."""
+        return {each.id: each.accepted for each in self.summary.findings} if self.summary else {}
+
+    def as_result(self) -> dict[str, Any]:
+        """In the form of `run --json`, with every finding in the folder."""
+        result = {"runtime": "", "verdicts": {}, "operators": {}}
+        if self.summary:
+            result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[]))
+        accepted = self.accepted
+        return result | {
+            "findings": [each.record | {"accepted": accepted.get(each.id, False)} for each in self.findings],
+            "errors": [{"path": str(path), "error": "It is missing or damaged."} for path in self.errors],
+        }
+
+
+def _require_file(path: Path) -> None:
+    """Reading a pipe or a device might never end."""
+    if not path.is_file():
+        raise OnnxfuzzError(f"{path} is not a regular file.")
+
+
+def _read_summary(path: Path) -> Summary:
+    _require_file(path)
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise ValueError(f"it is over the limit of {LARGEST_FILE >> 20} MB")
+        document = msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
+        if (version := document.get("onnxfuzz_campaign")) != FOLDER_FORMAT:
+            raise ValueError(f"it has format {version!r:.20}, and this onnxfuzz reads format {FOLDER_FORMAT}")
+        return msgspec.convert(document | {"rows": _rows(msgspec.convert(document, _Table))}, Summary)
+    except OSError as error:
+        cause = str(error.strerror)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        cause = str(error)
+    raise OnnxfuzzError(f"Cannot read {path}: {cause}.")
+
+
+def _rows(table: _Table) -> list[list[Any]]:
+    if set(Row.__struct_fields__) - set(table.columns) or set(map(len, table.rows)) - {len(table.columns)}:
+        raise ValueError(f"each row must fill the columns, which must include {', '.join(Row.__struct_fields__)}")
+    positions = [table.columns.index(name) for name in Row.__struct_fields__]
+    return [[row[position] for position in positions] for row in table.rows]
+
+
+def _read_finding(path: Path) -> Finding:
+    """The file's name is the finding's id, since that is what leads a reader back to the file."""
+    _require_file(path)
+    case, recorded = read_case(path)
+    if recorded.get("verdict") not in FINDINGS:
+        raise OnnxfuzzError(f"{path} holds a case, but no finding.")
+    try:
+        record = msgspec.convert(recorded, _Record)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise OnnxfuzzError(f"{path} holds a damaged finding: {error}.") from None
+    return Finding(id=path.stem, ops=case.operators, case=case, **msgspec.structs.asdict(record))
