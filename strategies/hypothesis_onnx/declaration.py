@@ -1,16 +1,20 @@
 """The one record per operator that every consumer reads."""
 
 import importlib
+import os
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx import ops
 from hypothesis_onnx.call import Call
+from hypothesis_onnx.custom import CustomSchema, DeclarationError, supplied_libraries, supplied_schemas
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.rules import Rule
+from hypothesis_onnx.schema import installed_catalogue
 
 Strategy = Callable[[Draw], Call]
 Reference = Callable[[Call], Any]
@@ -45,15 +49,29 @@ def declare(
     *,
     extremes: bool = False,
     deterministic: bool = True,
+    schema: CustomSchema | None = None,
+    library: str | os.PathLike[str] | None = None,
 ) -> None:
     """Declare an operator, named as `MaxPool` or `com.microsoft::MaxpoolWithMask`.
 
     `strategy` draws a valid call. `reference` gets a call that meets every rule, and returns its output or a tuple
     of outputs (see `results`). With `extremes`, drawn tensors include NaN, infinities and values at the type's
     limits, and the reference answers for them; without, a call with such float inputs is unspecified.
+
+    `library` is a custom-operator library for every session to load. The runtime does not list the operators of
+    such a library, so each needs its `schema`.
     """
     if operator in _declarations:
-        raise ValueError(f"{operator} is declared twice")
+        raise DeclarationError(f"{operator} is declared twice.")
+    if library is not None:
+        path = Path(library).absolute()
+        if not path.is_file():
+            raise DeclarationError(f"The library of {operator}, {path}, does not exist.")
+        if str(path) not in supplied_libraries:
+            supplied_libraries.append(str(path))
+    if schema is not None:
+        supplied_schemas.append(schema.described(operator))
+        installed_catalogue.cache_clear()
     _declarations[operator] = Declaration(strategy, tuple(rules), reference, extremes, deterministic)
 
 
