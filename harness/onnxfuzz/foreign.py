@@ -5,7 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ LARGEST_MODEL = 2 << 30  # protobuf's own limit
 LARGEST_TEXT = 64 << 20
 
 
+class ForeignModel(NamedTuple):
+    cases: list[Case]  # one for each set of inputs beside the model, or one with generated inputs
+    has_inputs: bool
+    shapes: dict[str, tuple[int | str, ...]]  # of the inputs that declare one; "" is an extent without a name
+
+
 class ModelReader:
     """Reads in another process, because onnx's parser and inliner are native code that a model can crash."""
 
@@ -25,6 +31,9 @@ class ModelReader:
 
     def read(self, path: Path) -> list[Case]:
         """A case for each set of inputs beside the model, or one with generated inputs."""
+        return self.read_model(path).cases
+
+    def read_model(self, path: Path) -> ForeignModel:
         if self._process is None:
             fork = "fork" in multiprocessing.get_all_start_methods()
             self._process = ProcessPoolExecutor(1, multiprocessing.get_context("fork" if fork else None))
@@ -67,11 +76,11 @@ def _is_integer_list(tensor: Any) -> bool:
     return bool(tensor.ndim == 1 and tensor.dtype.kind == "i")
 
 
-def _read(path: Path) -> list[Case]:
+def _read(path: Path) -> ForeignModel:
     import onnx
     import onnx.inliner
 
-    from onnxfuzz.importing import case_from_proto
+    from onnxfuzz.importing import case_from_proto, input_shapes
 
     try:
         limit = LARGEST_TEXT if path.suffix == ".onnxtxt" else LARGEST_MODEL
@@ -85,7 +94,8 @@ def _read(path: Path) -> list[Case]:
         onnx.load_external_data_for_model(model, str(path.parent))
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
-        return [case_from_proto(model, feeds) for feeds in _input_sets(path, model)]
+        sets = _input_sets(path, model)
+        return ForeignModel([case_from_proto(model, feeds) for feeds in sets], any(sets), input_shapes(model))
     except Exception as error:
         cause = error.args[0] if error.args and isinstance(error.args[0], bytes) else error
         text = cause.decode(errors="replace") if isinstance(cause, bytes) else getattr(cause, "strerror", None) or cause

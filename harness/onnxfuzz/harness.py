@@ -31,6 +31,7 @@ _NAMED_PROVIDERS = ("CPUExecutionProvider", "CUDAExecutionProvider")
 _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.
 _SECONDS_PER_BYTE, _MEMORY_PER_BYTE = 1e-6, 8
+_FITS_ANY_WORKER = 4 << 20
 
 
 class Limits(NamedTuple):
@@ -118,6 +119,7 @@ class Harness:
         self.runtime = runtime or resolve_runtime()
         self.memory = memory
         self.worker = Worker(self.runtime, memory, coverage)
+        self._coverage, self._room = coverage, 0
         self.catalogue = self.runtime.catalogue
         # Tracebacks of our own strategies, rules and references, by the line that raised.
         self.faults: dict[str, str] = {}
@@ -152,7 +154,8 @@ class Harness:
 
     def outcome(self, case: Case, limits: Limits = PATIENT) -> Outcome:
         """Run a case without judging it."""
-        return self.worker.run([self._request(Encoded.of(case), Expectation("valid"), limits)])[0]
+        request = self._request(Encoded.of(case), Expectation("valid"), limits)
+        return self.worker.run([request])[0]
 
     def note_fault(self, operator: str, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -171,9 +174,17 @@ class Harness:
         case, size = encoded.case, encoded.size
         glance = expectation.kind in ("oversized", "unspecified") and limits.heap is not None
         seconds = (_GLANCE_SECONDS if glance else limits.seconds) + size * _SECONDS_PER_BYTE
+        if size > self._room + _FITS_ANY_WORKER:
+            self._make_room(size)
         heap = (limits.heap or self.memory) + size * _MEMORY_PER_BYTE
         outputs = [port.name for port in case.outputs]
         return encoded.model, encoded.feeds, outputs, tuple(case.settings), seconds, heap, limits.thorough
+
+    def _make_room(self, size: int) -> None:
+        """A worker's memory cap is fixed when it starts, and loading a model takes several copies of its weights."""
+        self.worker.close()
+        self._room = 2 * size
+        self.worker = Worker(self.runtime, self.memory + self._room * _MEMORY_PER_BYTE, self._coverage)
 
     def _trial(self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits) -> Trial:
         try:

@@ -55,6 +55,12 @@ def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
     return Case(nodes, opsets, values, delivery, outputs, fixed_axes=fixed_axes)
 
 
+def input_shapes(model: onnx.ModelProto) -> dict[str, tuple[int | str, ...]]:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    shapes = {port.name: _declared_shape(port.type) for port in model.graph.input if port.name not in constants}
+    return {name: shape for name, shape in shapes.items() if shape is not None}
+
+
 def value_from_python(value: Any, declared: onnx.TypeProto) -> Value:
     """A value as test data and the runtime's Python API hold it: an array, a list, a dict or None."""
     kind = declared.WhichOneof("value")

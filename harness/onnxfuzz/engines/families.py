@@ -18,10 +18,13 @@ from hypothesis_onnx.graphs.composing import draw_graph, refilled, regrow
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.schema import NO_KERNEL, Catalogue
 from onnxfuzz.engines.tapes import tape_choices
+from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
+from onnxfuzz.models.source import ModelSource
+from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 
 _MUTANTS, _RERUNS = 3, 2
-_GRAPH_SHARE = 0.3
+WHOLE_MODEL = f"{GRAPHS} of the whole model"
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,27 @@ class Drawn(NamedTuple):
 class Families:
     """A target is what a campaign shares its time among, such as one operator."""
 
-    def __init__(self, scope: Scope, catalogue: Catalogue) -> None:
+    def __init__(self, scope: Scope, catalogue: Catalogue, runtime: Runtime | None = None) -> None:
+        """A model is first run on `runtime`, by default the installed one."""
         self._scope, self._catalogue = scope, catalogue
-        # Each target's share of the time.
-        self.shares: dict[str, float] = (
-            {} if scope.graphs else dict.fromkeys(scope.operators or catalogue.operators, 1.0)
-        )
-        if scope.graphs or not scope.operators:
-            self.shares[GRAPHS] = len(self.shares) * _GRAPH_SHARE / (1 - _GRAPH_SHARE) or 1.0
+        self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
+        # Each target's share of the time. The first targets run first.
+        self.shares = self._draw_up_shares()
+
+    def _draw_up_shares(self) -> dict[str, float]:
+        scope, model = self._scope, self._model
+        operators = list(scope.operators) or self._catalogue.operators
+        of_graphs = {GRAPHS: 0.3}
+        if model:
+            operators = [each for each in model.operators if each in operators]
+            if scope.operators and not operators:
+                raise OnnxfuzzError(f"{scope.model} does not use {' or '.join(scope.operators)}.")
+            of_graphs = {WHOLE_MODEL: 0.4, GRAPHS: 0.25} if model.has_pieces else {WHOLE_MODEL: 0.4}
+        if scope.graphs or not operators:
+            return of_graphs
+        total = len(operators) / (1 - sum(of_graphs.values()))
+        shares = {} if scope.operators else {target: part * total for target, part in of_graphs.items()}
+        return shares | dict.fromkeys(operators, 1.0)
 
     def target_of(self, case: Case) -> str | None:
         """The target that could have given a stored case, if any."""
@@ -60,6 +76,8 @@ class Families:
 
     def from_tape(self, target: str, tape: bytes, rest: Random) -> list[Drawn]:
         choices = tape_choices(tape, rest)
+        if self._model:
+            return self._from_model(self._model, target, choices, rest)
         if target == GRAPHS:
             return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rest)
         variant = choices.choice(self._catalogue.variants(target))
@@ -69,8 +87,18 @@ class Families:
         drawn = Drawn(call.to_case(deliveries, settings), True, variant.kernel)
         return [drawn, *_mutants(call, deliveries, settings, variant.kernel, rest)]
 
+    def _from_model(self, model: ModelSource, target: str, choices: Choices, rest: Random) -> list[Drawn]:
+        if target == WHOLE_MODEL:
+            return [Drawn(case) for case in model.whole(choices)]
+        if target == GRAPHS:
+            return _with_reruns(model.piece(choices), rest)
+        case = model.call(choices, target)
+        return [Drawn(case, True), *self.from_case(target, case, rest)]
+
     def from_case(self, target: str, case: Case, rest: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
+        if self._model and target.startswith(GRAPHS):
+            return self._from_model(self._model, target, Choices(rest.random), rest)
         if target == GRAPHS:
             return _with_reruns(regrow(Choices(rest.random), self._catalogue, case), rest)
         node = case.nodes[0]

@@ -92,22 +92,31 @@ def _smaller(extent: int) -> list[int]:
 
 def smaller_extents(case: Case) -> Iterator[Case]:
     """An extent shrinks wherever it occurs, since rules tie inputs and attributes together, and then axis by axis."""
-    tensors = _tensors(case)
-    data = {name: tensor for name, tensor in tensors.items() if not _is_parameter(tensor)} or tensors
-    for old in sorted({extent for tensor in data.values() for extent in tensor.shape}, reverse=True):
-        places = {name: [axis for axis, each in enumerate(data[name].shape) if each == old] for name in data}
+    for old in sorted({extent for tensor in _data(case).values() for extent in tensor.shape}, reverse=True):
         for new in _smaller(old):
-            cut = {name: _cut(data[name], axes, new) for name, axes in places.items() if axes}
-            yield _with_values(case, cut)
-            yield _renumbered(_with_values(case, cut), old, new)
-            distinct = sorted({axis for axes in places.values() for axis in axes})
-            for axis in distinct if len(distinct) > 1 and len(cut) > 1 else ():
-                yield _with_values(case, {name: _cut(data[name], [axis], new) for name in cut if axis in places[name]})
-            yield _with_values(case, {name: _cut(data[name], places[name], new, tail=True) for name in cut})
-    for name, tensor in tensors.items():
+            yield from with_extent(case, old, new)
+    for name, tensor in _tensors(case).items():
         for axis, extent in enumerate(tensor.shape):
             for new in _smaller(extent):
                 yield _with_values(case, {name: _cut(tensor, [axis], new)})
+
+
+def _data(case: Case) -> dict[str, Array]:
+    tensors = _tensors(case)
+    return {name: tensor for name, tensor in tensors.items() if not _is_parameter(tensor)} or tensors
+
+
+def with_extent(case: Case, old: int, new: int) -> Iterator[Case]:
+    """Ways to cut the axes of one extent down to another."""
+    data = _data(case)
+    places = {name: [axis for axis, each in enumerate(data[name].shape) if each == old] for name in data}
+    cut = {name: _cut(data[name], axes, new) for name, axes in places.items() if axes}
+    yield _with_values(case, cut)
+    yield _renumbered(_with_values(case, cut), old, new)
+    distinct = sorted({axis for axes in places.values() for axis in axes})
+    for axis in distinct if len(distinct) > 1 and len(cut) > 1 else ():
+        yield _with_values(case, {name: _cut(data[name], [axis], new) for name in cut if axis in places[name]})
+    yield _with_values(case, {name: _cut(data[name], places[name], new, tail=True) for name in cut})
 
 
 def _renumbered(case: Case, old: int, new: int) -> Case:

@@ -139,10 +139,10 @@ def vary(choices: Choices, case: Case) -> Case:
     return replace(case, nodes=nodes, delivery=delivery, outputs=outputs, settings=settings, fixed_axes=fixed_axes)
 
 
-def refilled(choices: Choices, case: Case) -> Case | None:
+def refilled(choices: Choices, case: Case, *, extremes: bool = False) -> Case | None:
     """The same model with other data, or None if it takes none. Scalars and wide integers are parameters, and stay."""
     data = {
-        name: choices.window(pool(value.dtype, choices.choice(styles(value.dtype, False))), value.shape)
+        name: choices.window(pool(value.dtype, choices.choice(styles(value.dtype, extremes))), value.shape)
         for name, value in case.feeds.items()
         if type(value) is np.ndarray and value.size > 1 and value.dtype in _DATA_TYPES
     }

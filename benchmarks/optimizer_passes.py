@@ -1,0 +1,72 @@
+"""Count the graphs that each optimiser pass of the installed ONNX Runtime changes, from the runtime's own log.
+
+Usage: python benchmarks/optimizer_passes.py [GRAPHS] [SEED]
+"""
+
+import os
+import re
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from random import Random
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+from hypothesis_onnx import installed_catalogue, model_bytes
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.graphs.composing import draw_graph
+from onnxfuzz.oracle.passes import PASSES
+
+LOGGED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
+# These two apply the rewrite rules, which the log does not name.
+RULE_SETS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
+
+
+def logged(model: bytes, disabled: set[str]) -> list[tuple[str, str]]:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 1, 1
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+        with suppress(Exception):  # a refused graph counts for the passes that ran before
+            onnxruntime.InferenceSession(model, options, disabled_optimizers=disabled, enable_fallback=False)
+        log.seek(0)
+        return LOGGED.findall(log.read())
+
+
+def passes_of(model: bytes) -> dict[str, bool]:
+    """Whether each pass changed the model. A rule counts if it does so while the other rules are disabled."""
+    entries = logged(model, set())
+    changed = {name: (name, "1") in entries for name, _ in entries}
+    if any(changed.get(name) for name in RULE_SETS):
+        rules = set(PASSES) - changed.keys()
+        for rule in rules:
+            if any(name in RULE_SETS and flag == "1" for name, flag in logged(model, rules - {rule})):
+                changed[rule] = True
+    return {name: flag for name, flag in changed.items() if name not in RULE_SETS}
+
+
+def main(graphs: int = 5000, seed: int = 0) -> None:
+    choices, catalogue = Choices(Random(seed).random), installed_catalogue()
+    counts: Counter[str] = Counter()
+    process = ProcessPoolExecutor(1)
+    for _ in range(graphs):
+        with np.errstate(all="ignore"):
+            model = model_bytes(draw_graph(choices, catalogue))
+        try:
+            counts.update({name: int(flag) for name, flag in process.submit(passes_of, model).result().items()})
+        except BrokenProcessPool:
+            process = ProcessPoolExecutor(1)
+    process.shutdown()
+    for name, count in counts.most_common():
+        print(f"{count:6} {name}")
+    print(f"{len(+counts)} passes of onnxruntime {catalogue.version} changed at least one of {graphs} graphs.")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""Inputs for a whole model, within the shapes that it declares."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from hypothesis_onnx import values as contents
+from hypothesis_onnx.case import Case, Value
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array, Shape
+from onnxfuzz.foreign import ForeignModel
+
+_USUAL_EXTENTS = (8, 32, 224, 1, 64, 256)
+_EDGE_EXTENTS = (1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65, 0)
+_BATCHES = (1, 1, 2, 2, 3, 0)
+# Drawn inputs have at most this many elements, or thrice as many as inputs that are known to run.
+_ELEMENTS = 1 << 14
+# Exporters put these between a model's token numbers and its embedding table.
+_PASSING_ON = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+class ModelInputs:
+    def __init__(self, model: ForeignModel) -> None:
+        self._model, self._case = model, model.cases[0]
+        # An axis without a name is on its own, except the first, which is the batch.
+        self._shapes = {
+            name: [extent if extent != "" else f"{name} {axis}" if axis else "" for axis, extent in enumerate(shape)]
+            for name, shape in model.shapes.items()
+            if isinstance(self._case.values[name], np.ndarray)
+        }
+        # Whether each symbol is a batch size.
+        self._symbols = {
+            extent: not axis and len(shape) > 1
+            for shape in self._shapes.values()
+            for axis, extent in enumerate(shape)
+            if isinstance(extent, str)
+        }
+
+    def likely_valid(self) -> Iterator[Case]:
+        """The inputs that came with the model, or else plain ones of the sizes that models commonly take."""
+        if self._model.has_inputs or not self._symbols:
+            yield from self._model.cases
+            return
+        for extent in _USUAL_EXTENTS:
+            shapes = self._resolved({symbol: 1 if batch else extent for symbol, batch in self._symbols.items()})
+            yield self._with({name: np.resize(self._case.values[name], shapes[name]) for name in shapes})  # type: ignore[arg-type]
+
+    def draw_shapes(self, choices: Choices, working: Case) -> dict[str, Shape]:
+        """Extents at the edges, or near those of the `working` case, since a model may need a least size."""
+        known = {name: value.shape for name, value in working.feeds.items() if isinstance(value, np.ndarray)}
+        usual = {each: extent for name in self._shapes for each, extent in zip(self._shapes[name], known[name])}
+        extents = {}
+        for symbol, batch in self._symbols.items():
+            near = usual.get(symbol, 1) + choices.choice((0, 0, 1, -1, 32))
+            extents[symbol] = choices.choice(_BATCHES if batch else (max(near, 1), choices.choice(_EDGE_EXTENTS)))
+        shapes = known | self._resolved(extents)
+        limit = max(_ELEMENTS, 3 * sum(map(math.prod, known.values())))
+        return shapes if sum(map(math.prod, shapes.values())) <= limit else known
+
+    def draw(self, choices: Choices, shapes: Mapping[str, Shape]) -> Case:
+        return self._with({name: self._contents(choices, name, shape) for name, shape in shapes.items()})
+
+    def _resolved(self, extents: Mapping[str, int]) -> dict[str, Shape]:
+        return {
+            name: tuple(each if isinstance(each, int) else extents[each] for each in shape)
+            for name, shape in self._shapes.items()
+        }
+
+    def _with(self, feeds: Mapping[str, Value]) -> Case:
+        return replace(self._case, values=self._case.values | feeds)
+
+    def _contents(self, choices: Choices, name: str, shape: Shape) -> Array:
+        given = self._case.values[name]
+        assert isinstance(given, np.ndarray)
+        dtype, pick = given.dtype, choices.fraction()
+        if pick > 0.95 or (dtype in FLOATS and pick > 0.2):
+            return choices.window(contents.pool(dtype, choices.choice(contents.styles(dtype, pick > 0.8))), shape)
+        if dtype in INTEGERS and (rows := self._rows_indexed_by(name)):
+            return choices.window(contents.bounded_pool(dtype, 0, rows - 1), shape)
+        if dtype in INTEGERS or dtype in FLOATS:
+            bounds = choices.choice(((1, 1), (0, 1), (0, 1), (0, 0)))
+            return choices.window(contents.bounded_pool(dtype, *bounds), shape)
+        return choices.window(contents.pool(dtype, "whole"), shape)
+
+    def _rows_indexed_by(self, name: str) -> int:
+        """The length of the table that an input picks from, or 0."""
+        names = {name}
+        for node in self._case.nodes:
+            if node.op_type in _PASSING_ON and node.inputs[0] in names:
+                names.add(node.outputs[0])
+            elif node.op_type == "Gather" and node.inputs[-1] in names and not node.attrs.get("axis"):
+                table = self._case.values.get(node.inputs[0])
+                if isinstance(table, np.ndarray) and table.ndim:
+                    return len(table)
+        return 0

@@ -1,0 +1,134 @@
+"""Draw cases from a model that has been run once to learn every value in it."""
+
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, Node, Settings
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.generation import draw_deliveries, draw_settings
+from hypothesis_onnx.graphs.composing import refilled, vary
+from hypothesis_onnx.graphs.parts import excerpt, exposed
+from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.foreign import ModelReader
+from onnxfuzz.harness import PATIENT, Harness
+from onnxfuzz.models.inputs import ModelInputs
+from onnxfuzz.models.scaling import scaled_down
+from onnxfuzz.oracle import refusals
+from onnxfuzz.runtime.outcome import Unread
+from onnxfuzz.runtime.resolve import Runtime
+
+_TRACE_MEMORY, _TRACE_LIMITS = 4 << 30, PATIENT._replace(seconds=60, thorough=False)
+_LEVELS = ("all", "all", "all", "all", "extended", "basic")
+_SCALED_EXTENTS = (8, 17, 16, 5, 33)
+_FULL_SIZE_CHANCE, _LARGEST_FULL_SIZE = 0.01, 1 << 20
+_LARGEST_PIECE = 1 << 21
+_INPUTS_PER_SHAPE = 3
+
+
+class ModelSource:
+    def __init__(self, path: Path, runtime: Runtime) -> None:
+        with closing(ModelReader()) as reader:
+            model = reader.read_model(path)
+        self._catalogue = runtime.catalogue
+        self._inputs = ModelInputs(model._replace(cases=[_without_constant_nodes(each) for each in model.cases]))
+        self._case, self._known = self._trace(path, runtime)
+        self._neighbours = _neighbours(self._case.nodes)
+        self._calls: dict[str, list[Case]] = {}
+        for node in {self._likeness(node): node for node in self._case.nodes}.values():
+            if node.operator in self._catalogue.kernels and (call := excerpt(self._case, (node,), self._known)):
+                self._calls.setdefault(node.operator, []).append(call)
+        self._scaled = cache(self._scale)
+
+    @property
+    def operators(self) -> list[str]:
+        return sorted(self._calls)
+
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self._known) and any(self._neighbours)
+
+    def _trace(self, path: Path, runtime: Runtime) -> tuple[Case, dict[str, Any]]:
+        """Inputs that the model runs on, and its values. A model that kills the runtime is left to be a finding."""
+        refusal = None
+        with Harness(runtime, memory=_TRACE_MEMORY) as harness:
+            for case in self._inputs.likely_valid():
+                whole = exposed(case)
+                outcome = harness.outcome(whole, _TRACE_LIMITS)
+                if not outcome.refusal:
+                    values = zip(whole.outputs, outcome.outputs or ())
+                    return case, {port.name: value for port, value in values if type(value) is not Unread}
+                refusal = refusal or outcome.refusal
+                if not outcome.refusal.at_run and refusals.is_unsupported(outcome.refusal):
+                    break
+        assert refusal
+        hint = f" Put inputs that it takes in {path.stem}.inputs.npz beside it." if refusal.at_run else ""
+        raise OnnxfuzzError(f"onnxruntime {runtime.version} cannot run {path}: {refusals.plain(refusal)[:300]}{hint}")
+
+    def _likeness(self, node: Node) -> object:
+        """What is the same for the calls of a model's repeated layers."""
+        values = (self._case.values.get(name, self._known.get(name)) for name in node.inputs)
+        tensors = tuple((each.dtype, each.shape) for each in values if isinstance(each, np.ndarray))
+        return node.operator, repr(node.attrs), tensors
+
+    def _scale(self, operator: str, index: int, extent: int) -> Case:
+        return scaled_down(self._calls[operator][index], extent, self._catalogue)
+
+    def call(self, choices: Choices, operator: str) -> Case:
+        """One of the model's calls of an operator, with other data, and mostly at a smaller size."""
+        index = choices.integer(0, len(self._calls[operator]) - 1)
+        case = self._calls[operator][index]
+        if case.elements > _LARGEST_FULL_SIZE or not choices.chance(_FULL_SIZE_CHANCE):
+            case = self._scaled(operator, index, choices.choice(_SCALED_EXTENTS))
+        case = refilled(choices, case, extremes=choices.chance(0.3)) or case
+        if choices.chance(0.3) and all(isinstance(value, np.ndarray) for value in case.values.values()):
+            case = replace(case, delivery=dict(zip(case.values, draw_deliveries(choices, len(case.values)))))
+        return replace(case, settings=draw_settings(choices))
+
+    def piece(self, choices: Choices) -> Case:
+        """Up to twelve connected nodes, with the model's own weights and the values that reach them."""
+        start = choices.choice([at for at, others in enumerate(self._neighbours) if others])
+        chosen, piece = {start}, None
+        for _ in range(choices.integer(1, 11)):
+            frontier = sorted({other for at in chosen for other in self._neighbours[at]} - chosen)
+            chosen.update([choices.choice(frontier)] if frontier else [])
+            larger = excerpt(self._case, [self._case.nodes[at] for at in sorted(chosen)], self._known)
+            if piece and larger and larger.elements > _LARGEST_PIECE:
+                break
+            piece = larger or piece
+        return vary(choices, piece) if piece else self.whole(choices)[0]
+
+    def whole(self, choices: Choices) -> list[Case]:
+        """The model on several inputs of one shape, which share a session."""
+        shapes = self._inputs.draw_shapes(choices, self._case)
+        settings = Settings(choices.choice(_LEVELS), arena=choices.chance(0.3))
+        return [replace(self._inputs.draw(choices, shapes), settings=settings) for _ in range(_INPUTS_PER_SHAPE)]
+
+
+def _without_constant_nodes(case: Case) -> Case:
+    """The runtime turns them into initializers as it loads a model. As such they stay with any node that reads them."""
+    ports = {port.name for port in case.outputs}
+    constants = {
+        node.outputs[0]: node.attrs["value"]
+        for node in case.nodes
+        if node.operator == "Constant" and "value" in node.attrs and node.outputs and node.outputs[0] not in ports
+    }
+    nodes = tuple(node for node in case.nodes if constants.keys().isdisjoint(node.outputs))
+    delivery = case.delivery | dict.fromkeys(constants, "constant")
+    return replace(case, nodes=nodes or case.nodes, values=case.values | constants, delivery=delivery)  # type: ignore[arg-type]
+
+
+def _neighbours(nodes: tuple[Node, ...]) -> list[list[int]]:
+    """For each node, the positions of those that it reads or that read it."""
+    maker = {name: position for position, node in enumerate(nodes) for name in node.outputs if name}
+    linked = defaultdict(set)
+    for position, node in enumerate(nodes):
+        for other in (maker[name] for name in node.reads if name in maker):
+            linked[position].add(other)
+            linked[other].add(position)
+    return [sorted(linked[position]) for position in range(len(nodes))]
