@@ -1,0 +1,88 @@
+"""The text of a report, under the headings of ONNX Runtime's general issue template."""
+
+import platform
+import re
+
+from hypothesis_onnx.schema import CPU
+from onnxfuzz.export.script import Script
+from onnxfuzz.export.subject import Subject, printable
+from onnxfuzz.oracle.explain import case_lines
+from onnxfuzz.report.terminal import SECURITY_NOTE
+
+SCRIPT = "repro.py"
+# GitHub takes 65,536 characters.
+_LONGEST_INLINE = 50_000
+_PLATFORMS = {"Linux": "Linux", "Windows": "Windows", "Darwin": "Mac"}
+_ARCHITECTURES = {"x86_64": "X64", "AMD64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "ARM64": "ARM64"}
+_UNKNOWN = "Other / Unknown"
+_WHAT_HAPPENS = {
+    "out-of-bounds": "accesses memory outside a tensor",
+    "crash": "ends the process",
+    "hang": "does not end on a small input",
+    "memory": "takes far too much memory for a small input",
+    "unstable": "returns other values from run to run",
+    "wrong-result": "returns a wrong result",
+    "accepted-invalid": "returns a result for an invalid input",
+    "refused-valid": "refuses a valid input",
+    "wrong-error": "refuses with the wrong error",
+}
+
+
+def bug_report(subject: Subject, script: Script) -> str:
+    trial, runtime = subject.trial, subject.harness.runtime
+    operators = _span(", ".join(trial.case.operators))
+    title = f"{operators if len(trial.case.nodes) == 1 else f'A graph of {operators}'} {_WHAT_HAPPENS[trial.verdict]}"
+    facts = [*subject.evidence, "", *map(printable, case_lines(trial.case))]
+    description = [f"{title}.", _block("\n".join(facts))]
+    if trial.judgement.blamed:
+        description.append(f"It begins when the optimiser pass {_span(trial.judgement.blamed)} is enabled.")
+    if trial.outcome.death and (log := trial.outcome.death.log.strip()):
+        description += ["The process printed:", _block("\n".join(map(printable, log.splitlines())))]
+    released = runtime.site or (runtime.spec is None and "site-packages" in runtime.library.parts)
+    fields = {
+        "Describe the issue": "\n\n".join(description),
+        "To reproduce": _steps(script),
+        "Urgency": "Found by fuzzing with onnxfuzz. Its effect on deployed models is not known.",
+        "Platform": _PLATFORMS.get(platform.system(), _UNKNOWN),
+        "OS Version": _span(platform.platform()),
+        "ONNX Runtime Installation": "Released Package" if released else _UNKNOWN,
+        "ONNX Runtime Version or Commit ID": _span(runtime.version),
+        "ONNX Runtime API": "Python",
+        "Architecture": _ARCHITECTURES.get(platform.machine(), _UNKNOWN),
+        "Execution Provider": "Default CPU" if runtime.provider == CPU else _span(runtime.provider),
+        "Execution Provider Library Version": "Not applicable" if runtime.provider == CPU else "Not recorded",
+    }
+    if subject.is_private:
+        where = f"**Do not open a public issue.** {SECURITY_NOTE}"
+    else:
+        where = "For a new issue, of the kind General: https://github.com/microsoft/onnxruntime/issues"
+    return "\n\n".join([f"# {title}", where, *(f"### {name}\n\n{text}" for name, text in fields.items())]) + "\n"
+
+
+def _steps(script: Script) -> str:
+    steps = (
+        f"Run `python {SCRIPT}`. It needs onnx, numpy and onnxruntime, and exits with status 1 while the defect shows."
+    )
+    if script.shows:
+        steps += f" It ends with:\n\n{_block(printable(script.said))}"
+    else:
+        steps += " It did not show the defect when it was exported; `onnxfuzz replay` on the case file does."
+    inline = len(script.text) <= _LONGEST_INLINE
+    return f"{steps}\n\n{_block(script.text.rstrip(), 'python') if inline else f'Attach `{SCRIPT}`.'}"
+
+
+def _fence(text: str, shortest: int) -> str:
+    """More backticks than the text has in a row, so that nothing in it ends the code."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _block(text: str, language: str = "text") -> str:
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _span(text: str) -> str:
+    # Three backticks at the start of a line could open a block, but not when the line holds more of them.
+    text = printable(text)[:200] or " "
+    fence, space = _fence(text, 1), " " * ("`" in text)
+    return f"{fence}{space}{text}{space}{fence}"

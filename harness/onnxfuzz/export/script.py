@@ -1,0 +1,205 @@
+"""A standalone script that shows a finding: the simplest one that does so when it is run."""
+
+import re
+import subprocess
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from hypothesis_onnx.case import Case, arrays_in
+from hypothesis_onnx.dtypes import element_dtype
+from hypothesis_onnx.encoding import model_bytes
+from hypothesis_onnx.schema import CPU
+from onnxfuzz.export.checks import wrong_result_checks
+from onnxfuzz.export.python_source import enclosed, feeds_source, model_source, numpy_lacks
+from onnxfuzz.export.subject import NotExportableError, Subject
+from onnxfuzz.harness import PATIENT, Trial
+from onnxfuzz.oracle import refusals
+from onnxfuzz.report.terminal import SECURITY_NOTE
+from onnxfuzz.runtime.resolve import Runtime, worker_environment
+from onnxfuzz.runtime.worker.guarded import POISONS
+from onnxfuzz.triage.finding import FATAL
+
+# What a script needs to show its defect. Each includes those before it.
+AIDS = PLAIN, CHILD, INPUT_GUARDS, HEAP_GUARDS = "plain", "child process", "guarded inputs", "guarded heap"
+SHOWN = "DEFECT: "
+_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+_MODEST_MEMORY = 16 << 20
+_THREAD_STACK = 9 << 20
+_LONGEST_RUN = 300
+
+
+class Script(NamedTuple):
+    text: str
+    aid: str
+    shows: bool
+    said: str  # its last line, when it was run
+
+
+def standalone_script(subject: Subject) -> Script:
+    if not subject.trial.judgement.is_finding:
+        version = subject.harness.runtime.version
+        raise NotExportableError(f"the case is {subject.trial.verdict} on onnxruntime {version}")
+    runtime = subject.harness.runtime
+    # Without guards, what a stray access meets is a matter of luck, so one success proves little.
+    runs = 2 if subject.trial.verdict in (*FATAL, "unstable") else 1
+    for case, aid in _attempts(subject):
+        text = _render(subject, case, aid)
+        for _ in range(1 if aid == HEAP_GUARDS else runs):
+            script = Script(text, aid, *_run(text, runtime))
+            if not script.shows:
+                break
+        else:
+            break
+    return script
+
+
+def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
+    trial = subject.trial
+    case, outcome = trial.case, trial.outcome
+    contained = trial.verdict in (*FATAL, "hang", "memory") or trial.expectation.kind == "oversized"
+    if not (contained or outcome.denied_memory):
+        yield case, PLAIN
+    if trial.verdict != "out-of-bounds":
+        yield case, CHILD
+    if case.feeds:
+        yield case, INPUT_GUARDS
+    if trial.verdict == "out-of-bounds" and len(case.feeds) < len(case.values):
+        # The runtime copies constants into its own heap, but reads inputs in place.
+        fed = replace(
+            case, delivery={name: how if name in case.feeds else "declared" for name, how in case.delivery.items()}
+        )
+        if subject.harness.examine(fed).signature == trial.signature:
+            yield fed, INPUT_GUARDS
+    # The hooks need the GIL, which a thread pool can deadlock on, and an arena would hide their guards.
+    if all(each.settings.threads == 1 and not each.settings.arena for each in (*case.earlier, case)):
+        yield case, HEAP_GUARDS
+    elif not case.feeds and trial.verdict == "out-of-bounds":
+        yield case, CHILD
+
+
+def _run(text: str, runtime: Runtime) -> tuple[bool, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "repro.py")
+        path.write_text(text, "utf-8")
+        try:
+            result = subprocess.run(
+                [*runtime.command, path],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env=worker_environment(),
+                timeout=_LONGEST_RUN,
+            )
+        except subprocess.TimeoutExpired:
+            return False, "it did not end"
+    said = (result.stdout.strip() or result.stderr.strip()).rpartition("\n")[2]
+    return result.returncode == 1 and said.startswith(SHOWN), said
+
+
+def _render(subject: Subject, case: Case, aid: str) -> str:
+    trial, runtime = subject.trial, subject.harness.runtime
+    guarded = aid in (INPUT_GUARDS, HEAP_GUARDS)
+    steps = [_step(*pair, runtime, guarded) for pair in zip((None, *case.earlier), (*case.earlier, case))]
+    loading = [step for step in steps if not step["same_session"]]
+    for number, step in enumerate(loading, start=1):
+        step["loader"] = "load" if step is loading[-1] else f"load_earlier_{number}"
+    checks = wrong_result_checks(subject) if trial.verdict == "wrong-result" else []
+    code = "\n".join([*checks, *(step["model"] + step["feeds"] for step in steps)])
+    notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
+    refusal = trial.outcome.refusal
+    return _template().render(
+        notes=[
+            line
+            for note in notes
+            for line in textwrap.wrap(note, 110, subsequent_indent="    ", break_on_hyphens=False)
+        ],
+        verdict=trial.verdict,
+        must_refuse=trial.expectation.kind == "invalid",
+        must_run=trial.verdict == "refused-valid"
+        or (trial.verdict == "wrong-result" and trial.expectation.kind == "valid"),
+        lacks_kernel=bool(refusal and refusals.is_unsupported(refusal)),
+        fragment=ascii(_telling_fragment(trial)),
+        steps=steps,
+        checks=checks,
+        uses=lambda helper: f"{helper}(" in code,
+        raw_outputs=_has_raw_outputs(trial),
+        child=aid != PLAIN,
+        guarded=guarded,
+        heap=aid == HEAP_GUARDS,
+        guard=case.settings.guard,
+        poisons=", ".join(f"0x{poison:X}" for poison in POISONS),
+        seconds=round(PATIENT.seconds) * (1 if trial.verdict == "hang" else 15),
+        megabytes=_memory_limit(subject) >> 20,
+    )
+
+
+def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> dict[str, Any]:
+    settings = case.settings
+    options = [
+        f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{_LEVELS[settings.optimization]}",
+        f"options.intra_op_num_threads = {settings.threads}",
+    ]
+    if not settings.arena:
+        options.append("options.enable_cpu_mem_arena = options.enable_mem_pattern = False")
+    if not settings.prepack:
+        options.append("options.add_session_config_entry('session.disable_prepacking', '1')")
+    if runtime.provider != CPU:
+        options.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
+    options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
+    arguments = ["model.SerializeToString()", "options", f"providers={[runtime.provider]!a}"]
+    if runtime.provider_options:
+        arguments.append(f"provider_options={[dict(runtime.provider_options)]!a}")
+    if settings.disabled_passes:
+        arguments.append(f"disabled_optimizers={list(settings.disabled_passes)!a}")
+    return {
+        # The worker keeps a session for as long as the model stays the same.
+        "same_session": before and (model_bytes(before), before.settings) == (model_bytes(case), settings),
+        "model": model_source(case),
+        "options": options,
+        "session": enclosed("ort.InferenceSession(", arguments, ")"),
+        "feeds": feeds_source(case, guarded=guarded),
+    }
+
+
+def _has_raw_outputs(trial: Trial) -> bool:
+    """Whether an output has a type that NumPy lacks, which `session.run` cannot return."""
+    types = [element_dtype(port.type) for port in trial.case.outputs if port.type]
+    for value in (*(trial.outcome.outputs or ()), *(trial.expectation.outputs or ())):
+        types += [value.dtype] if hasattr(value, "dtype") else []
+    if trial.outcome.outputs is None and trial.expectation.outputs is None:
+        types += [array.dtype for value in trial.case.values.values() for array in arrays_in(value)]
+    return any(numpy_lacks(np.dtype(dtype)) for dtype in types)
+
+
+def _telling_fragment(trial: Trial) -> str:
+    """The longest part of an error that holds no number and no source location."""
+    refusal = trial.outcome.refusal
+    if refusal is None:
+        return ""
+    message = " ".join(refusal.message.split())
+    parts = [part.strip() for part in re.split(r"-?\d+|\. ", refusals.plain(refusal))]
+    return max((part for part in parts if part in message), key=len, default="") or message
+
+
+def _memory_limit(subject: Subject) -> int:
+    trial = subject.trial
+    if trial.verdict != "memory":
+        return subject.harness.memory + 16 * trial.case.elements
+    return max(_MODEST_MEMORY, trial.outcome.peak_memory // 2) + _THREAD_STACK * (trial.case.settings.threads - 1)
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("onnxfuzz.export")
+    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "keep_trailing_newline": True}
+    return jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, **options).get_template(
+        "script.py.jinja"
+    )
