@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from typing import Any
 
+WITHOUT_KERNELS = "--without-kernels"
 
-def describe_runtime() -> dict[str, Any]:
+
+def describe_runtime(*, with_kernels: bool = True) -> dict[str, Any]:
+    """Listing the kernels makes every provider of the build, which some builds do not survive."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     from onnxruntime.capi import _pybind_state as native
 
     kernels = [
         [kernel.domain, kernel.op_name, kernel.provider, list(kernel.version_range), kernel.type_constraints]
-        for kernel in native.get_all_opkernel_def()
+        for kernel in (native.get_all_opkernel_def() if with_kernels else ())
     ]
     return {
         "version": onnxruntime.__version__,
@@ -54,4 +58,4 @@ def _schema(schema: Any) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(describe_runtime()))
+    print(json.dumps(describe_runtime(with_kernels=WITHOUT_KERNELS not in sys.argv)))

@@ -45,7 +45,14 @@ RuntimeOption = Annotated[
         help="A release, installed into a cache on first use, or an interpreter. Default: the installed one.",
     ),
 ]
-ProviderOption = Annotated[str, typer.Option("--provider", metavar="NAME", help="The execution provider.")]
+ProviderOption = Annotated[
+    str,
+    typer.Option(
+        "--provider",
+        metavar="NAME[:KEY=VALUE,...]",
+        help="An execution provider, or another runtime: tract, onnx.reference, onnx.backend or an adapter's file.",
+    ),
+]
 MemoryOption = Annotated[
     int, typer.Option("--memory", parser=parse_memory, metavar="SIZE", help="What one case may allocate.")
 ]

@@ -9,21 +9,24 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypothesis_onnx import introspect
 from hypothesis_onnx.schema import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder, write_whole
+from onnxfuzz.runtime import providers
+from onnxfuzz.runtime.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 from onnxfuzz.runtime.releases import RELEASE, installed_release
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 # Part of each cache key, to be raised when what is cached changes.
 _CACHE_FORMAT = 1
 _FIND_PACKAGE = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('onnxruntime').origin)"
+_ADAPTERS = {"onnx.backend": "onnx_backend.py", "onnx.reference": "onnx_reference.py", "tract": "tract_runtime.py"}
 
 Notify = Callable[[str], None]
 
@@ -32,116 +35,231 @@ def _silent(message: str) -> None:
     """The default for callers that show no progress."""
 
 
+class Adapter(NamedTuple):
+    """A runtime other than ONNX Runtime."""
+
+    file: str
+    name: str
+    version: str
+
+
 @dataclass(frozen=True)
 class Runtime:
     spec: str | None  # as the user gave it
     python: str
     site: str  # the folder of a cached release, or empty for the interpreter's own
-    library: Path
-    provider: str = CPU
-    provider_options: tuple[tuple[str, str], ...] = ()
+    library: Path | None  # only an adapter may have none
+    provider: str = CPU  # or a ready adapter's name, or an adapter's file
+    provider_options: Options = ()
     custom_libraries: tuple[str, ...] = ()  # absolute paths of custom-operator libraries, for every session
-
-    @property
-    def worker_config(self) -> dict[str, Any]:
-        """What a worker must know to load this runtime."""
-        return {
-            "provider": self.provider,
-            "provider_options": dict(self.provider_options),
-            "custom_libraries": list(self.custom_libraries),
-            "imports": self.description["imports"],
-        }
+    adapter: Adapter | None = None
 
     @property
     def command(self) -> list[str]:
         return [self.python, str(LAUNCHER), self.site]
 
     @property
+    def profile(self) -> Profile:
+        return providers.ADAPTER_PROFILE if self.adapter else providers.profile_of(self.provider)
+
+    @property
+    def precision(self) -> Precision:
+        return providers.precision_of(self.provider, dict(self.provider_options))
+
+    @property
+    def worker_config(self) -> dict[str, Any]:
+        """What a worker must know to load this runtime."""
+        options, profile = dict(self.provider_options), self.profile
+        return {
+            "adapter": self.adapter and self.adapter.file,
+            "provider": self.provider,
+            "provider_options": providers.passed_on(self.provider_options),
+            "plugin": PLUGIN in options and (options[PLUGIN], int(options.get(PLUGIN_DEVICE, 0))),
+            "own_words": profile.own_words,
+            "spare_memory": profile.spare_memory,
+            "custom_libraries": list(self.custom_libraries),
+            "imports": self.description["imports"] if profile.guarded_heap else {},
+        }
+
+    @property
     def description(self) -> dict[str, Any]:
-        return _description(self)
+        """The schemas and kernels from which cases are drawn."""
+        return _standard_description() if self.adapter else _description(self)
 
     @property
     def version(self) -> str:
-        return str(self.description["version"])
+        return self.adapter.version if self.adapter else str(self.description["version"])
+
+    @property
+    def title(self) -> str:
+        """Such as `onnxruntime 1.24.4`, `onnxruntime 1.24.1 with OpenVINO` or `tract 0.23.9`."""
+        if self.adapter:
+            return f"{self.adapter.name} {self.version}"
+        return f"onnxruntime {self.version}" + f" with {self.provider.removesuffix(providers.SUFFIX)}" * (
+            self.provider != CPU
+        )
 
     @property
     def catalogue(self) -> Catalogue:
         return _catalogue(self)
 
     @property
+    def provider_spec(self) -> str:
+        """The value of `--provider` that selects this provider and its options again."""
+        return providers.provider_text(self.provider, self.provider_options)
+
+    @property
     def arguments(self) -> list[str]:
         """The options that select this runtime again."""
         chosen = ["--runtime", self.spec] if self.spec else []
-        return chosen if self.provider == CPU else [*chosen, "--provider", self.provider]
+        return chosen if self.provider_spec == CPU else [*chosen, "--provider", self.provider_spec]
 
     def blocks_file(self, notify: Notify = _silent) -> Path | None:
         """The offsets of the library's basic blocks, or None where there is no native coverage."""
-        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        if not self.library or (sys.platform, platform.machine()) != ("linux", "x86_64"):
             return None
         path = self._cached("blocks")
         if not path.exists():
             from onnxfuzz.runtime.binary import block_offsets
 
-            notify(f"Mapping the native code of onnxruntime {self.version}, once")
+            notify(f"Mapping the native code of {self.title}, once")
             write_whole(path, block_offsets(self.library).tobytes())
         return path
 
     def _cached(self, kind: str) -> Path:
+        assert self.library
         stat = self.library.stat()
         key = repr((_CACHE_FORMAT, str(self.library), stat.st_size, stat.st_mtime_ns))
         return cache_folder() / "builds" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.{kind}"
 
 
 def resolve_runtime(spec: str | None = None, provider: str = CPU, notify: Notify = _silent) -> Runtime:
-    """`spec` is a release, an interpreter that has ONNX Runtime, or None for this interpreter's."""
+    """`spec` is a release, an interpreter, or None for this interpreter. `provider` is as `--provider` takes it."""
+    name, options = providers.parse_provider(provider)
     python, site = sys.executable, ""
-    if spec is None:
-        found = importlib.util.find_spec("onnxruntime")
-        package = Path(found.origin).parent if found and found.origin else None
-    elif RELEASE.fullmatch(spec):
+    if spec is not None and RELEASE.fullmatch(spec):
         site = str(installed_release(spec, notify))
-        package = Path(site, "onnxruntime")
-    else:
+    elif spec is not None:
         python = shutil.which(os.path.expanduser(spec)) or ""
         if not python:
             raise OnnxfuzzError(f"{spec!r} is neither a release such as 1.24.4 nor a Python interpreter.")
         python = os.path.abspath(python)
-        origin = subprocess.run([python, "-c", _FIND_PACKAGE], capture_output=True, text=True).stdout.strip()
-        package = Path(origin).parent if origin else None
-    libraries = sorted(package.glob("capi/onnxruntime_pybind11_state*")) if package else []
+    runtime = Runtime(spec, python, site, None, name, options)
+    if name in _ADAPTERS or name.endswith(".py"):
+        return _with_adapter(runtime)
+    return _with_provider(replace(runtime, library=_find_library(runtime)))
+
+
+def _find_library(runtime: Runtime) -> Path:
+    if runtime.site:
+        origin = str(Path(runtime.site, "onnxruntime", "__init__.py"))
+    elif runtime.spec is None:
+        found = importlib.util.find_spec("onnxruntime")
+        origin = (found and found.origin) or ""
+    else:
+        origin = subprocess.run([runtime.python, "-c", _FIND_PACKAGE], capture_output=True, text=True).stdout.strip()
+    libraries = sorted(Path(origin).parent.glob("capi/onnxruntime_pybind11_state*")) if origin else []
     if not libraries:
-        raise OnnxfuzzError(f"{python} has no onnxruntime. Install it there, or name a release: --runtime 1.24.4.")
-    runtime = Runtime(spec, python, site, libraries[0].resolve(), provider)
+        hint = "Install it there, or name a release: --runtime 1.24.4."
+        raise OnnxfuzzError(f"{runtime.python} has no onnxruntime. {hint}")
+    return libraries[0].resolve()
+
+
+def _with_provider(runtime: Runtime) -> Runtime:
+    name, options = runtime.provider, dict(runtime.provider_options)
     available = runtime.description["providers"]
-    if provider not in available:
-        raise OnnxfuzzError(f"onnxruntime {runtime.version} has no provider {provider!r}, only {', '.join(available)}.")
-    return runtime
+    provider = providers.full_name(name, available)
+    if PLUGIN in options:
+        provider = providers.plugin_name(name)
+        library = Path(options[PLUGIN]).expanduser()
+        if library.is_file():
+            options[PLUGIN] = str(library.absolute())
+    if provider is None:
+        raise OnnxfuzzError(
+            f"onnxruntime {runtime.version} has no provider {name!r}, only {', '.join(available)}."
+            f" A plugin takes NAME:{PLUGIN}=MODULE, and other runtimes are {', '.join(_ADAPTERS)} or FILE.py."
+        )
+    options = dict(providers.profile_of(provider).defaults) | options
+    return replace(runtime, provider=provider, provider_options=tuple(options.items()))
+
+
+def _with_adapter(runtime: Runtime) -> Runtime:
+    name = runtime.provider
+    if name in _ADAPTERS:
+        file = str(LAUNCHER.with_name("adapters") / _ADAPTERS[name])
+    else:
+        name = file = os.path.abspath(os.path.expanduser(name))
+    config = json.dumps({"adapter": file, "provider_options": providers.passed_on(runtime.provider_options)})
+    product, version, library = _ask(runtime, f"{name} in {runtime.python}", "--identify", config)
+    adapter = Adapter(file, product, version)
+    return replace(runtime, provider=name, library=Path(library) if library else None, adapter=adapter)
 
 
 def worker_environment() -> dict[str, str]:
     # NumPy's thread pool would not survive a fork, and nothing in a worker needs it.
-    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # A Rust runtime would spend longer on the backtrace of a refusal than on the case.
+    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
+
+
+def _ask(runtime: Runtime, subject: str, *arguments: str) -> Any:
+    """The JSON that a script prints last in the runtime's interpreter."""
+    command = [*runtime.command, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", env=worker_environment())
+    if result.returncode or not result.stdout.strip():
+        reason = result.stderr.strip().rpartition("\n")[2] or f"it ended with status {result.returncode}"
+        raise OnnxfuzzError(f"Cannot load {subject}: {reason}")
+    return json.loads(result.stdout.splitlines()[-1])
 
 
 @cache
 def _description(runtime: Runtime) -> dict[str, Any]:
+    assert runtime.library
     path = runtime._cached("json")
     if not path.exists():
-        command = [*runtime.command, introspect.__file__]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", env=worker_environment())
-        if result.returncode:
-            reason = result.stderr.strip().rpartition("\n")[2]
-            raise OnnxfuzzError(f"Cannot load the onnxruntime at {runtime.library.parents[1]}: {reason}")
-        description = with_defaults(json.loads(result.stdout.splitlines()[-1]))
+        subject = f"the onnxruntime at {runtime.library.parents[1]}"
+        try:
+            description = _ask(runtime, subject, introspect.__file__)
+        except OnnxfuzzError:
+            description = _ask(runtime, subject, introspect.__file__, introspect.WITHOUT_KERNELS)
+            description["kernels"] = _borrowed_kernels(runtime, description["version"])
+        description = with_defaults(description)
         description["imports"] = {}
         if sys.platform == "linux":
             from onnxfuzz.runtime.binary import allocator_imports
 
             description["imports"] = allocator_imports(runtime.library)
         write_whole(path, json.dumps(description))
+    return _read(path)
+
+
+@cache
+def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())  # type: ignore[no-any-return]
+
+
+def _borrowed_kernels(runtime: Runtime, version: str) -> Any:
+    """For a build that dies listing its kernels, as onnxruntime-openvino does: those of a plain build."""
+    installed = Runtime(None, sys.executable, "", None)
+    lender = resolve_runtime(version if _find_library(installed) == runtime.library else None)
+    return lender.description["kernels"]
+
+
+@cache
+def _standard_description() -> dict[str, Any]:
+    """What other runtimes must run: the standard operators, in the types that the installed CPU kernels take."""
+    import onnx.defs
+
+    # ONNX Runtime keeps some operators of its own in the default domain.
+    standard = {(each.domain, each.name) for each in onnx.defs.get_all_schemas()}
+    description = resolve_runtime().description
+    return {**description, "kernels": [each for each in description["kernels"] if (each[0], each[1]) in standard]}
 
 
 @cache
 def _catalogue(runtime: Runtime) -> Catalogue:
-    return Catalogue(runtime.description, runtime.provider)
+    """A provider that compiles whole graphs registers no kernels, or only those that copy memory."""
+    description = runtime.description
+    has_kernels = any(
+        each[2] == runtime.provider and not each[1].startswith("Memcpy") for each in description["kernels"]
+    )
+    return Catalogue(description, runtime.provider if has_kernels else CPU)

@@ -13,16 +13,24 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
-from .values import NUMPY_TYPES, RawTensor, SparseTensor, UnfeedableError
+from .backend import in_own_words
+from .plugin import plugin_device
+from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
 
 _CPU = "CPUExecutionProvider"
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
-# Relu of a float input, which every release loads: the first session initialises much that forks can share.
+# After one of these CUDA errors, every later call in the process fails too. The runtime gives a number or a name.
+_STICKY = re.compile(
+    r"CUDA failure (214|700|702|710|71[4-9]):|CUDA error cudaError(ECCUncorrectable|Illegal(Address|Instruction)|Assert"
+    r"|Launch(Timeout|Failure)|HardwareStackError|MisalignedAddress|InvalidAddressSpace|InvalidPc)"
+)
+_CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
+# Relu of a float[1], which every release and provider loads. The first session initialises much.
 WARM_UP_MODEL = bytes.fromhex(
-    "080742040a00100d3a260a0e0a0178120179220452656c753a005a090a017812040a02080162030a0179120463617365"
+    "080742040a00100d3a2c0a0e0a0178120179220452656c753a005a0f0a0178120a0a08080112040a02080162030a0179120463617365"
 )
 
 
@@ -30,19 +38,41 @@ class OrtBackend:
     def __init__(self, config: dict[str, Any]) -> None:
         onnxruntime.set_default_logger_severity(4)
         self.library = os.path.realpath(library.__file__)
-        self._provider = config["provider"]
-        self._provider_options = config["provider_options"]
-        self._custom_libraries = config.get("custom_libraries", ())
+        self._provider, self._provider_options = config["provider"], config["provider_options"]
+        self._plugin, self._own_words = config["plugin"], config["own_words"]
+        self._custom_libraries = config["custom_libraries"]
+        self._plugin_device: Any = None
+        self._selection = ([], []) if self._plugin else ([self._provider], [self._provider_options])
+        # Constants are folded by the CPU's kernels, which would answer for the provider under test.
+        self._never_applied = () if self._provider == _CPU else ("ConstantFolding",)
         self._options: dict[tuple[Any, ...], Any] = {}
         self._device = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
         self._run_options = native.RunOptions()
+        if self._provider == _CPU:
+            self._warm_up()
+
+    def start(self) -> None:
+        """The CPU's warm-up is shared by all forks. A device's context and a provider's threads survive no fork."""
+        if self._provider == _CPU:
+            return
+        if self._plugin:
+            self._plugin_device = plugin_device(self._plugin[0], self._provider, self._plugin[1])
+        try:
+            self._warm_up()
+        except Exception as error:
+            # The runtime leaves out a provider that it cannot create, and every case would be unsupported.
+            if _CPU_FALLBACK in str(error) or "explicitly added the CPU EP" in str(error):
+                raise RuntimeError(f"{self._provider} cannot run a Relu here. Check its options and drivers.") from None
+            raise
+
+    def _warm_up(self) -> None:
         session = self.load(WARM_UP_MODEL, ("all", 1, False, True, "after", ()))
-        self.run(session, {"x": np.zeros((), np.float32)}, ["y"])
+        self.run(session, {"x": np.zeros(1, np.float32)}, ["y"])
 
     def load(self, model: bytes, settings: tuple[Any, ...]) -> Any:
         options = self._options.get(settings[:4]) or self._new_options(*settings[:4])
         session = native.InferenceSession(options, model, False, False)
-        session.initialize_session([self._provider], [self._provider_options], set(settings[5]))
+        session.initialize_session(*self._selection, {*settings[5], *self._never_applied})
         return session, any(_NO_NUMPY_TYPE(output.type) for output in session.outputs_meta)
 
     def run(self, loaded: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]:
@@ -51,17 +81,44 @@ class OrtBackend:
             values = {name: self._ort_value(value) for name, value in feeds.items()}
             return [_output(each) for each in session.run_with_ort_values(values, outputs, self._run_options)]
         for name, value in feeds.items():
-            if type(value) in (RawTensor, SparseTensor):
+            if type(value) in SPECIAL_FEEDS:
+                if type(value) is InPlace:
+                    return self._run_in_place(session, feeds, outputs)
                 feeds = {**feeds, name: onnxruntime.OrtValue(self._ort_value(value))}
         return session.run(outputs, feeds, None)  # type: ignore[no-any-return]
 
     def describe(self, error: Exception) -> tuple[str, str] | None:
         """The status and message of a refusal, or None if the binding raised the error on its own."""
         text = str(error)
+        if self._provider != _CPU and _STICKY.search(text):
+            # A kernel faulted on the device. That is a crash, and the next case needs a new process.
+            os.write(2, text.encode(errors="replace"))
+            os._exit(1)
         status = _STATUS.search(text)
-        if status:
-            return status[1], text[status.end() :]
-        return ("EXCEPTION", text) if isinstance(error, (RuntimeError, MemoryError, IndexError)) else None
+        if not status and not isinstance(error, (RuntimeError, MemoryError, IndexError)):
+            return None
+        refusal = (status[1], text[status.end() :]) if status else ("EXCEPTION", text)
+        return in_own_words(*refusal) if self._own_words else refusal
+
+    def _run_in_place(self, session: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]:
+        shared = {name: value.input for name, value in feeds.items() if type(value) is InPlace}
+        values = {name: self._ort_value(value) for name, value in feeds.items() if name not in shared}
+        for name in shared.values():
+            fed = feeds.get(name)
+            if not isinstance(fed, np.ndarray) or fed.dtype == object:
+                raise UnfeedableError("an output shares the memory of an input that is not a fed tensor")
+            # A copy, because a write to what was fed counts as damage.
+            values[name] = self._ort_value(RawTensor(values[name].element_type(), fed.shape, fed.tobytes()))
+        binding = native.SessionIOBinding(session)
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        for name in outputs:
+            if name in shared:
+                binding.bind_ortvalue_output(name, values[shared[name]])
+            else:
+                binding.bind_output(name, self._device)
+        session.run_with_iobinding(binding, self._run_options)
+        return binding.copy_outputs_to_cpu()  # type: ignore[no-any-return]
 
     def _new_options(self, optimization: str, threads: int, arena: bool, prepack: bool) -> Any:
         options = self._options[optimization, threads, arena, prepack] = onnxruntime.SessionOptions()
@@ -77,6 +134,8 @@ class OrtBackend:
             options.register_custom_ops_library(path)
         if self._provider != _CPU:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        if self._plugin:
+            options.add_provider_for_devices([self._plugin_device], self._provider_options)
         return options
 
     def _ort_value(self, value: Any) -> Any:
@@ -101,4 +160,6 @@ def _output(value: Any) -> Any:
     if element_type in NUMPY_TYPES:
         return value.numpy()
     size = (math.prod(shape) * _BITS.get(element_type, 8) + 7) // 8
+    if size > LARGEST_RETURNED:
+        return RawTensor(element_type, shape, None)
     return RawTensor(element_type, shape, ctypes.string_at(value.data_ptr(), size) if size else b"")

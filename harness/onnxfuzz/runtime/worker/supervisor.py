@@ -9,9 +9,10 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from . import protocol
+from .backend import make_backend
 from .executor import Executor
 from .protocol import Outbox
 
@@ -31,14 +32,16 @@ def main() -> None:
     try:
         supervisor = Supervisor(pickle.load(_inbox()), outbox)
     except Exception as error:
-        outbox.put((protocol.FAILED, f"{type(error).__name__}: {error}"))
-        outbox.flush()
-        os._exit(1)
-    outbox.put((protocol.READY, supervisor.unguided_because))
-    outbox.flush()
+        _give_up(outbox, error)
     with suppress(BrokenPipeError):
         supervisor.serve()
     os._exit(0)
+
+
+def _give_up(outbox: Outbox, error: Exception) -> NoReturn:
+    outbox.put((protocol.FAILED, f"{type(error).__name__}: {error}"))
+    outbox.flush()
+    os._exit(1)
 
 
 def _inbox() -> BinaryIO:
@@ -47,15 +50,13 @@ def _inbox() -> BinaryIO:
 
 class Supervisor:
     def __init__(self, config: dict[str, Any], outbox: Outbox) -> None:
-        from .ort_backend import OrtBackend
-
         self._outbox = outbox
-        self._backend = OrtBackend(config)
-        self._memory_cap: int = config["memory"]
+        self._backend = make_backend(config)
+        self._memory_cap: int = config["memory"] + config["spare_memory"]
         self._memory: GuardedMemory | None = None
         self._heap: RuntimeHeap | None = None
         self._breakpoints: Breakpoints | None = None
-        self._traced = False
+        self._traced = self._announced = False
         self._child = 0
         self.unguided_because = ""
         if sys.platform == "linux":
@@ -64,7 +65,8 @@ class Supervisor:
     def _instrument(self, config: dict[str, Any]) -> None:
         from . import breakpoints, guarded, heap, native, tracer
 
-        self._image = native.mapped_image(self._backend.library)
+        library = self._backend.library
+        self._image = native.mapped_image(library) if library else native.Image(0, range(0))
         self._traced = tracer.can_trace()
         with suppress(OSError):  # under a limit on address space, cases run unguarded
             self._memory = guarded.GuardedMemory()
@@ -80,6 +82,7 @@ class Supervisor:
 
     def serve(self) -> None:
         if not hasattr(os, "fork"):
+            self._start()
             if self._execute():
                 self._outbox.put((protocol.RESTARTED, False))
             return
@@ -91,6 +94,7 @@ class Supervisor:
             self._child = os.fork()
             if not self._child:
                 self._be_executor()
+            self._announced = True
             status, fault = self._wait()
             self._child = 0
             code = os.waitstatus_to_exitcode(status)
@@ -108,16 +112,29 @@ class Supervisor:
         code = 1
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            _limit_memory(self._memory_cap)
             if self._traced:
                 from .tracer import be_traced
 
                 be_traced()
+            self._start()
+            _limit_memory(self._memory_cap)
             code = _REPLACE if self._execute() else _FINISHED
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(code)
+
+    def _start(self) -> None:
+        """The first executor tells the harness whether the runtime works, since only an executor may open a device."""
+        try:
+            self._backend.start()
+        except Exception as error:
+            if not self._announced:
+                _give_up(self._outbox, error)
+            raise
+        if not self._announced:
+            self._outbox.put((protocol.READY, self.unguided_because))
+            self._outbox.flush()
 
     def _execute(self) -> bool:
         return Executor(self._backend, self._outbox, self._memory, self._heap, self._breakpoints).serve(_inbox())

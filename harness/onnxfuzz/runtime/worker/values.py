@@ -22,13 +22,24 @@ class RawTensor(NamedTuple):
 
     element_type: int
     shape: tuple[int, ...]
-    data: bytes
+    data: Any  # bytes, or None for an output that is too large to return
 
 
 class SparseTensor(NamedTuple):
     shape: tuple[int, ...]
     values: Any
     indices: Any
+
+
+class InPlace(NamedTuple):
+    """Fed under the name of an output that must share the memory of an input."""
+
+    input: str
+
+
+IN_PLACE = "in place"  # it travels as (IN_PLACE, input)
+# What is neither an array, a list, a dict nor None.
+SPECIAL_FEEDS = (RawTensor, SparseTensor, InPlace)
 
 
 class UnfeedableError(Exception):
@@ -51,6 +62,10 @@ def to_python(name: str, value: Any, place: Place) -> Any:
         if any(type(item) is RawTensor for item in items):
             raise UnfeedableError("a sequence of a type that NumPy lacks")
         return items
+    if kind == IN_PLACE:
+        return InPlace(value[1])
+    if kind == MAP and value[2][0] != _ELEMENT_TYPES[np.dtype("f4")]:
+        raise UnfeedableError("a dict carries no element type, and its values are taken for float")
     first, second = (to_python(name, part, place) for part in value[-2:])
     return dict(zip(first.tolist(), second.tolist())) if kind == MAP else SparseTensor(value[1], first, second)
 

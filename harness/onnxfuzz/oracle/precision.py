@@ -1,0 +1,68 @@
+"""Judge a wrong result again, for a provider that is documented to compute in narrower types than the model's."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import Case, Value
+from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array
+from hypothesis_onnx.expectation import expect
+from hypothesis_onnx.results import Close, Satisfying
+from hypothesis_onnx.schema import Catalogue
+from onnxfuzz.oracle.verdict import Judgement, judge_outputs
+from onnxfuzz.runtime.outcome import Outcome
+from onnxfuzz.runtime.providers import Precision
+
+_UNCHECKED = Judgement("unchecked")
+
+
+def at_precision(
+    precision: Precision, judgement: Judgement, case: Case, outcome: Outcome, catalogue: Catalogue
+) -> Judgement:
+    """What is due is the result for inputs rounded to the narrow types, within those types' rounding."""
+    given = [value for value in case.values.values() if isinstance(value, np.ndarray)]
+    given += [each for node in case.nodes for each in node.attrs.values() if isinstance(each, np.ndarray)]
+    tensors = [*given, *(each for each in outcome.outputs or () if isinstance(each, np.ndarray))]
+    if judgement.detail != "values" or not any(each.dtype in precision for each in tensors):
+        return judgement
+    rounded = replace(case, values={name: _rounded(value, precision) for name, value in case.values.items()})
+    results = expect(rounded, catalogue).outputs
+    if results is None or any(_overflows(each, precision) for each in (*given, *results)):
+        return _UNCHECKED
+    # Rounding passes through the nodes of a graph in ways that their tolerances do not describe.
+    if len(case.nodes) > 1:
+        return _UNCHECKED if any(each.dtype in precision and each.dtype in FLOATS for each in tensors) else judgement
+    coarse = any(each.dtype in precision and each.dtype in FLOATS for each in given)
+    again = judge_outputs(case, [_widened(each, precision, coarse) for each in results], outcome)
+    return judgement if again.is_finding else again
+
+
+def _rounded(value: Value, precision: Precision) -> Value:
+    if isinstance(value, np.ndarray) and value.dtype in precision and value.dtype in FLOATS:
+        return value.astype(precision[value.dtype]).astype(value.dtype)
+    return value
+
+
+def _overflows(result: Any, precision: Precision) -> bool:
+    if not isinstance(result, np.ndarray | Close) or result.dtype not in precision:
+        return False
+    narrow = precision[result.dtype]
+    values: Array = np.asarray(result.value if isinstance(result, Close) else result, np.float64)
+    low, high = (
+        dtypes.integer_range(narrow) if narrow in INTEGERS else (-dtypes.largest(narrow), dtypes.largest(narrow))
+    )
+    return bool((np.isfinite(values) & ((values < low) | (values > high))).any())
+
+
+def _widened(result: Any, precision: Precision, coarse_inputs: bool) -> Any:
+    if isinstance(result, Satisfying):
+        # Its check has a tolerance of its own.
+        return replace(result, check=None) if coarse_inputs else result
+    if not isinstance(result, np.ndarray | Close) or result.dtype not in precision or result.dtype not in FLOATS:
+        return result
+    close = result if isinstance(result, Close) else Close(result, result.dtype, ulps=1)
+    narrow = precision[close.dtype]
+    ulps = close.ulps * dtypes.epsilon(narrow) / dtypes.epsilon(close.dtype)
+    return replace(close, ulps=ulps, slack=close.slack + dtypes.smallest_normal(narrow))

@@ -1,0 +1,44 @@
+"""What an executor needs of a runtime."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Protocol
+
+# How runtimes with words of their own say that they lack something.
+_LACKING = re.compile(
+    r"\bun(supported|implemented)|(not|n't) (yet |currently |be )?(support|implement)"
+    r"|\bonly\b.*\bsupport|supports? only",
+    re.IGNORECASE,
+)
+
+
+class Backend(Protocol):
+    """It is made once, before any fork, so it must start no thread and open no device until `start`."""
+
+    library: str  # the native library to instrument, if there is one
+
+    def start(self) -> None:
+        """Called in each executor before its first case, outside the limits on time and memory."""
+
+    def load(self, model: bytes, settings: tuple[Any, ...]) -> Any: ...
+
+    def run(self, loaded: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]: ...
+
+    def describe(self, error: Exception) -> tuple[str, str] | None:
+        """The status and message of a refusal, or None if the error is not the runtime's."""
+
+
+def make_backend(config: dict[str, Any]) -> Backend:
+    if config["adapter"]:
+        from .adapter_backend import AdapterBackend
+
+        return AdapterBackend(config)
+    from .ort_backend import OrtBackend
+
+    return OrtBackend(config)
+
+
+def in_own_words(status: str, message: str) -> tuple[str, str]:
+    """A refusal by a runtime that has no status for what it does not implement."""
+    return "NOT_IMPLEMENTED" if _LACKING.search(message) else status, message
