@@ -13,7 +13,8 @@ from onnxfuzz.triage.finding import FATAL
 
 # A fixed set, so that the matrix stays narrow whatever a file holds.
 _CONTAINERS = {"seq": "sequence", "optional": "optional", "map": "map", "sparse_tensor": "sparse", "": "no input"}
-_COLUMNS = (*BY_NAME, *_CONTAINERS.values(), "other")
+_COMMON = "float double float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string"
+_COLUMNS = tuple(dict.fromkeys([*_COMMON.split(), *BY_NAME, *_CONTAINERS.values(), "other"]))
 # A cell takes the first of these that any of its cases had.
 _PRECEDENCE = (*FINDINGS, "match", "unchecked", "rejected", "unsupported")
 

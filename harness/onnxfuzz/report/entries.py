@@ -33,16 +33,16 @@ class Entry(NamedTuple):
 
 def entries(stored: StoredCampaign) -> list[Entry]:
     """New findings first, and the worst first among them."""
-    accepted, interpreter = stored.accepted, _interpreter(stored)
+    interpreter = _interpreter(stored)
     listed = []
     for group in grouped_by_cause(stored.findings):
         for finding in group:
-            other = stored.summary is not None and finding.id not in accepted
-            status = "other" if other else "accepted" if accepted.get(finding.id) else "new"
+            other = stored.summary is not None and finding.id not in stored.listed
+            status = "accepted" if finding.id in stored.accepted else "other" if other else "new"
             commands = _commands(stored.folder.path_of(finding), finding, None if other else interpreter)
             listed.append(Entry(finding, status, group[0].id, len(group) - 1, commands))
     order = list(STATUSES)
-    return sorted(listed, key=lambda each: (order.index(each.status), each.finding.severity, each.finding.id))
+    return sorted(listed, key=lambda each: (order.index(each.status), each.finding.severity, each.finding.signature))
 
 
 def _interpreter(stored: StoredCampaign) -> str | None:
@@ -63,7 +63,7 @@ def _commands(path: Path, finding: Finding, interpreter: str | None) -> list[str
     options = ["--runtime", runtime] if runtime else []
     if finding.provider not in ("", CPU):
         options += ["--provider", finding.provider]
-    return [shlex.join(["onnxfuzz", "replay", file, *options])]
+    return [shlex.join(["onnxfuzz", *words]) for words in (["replay", file, *options], ["bisect", file])]
 
 
 def _at_most(lines: list[str], limit: int) -> list[str]:

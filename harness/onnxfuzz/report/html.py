@@ -56,6 +56,7 @@ def html_page(stored: StoredCampaign) -> str:
         runtimes=[summary.runtime] if summary else sorted({each.runtime for each in stored.findings} - {""}),
         entries=listed,
         new=[each for each in listed if each.status == "new"],
+        at_fault={operator for each in stored.findings for operator in each.ops},
         causes=len({each.cause for each in listed if each.status == "new"}),
         found={verdict: found[verdict] for verdict in FINDINGS if found[verdict]},
         statuses={status: statuses[status] for status in STATUSES if statuses[status]},

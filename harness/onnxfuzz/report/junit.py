@@ -38,10 +38,10 @@ def junit_xml(summary: dict[str, Any]) -> str:
 def _add_finding(suite: Element, finding: PublicFinding) -> None:
     test = _add_test(suite, f"findings.{finding.operator}", finding.name)
     title = finding.signature or f"{finding.operator}: {finding.verdict}"
+    lines = [WITHHELD] if finding.withheld else [f"expected  {finding.expected}", f"happened  {finding.happened}"]
     if finding.accepted:
-        _add(test, "skipped", message=f"Accepted in the baseline: {title}")
+        _add(test, "skipped", *lines, message=f"Accepted in the baseline: {title}")
     else:
-        lines = [WITHHELD] if finding.withheld else [f"expected  {finding.expected}", f"happened  {finding.happened}"]
         _add(test, "failure", *lines, type=finding.verdict, message=title)
 
 

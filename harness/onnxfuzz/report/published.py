@@ -82,16 +82,21 @@ class Publication:
 
 
 def _public(records: list[dict[str, Any]], name_key: str) -> list[PublicFinding]:
-    # A milder finding that breaks the same rule as a crash tells how to cause the crash.
-    dangerous = {(_operator(each), each["rule"]) for each in records if each["verdict"] in FATAL and each["rule"]}
+    # A milder finding whose case is wrong in the same way as a crash's tells how to cause the crash.
+    dangerous = {_trigger(each) for each in records if each["verdict"] in FATAL}
     findings = []
     for record in records:
         facts = (record[name_key], _operator(record), record["verdict"], record.get("accepted", False))
-        if record["verdict"] in FATAL or (_operator(record), record["rule"]) in dangerous:
+        if _trigger(record) in dangerous:
             findings.append(PublicFinding(*facts))
         else:
             findings.append(PublicFinding(*facts, record["signature"], record["expected"], record["happened"]))
     return sorted(findings, key=lambda each: (FINDINGS.index(each.verdict), each.operator, each.name))
+
+
+def _trigger(record: dict[str, Any]) -> tuple[str, str]:
+    """With no rule broken, the expectation says what is unusual about a case."""
+    return _operator(record), record["rule"] or record["expected"]
 
 
 def _operator(record: dict[str, Any]) -> str:

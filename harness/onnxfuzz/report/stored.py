@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from onnxfuzz.baseline import Baseline
 from onnxfuzz.campaign.folder import FOLDER_FORMAT, CampaignFolder
 from onnxfuzz.casefile import read_case
 from onnxfuzz.casefile.reading import LARGEST_FILE
@@ -94,6 +95,8 @@ class StoredCampaign:
     folder: CampaignFolder
     summary: Summary | None = None
     findings: list[Finding] = field(default_factory=list)
+    listed: set[str] = field(default_factory=set)  # the ids in campaign.json
+    accepted: set[str] = field(default_factory=set)  # the ids that a baseline accepts
     errors: dict[Path, str] = field(default_factory=dict)
 
     @classmethod
@@ -113,23 +116,27 @@ class StoredCampaign:
                 stored.findings.append(_read_finding(each))
             except OnnxfuzzError as error:
                 stored.errors[each] = str(error)
-        for missing in sorted(stored.accepted.keys() - {each.stem for each in paths}):
+        if summary := stored.summary:
+            stored.listed = {each.id for each in summary.findings}
+            stored.accepted = {each.id for each in summary.findings if each.accepted}
+        for missing in sorted(stored.listed - {each.stem for each in paths}):
             stored.errors[folder.findings / f"{missing}.json"] = f"{missing} is in campaign.json but not in findings/."
         return stored
 
-    @property
-    def accepted(self) -> dict[str, bool]:
-        """For each finding that `campaign.json` lists, whether a baseline accepted it."""
-        return {each.id: each.accepted for each in self.summary.findings} if self.summary else {}
+    def apply(self, baseline: Baseline) -> None:
+        """In place of the one that the campaign ran with."""
+        self.accepted = {each.id for each in self.findings if baseline.accepts(each.signature)}
+        if self.summary:
+            absent = baseline.not_seen((each.signature for each in self.findings), self.summary.operators)
+            self.summary.not_seen = [NotSeen(*entry) for entry in absent]
 
     def as_result(self) -> dict[str, Any]:
         """In the form of `run --json`, with every finding in the folder."""
         result = {"runtime": "", "verdicts": {}, "operators": {}}
         if self.summary:
             result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[]))
-        accepted = self.accepted
         return result | {
-            "findings": [each.record | {"accepted": accepted.get(each.id, False)} for each in self.findings],
+            "findings": [each.record | {"accepted": each.id in self.accepted} for each in self.findings],
             "errors": [{"path": str(path), "error": "It is missing or damaged."} for path in self.errors],
         }
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from onnxfuzz.baseline import Baseline
 from onnxfuzz.cli import common
 from onnxfuzz.files import write_whole
 from onnxfuzz.report.html import REPORT_NAME, html_page
@@ -17,13 +18,18 @@ from onnxfuzz.report.text import plural
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A campaign's folder.")] = common.DEFAULT_OUT,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help=f"The page. Default: DIR/{REPORT_NAME}.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help=f"The page. Default: DIR/{REPORT_NAME}.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a Markdown job summary.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Accepted findings. Default: as in the campaign.")
+    ] = None,
 ) -> None:
     """Write a campaign's report as one HTML file."""
     stored = StoredCampaign.read(folder)
-    page = out or folder / REPORT_NAME
+    if baseline:
+        stored.apply(Baseline.read(baseline))
+    page = html or folder / REPORT_NAME
     write_whole(page, html_page(stored))
     for path, render in ((junit, junit_xml), (markdown, job_summary)):
         if path:

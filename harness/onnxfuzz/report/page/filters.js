@@ -20,6 +20,8 @@ function setUpFindings(section) {
   const more = section.querySelector(".more");
   const entries = [...section.querySelectorAll(".entry")].map((element) => ({ element, ...element.dataset }));
   const textOf = (entry) => (entry.text ??= entry.element.textContent.toLowerCase());
+  const matches = (entry, word) =>
+    word.startsWith("op:") ? entry.operators.split(" ").includes(word.slice(3)) : textOf(entry).includes(word);
   let limit = PAGE;
 
   function apply() {
@@ -34,7 +36,7 @@ function setUpFindings(section) {
         (!verdicts.length || verdicts.includes(entry.verdict)) &&
         (!status || status === entry.status) &&
         !(distinct && causes.has(entry.cause)) &&
-        words.every((word) => textOf(entry).includes(word));
+        words.every((word) => matches(entry, word));
       if (passes) causes.add(entry.cause);
       entry.element.hidden = !passes || ++passing > limit;
     }
@@ -45,7 +47,7 @@ function setUpFindings(section) {
   }
 
   function revealTarget() {
-    const target = document.querySelector(".entry:target") ?? document.getElementById(location.hash.slice(1));
+    const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
     if (!target?.matches(".entry")) return;
     target.hidden = false;
     target.open = true;
@@ -66,9 +68,10 @@ function setUpFindings(section) {
     setTimeout(() => (target.className = ""), 1500);
   });
   document.querySelector(".matrix")?.addEventListener("click", ({ target }) => {
-    if (!target.matches("a")) return;
+    const link = target.closest("a");
+    if (!link) return;
     form.reset();
-    form.elements.words.value = target.textContent;
+    form.elements.words.value = `op:${link.textContent}`;
     apply();
   });
   activate(form, apply);
@@ -91,5 +94,5 @@ function setUpMatrix(section) {
   });
 }
 
-setUpFindings(document.getElementById("findings"));
 setUpMatrix(document.getElementById("conformance"));
+setUpFindings(document.getElementById("findings"));
