@@ -7,11 +7,16 @@ from typing import Any, NamedTuple, Self
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import write_whole
+from onnxfuzz.oracle.verdict import FINDINGS
 
 FORMAT = 1
 LARGEST_FILE = 8 << 20
 LONGEST_TEXT = 2000
 _MARK = "onnxfuzz_baseline"
+# Which of these a stray access ends in depends on what lies beside the tensor.
+_SAME_FAULT = ("out-of-bounds", "crash")
+# These causes say only what was expected of a case, so two verdicts with one of them are two defects.
+_NO_RULE = ("valid", "oversized", "unspecified")
 
 
 class Entry(NamedTuple):
@@ -55,18 +60,35 @@ class Baseline:
     def entries(self) -> list[Entry]:
         return sorted(self._entries.values())
 
-    def accepts(self, signature: str) -> bool:
+    def lists(self, signature: str) -> bool:
         return signature in self._entries
+
+    def accepts(self, signature: str) -> bool:
+        return self.reason(signature) is not None
 
     def reason(self, signature: str) -> str | None:
         """Why a signature is accepted, if it is."""
-        entry = self._entries.get(signature)
-        return entry.reason if entry else None
+        return next((self._entries[each].reason for each in _covering(signature) if each in self._entries), None)
 
     def not_seen(self, signatures_seen: Iterable[str], operators_run: Iterable[str]) -> list[Entry]:
         """The entries that did not occur although their operators ran: fixed, or just not reached this time."""
-        seen, run = set(signatures_seen), set(operators_run)
+        seen = {each for signature in signatures_seen for each in _covering(signature, or_worse=False)}
+        run = set(operators_run)
         return [entry for entry in self.entries if entry.signature not in seen and run.issuperset(entry.operators)]
+
+
+def _covering(signature: str, *, or_worse: bool = True) -> list[str]:
+    """The signatures that accept this one, itself first.
+
+    One missing check gives a crash, a hang or a result, as the values fall. So accepting a broken rule's verdict
+    accepts its milder ones, and never a worse one.
+    """
+    operators, _, rest = signature.partition(": ")
+    verdict, _, cause = rest.partition(": ")
+    verdicts = list(_SAME_FAULT if verdict in _SAME_FAULT else ())
+    if or_worse and verdict in FINDINGS and cause.partition(",")[0] not in _NO_RULE:
+        verdicts += FINDINGS[: FINDINGS.index(verdict)]
+    return [signature, *(f"{operators}: {each}: {cause}" for each in verdicts)]
 
 
 def checked_entry(signature: object, reason: object, origin: str) -> Entry:

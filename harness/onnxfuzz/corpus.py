@@ -21,7 +21,6 @@ from onnxfuzz.triage.ledger import Symptom
 
 _BATCH = 64
 _LONGEST_NAME = 100
-_BYTES_PER_BLOCK = 4
 # A corpus is shared, and the rest of a finding's record tells of one build on one machine.
 _SHARED = ("signature", "verdict", "rule", "expected", "happened", "runtime", "provider")
 
@@ -73,7 +72,7 @@ def add(
                 yield Added(source, held[digest], trial.verdict, False)
             elif trial.verdict in FATAL and not disclosed:
                 complain(
-                    f"{source} is left out: it is {trial.verdict} on onnxruntime {harness.runtime.version}, which may"
+                    f"{source} is left out: it is {trial.verdict} on {harness.runtime.title}, which may"
                     " be an undisclosed vulnerability. Name a fixed build with --runtime, or if the defect is public"
                     " or the corpus private, pass --disclosed."
                 )
@@ -137,8 +136,7 @@ def _target(source: Path, case: Case) -> str:
 
 class Minimized(NamedTuple):
     needless: list[Path]
-    blocks_before: int
-    blocks_after: int
+    blocks: int  # each was seen in a case that stays
 
 
 def minimize(runtime: Runtime, memory: int, paths: Iterable[Path], complain: Complain) -> Minimized:
@@ -149,14 +147,17 @@ def minimize(runtime: Runtime, memory: int, paths: Iterable[Path], complain: Com
     """
     plain = [path for path, stored in _read_all(paths, complain) if not stored.finding and not stored.case.earlier]
     plain.sort(key=lambda path: path.stat().st_size)
-    first, before = _contributing(runtime, memory, plain)
-    second, after = _contributing(runtime, memory, first[::-1])
-    kept = set(second)
-    return Minimized([path for path in plain if path not in kept], before, after)
+    first = _contributing(runtime, memory, plain)
+    second = _contributing(runtime, memory, list(reversed(first)))
+    reached = {block for blocks in second.values() for block in blocks}
+    # A few blocks depend on the state of the heap, and the second pass may miss them.
+    kept = second.keys() | {path for path, blocks in first.items() if not reached.issuperset(blocks)}
+    return Minimized([path for path in plain if path not in kept], len(reached.union(*first.values())))
 
 
-def _contributing(runtime: Runtime, memory: int, paths: list[Path]) -> tuple[list[Path], int]:
-    kept, blocks = [], 0
+def _contributing(runtime: Runtime, memory: int, paths: list[Path]) -> dict[Path, list[int]]:
+    """The cases to keep, in order, with the blocks that each added."""
+    kept = {}
     symptoms: set[Symptom] = set()
     with Harness(runtime, memory=memory, coverage=True) as harness:
         waiting = iter(paths)
@@ -168,8 +169,7 @@ def _contributing(runtime: Runtime, memory: int, paths: list[Path]) -> tuple[lis
                 known = len(symptoms)
                 if trial.judgement.is_finding:
                     symptoms.add(Symptom.of(trial))
-                blocks += len(trial.outcome.blocks) // _BYTES_PER_BLOCK
                 # A runtime that lacks a case's kernel cannot say what the case is worth.
                 if trial.outcome.blocks or len(symptoms) > known or trial.verdict == "unsupported":
-                    kept.append(path)
-    return kept, blocks
+                    kept[path] = memoryview(trial.outcome.blocks).cast("I").tolist()
+    return kept

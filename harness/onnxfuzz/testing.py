@@ -53,7 +53,7 @@ class Checker:
     baseline: Baseline = field(default_factory=Baseline)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(f"<onnxruntime {self.harness.runtime.version}>")
+        printer.text(f"<{self.harness.runtime.title}>")
 
     def accepting(self, baseline: Baseline) -> "Checker":
         """A checker that accepts these findings too."""
@@ -141,7 +141,7 @@ def corpus_tests(folder: AnyPath, *, baseline: AnyPath | None = None) -> Test:
         if trial.judgement.is_finding:
             pytest.xfail(f"{trial.signature} ({checker.baseline.reason(trial.signature)})")
         if trial.verdict == "unsupported":
-            pytest.skip(f"onnxruntime {onnxfuzz.harness.runtime.version} has no kernel for this case")
+            pytest.skip(f"{onnxfuzz.harness.runtime.title} has no kernel for this case")
 
     return test_case
 

@@ -38,7 +38,7 @@ def accept(
     signatures = list(signature or ())
     for path in paths or ([] if signatures else [DEFAULT_OUT]):
         signatures += _signatures_in(path)
-    new = [checked_entry(each, reason, "A finding") for each in sorted(set(signatures)) if not baseline.accepts(each)]
+    new = [checked_entry(each, reason, "A finding") for each in sorted(set(signatures)) if not baseline.lists(each)]
     Baseline([*baseline.entries, *new]).write(file)
     for entry in new:
         say(console, f"accepted  {entry.signature}")
@@ -51,7 +51,7 @@ def remove(
 ) -> None:
     """Let findings with these signatures fail again."""
     baseline, unwanted = Baseline.read(file), set(signatures)
-    if unknown := [each for each in signatures if not baseline.accepts(each)]:
+    if unknown := [each for each in signatures if not baseline.lists(each)]:
         raise OnnxfuzzError(f"{file} has no entry {unknown[0]!r}.")
     kept = [entry for entry in baseline.entries if entry.signature not in unwanted]
     Baseline(kept).write(file)

@@ -57,7 +57,7 @@ def add(
     complaints, results = _Complaints(), []
     with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
         for source, path, verdict, is_new in corpus.add(harness, files, to, complaints, disclosed=disclosed):
-            say(console, f"{'added' if is_new else 'already there':13} {path} ({verdict} on {harness.runtime.version})")
+            say(console, f"{'added' if is_new else 'already there':13} {path} ({verdict} on {harness.runtime.title})")
             results.append({"source": str(source), "path": str(path), "verdict": verdict, "added": is_new})
     complaints.finish(json, {"results": results})
 
@@ -96,14 +96,14 @@ def minimize(
         # Someone chose the cases of a plain corpus, for values that coverage cannot see.
         raise OnnxfuzzError(f"{folder} is not a campaign's folder. `onnxfuzz corpus merge` makes one from a corpus.")
     files, complaints = case_paths([coverage]), _Complaints()
-    needless, before, after = corpus.minimize(common.runtime_from(runtime, provider), memory, files, complaints)
+    needless, blocks = corpus.minimize(common.runtime_from(runtime, provider), memory, files, complaints)
     for path in () if dry_run else needless:
         path.unlink()
     kept = len(files) - len(needless)
     say(
         console,
         f"{'Would keep' if dry_run else 'Kept'} {kept:,} of {len(files):,} cases in {coverage},"
-        f" which reach {after:,} native blocks where all reached {before:,}.",
+        f" with all {blocks:,} native blocks.",
     )
-    result = {"kept": kept, "removed": list(map(str, needless)), "blocks_before": before, "blocks_after": after}
+    result = {"kept": kept, "removed": list(map(str, needless)), "blocks": blocks}
     complaints.finish(json, result)
