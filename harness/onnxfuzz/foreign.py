@@ -57,10 +57,11 @@ def variations(case: Case) -> list[Case]:
         if (delivery := {**case.delivery, **dict.fromkeys(tensors, way)}) not in deliveries:
             deliveries.append(delivery)
     # What real models do: the first input is fed, and the rest are constants that kernels may pre-pack.
-    if (
-        usual := {**case.delivery, **dict.fromkeys(tensors, "constant"), **dict.fromkeys(tensors[:1], "declared")}
-    ) not in deliveries:
-        deliveries.append(usual)  # type: ignore[arg-type]
+    usual = case.delivery.copy()
+    for name in tensors:
+        usual[name] = "declared" if name == tensors[0] else "constant"
+    if usual not in deliveries:
+        deliveries.append(usual)
     settings = (Settings(), Settings("all"), Settings(guard="before"))
     # Nobody gives a list of sizes or axes a symbolic length.
     lists = {name: (0,) for name, value in case.values.items() if name in tensors and _is_integer_list(value)}

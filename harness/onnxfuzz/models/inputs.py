@@ -69,7 +69,7 @@ class ModelInputs:
         }
 
     def _with(self, feeds: Mapping[str, Value]) -> Case:
-        return replace(self._case, values=self._case.values | feeds)
+        return replace(self._case, values={**self._case.values, **feeds})
 
     def _contents(self, choices: Choices, name: str, shape: Shape) -> Array:
         given = self._case.values[name]

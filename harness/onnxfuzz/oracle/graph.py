@@ -81,7 +81,7 @@ class GraphInquiry:
 
     def _run_alone(self, node: Node, known: Mapping[str, Any]) -> list[Any] | None:
         case = self._alone(node, known)
-        return case and self._runner.outcome(case).outputs
+        return self._runner.outcome(case).outputs if case else None
 
     def _first_failing(self, cases: Iterable[Case | None]) -> Judgement | None:
         judgements = (self._runner.blame_node(case) for case in cases if case and not is_composite(case))

@@ -129,7 +129,8 @@ class Spread:
             largest = dtypes.largest(result.dtype)
             moved = np.where(np.isfinite(result.value), np.clip(moved, -largest, largest), result.value)
         elif result.dtype in INTEGERS:
-            moved = np.clip(np.rint(moved), *map(float, dtypes.integer_range(result.dtype)))
+            low, high = dtypes.integer_range(result.dtype)
+            moved = np.clip(np.rint(moved), float(low), float(high))
         return np.asarray(moved).astype(result.dtype)
 
     def _step(self, node: Node, call: Call, result: Close) -> Any:

@@ -1,6 +1,7 @@
 """Grow a graph node by node. Every value is concrete, so the declarations' own rules decide what fits."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ from hypothesis_onnx import values as contents
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Node, Port, Value, type_of
 from hypothesis_onnx.draw import Choices, Draw, Source
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Array, DType, Shape
+from hypothesis_onnx.dtypes import CODE, FLOAT, FLOATS, INT64, Array, DType, Shape
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete, outputs_of
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.results import Close, OversizedError, UnspecifiedError
@@ -63,7 +64,7 @@ class Builder(Choices):
 
     def __init__(self, source: Source, catalogue: Catalogue, opsets: dict[str, int]) -> None:
         self.fraction = source
-        self.catalogue, self.opsets, self.opset = catalogue, opsets, opsets[""]
+        self.catalogue, self.opsets = catalogue, opsets
         self.nodes: list[Node] = []
         self.values: dict[str, Value] = {}
         self.constants: set[str] = set()
@@ -71,6 +72,10 @@ class Builder(Choices):
         self.tensors: list[str] = []  # the inputs and computed tensors, in order
         self.outputs: dict[str, Port] = {}  # beyond the values that no node reads
         self.slip = 0.0  # the chance that a node is a near miss of what was asked for
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
 
     def __getitem__(self, name: str) -> Array:
         return self.values[name]  # type: ignore[return-value]
@@ -160,25 +165,29 @@ class Builder(Choices):
         """Add a call whose inputs are the named values. Returns the names of its outputs."""
         call.opsets, call.scope = self.opsets, self.values
         if self.slip and self.chance(self.slip):
-            slip, self.slip = self.slip, 0.0
+            slip, self.slip, before = self.slip, 0.0, len(self.nodes)
             try:
                 return self._near_miss(call, names)
             except MisfitError:
                 self.slip = slip
+                self.take_back(before)
         return self._checked(call, names)
 
     def _near_miss(self, call: Call, names: list[str]) -> tuple[str, ...]:
         """A rewrite is right when it matches exactly its pattern, so its defects lie one step away from that."""
         pick = self.fraction()
         constants = [at for at, name in enumerate(names) if name in self.constants]
-        if pick < 0.15 and len(names) > 1:
-            swapped = call.copy()
-            swapped.inputs[:2] = call.inputs[1::-1]
-            return self._checked(swapped, names[1::-1] + names[2:])
-        if pick < 0.35 and constants:
-            at, wider = self.choice(constants), call.copy()
-            wider.inputs[at] = call[at].reshape((1,) * self.integer(1, 4) + call[at].shape)
-            return self._checked(wider, [*names[:at], self.constant(wider[at]), *names[at + 1 :]])
+        tensors = [at for at, value in enumerate(call.inputs) if type(value) is np.ndarray]
+        if pick < 0.3 and tensors:
+            at = self.choice(tensors)
+            return self._rewired(call, [*names[:at], self._detour(names[at]), *names[at + 1 :]])
+        if pick < 0.45 and len(names) > 1:
+            first = self.choice((names[1::-1], names[1::-1], names[:1] * 2, names[1:2] * 2))
+            return self._rewired(call, first + names[2:])
+        if pick < 0.55 and constants:
+            at = self.choice(constants)
+            wider = self.constant(call[at].reshape((1,) * self.integer(1, 4) + call[at].shape))
+            return self._rewired(call, [*names[:at], wider, *names[at + 1 :]])
         for _ in range(4):
             mutant = mutate(self, call)
             changed = [at for at, value in enumerate(mutant.inputs) if at >= len(names) or value is not call.inputs[at]]
@@ -194,11 +203,33 @@ class Builder(Choices):
                     continue
         raise MisfitError
 
+    def _rewired(self, call: Call, names: list[str]) -> tuple[str, ...]:
+        return self._checked(replace(call, inputs=[self.values[name] if name else None for name in names]), names)
+
+    def _detour(self, name: str) -> str:
+        """The same tensor as the result of another node. A rewrite may take that node for part of its pattern."""
+        value, pick = self[name], self.integer(0, 7)
+        if pick > 3 and (name in self.constants or name in self.inputs):
+            source = self.input if self.chance(0.7) else self.constant
+            if pick < 6 and value.ndim > 1:
+                return self.add("Transpose", source(value.T.copy()), perm=list(range(value.ndim))[::-1])
+            if pick == 6 and value.ndim:
+                return self.add("Unsqueeze", source(value[0, ...]), axes=[0]) if len(value) == 1 else self._joined(name)
+            return self.add("Reshape", source(value.reshape(1, -1)), list(value.shape))
+        if pick % 4 == 0:
+            return self.add("Cast", name, to=CODE[value.dtype])
+        if pick % 4 == 1:
+            return self.add("Mul", name, 1) if value.dtype in FLOATS else self.add("Reshape", name, list(value.shape))
+        return self.add("Identity", name)
+
+    def _joined(self, name: str) -> str:
+        return self.add("Concat", self.input(self[name][:1]), self[name][1:], axis=0)
+
     def _checked(self, call: Call, names: list[str]) -> tuple[str, ...]:
         schema = call.schema
         try:
             results = outputs_of(call)
-            made = [_settled(result) if wanted else None for result, wanted in zip(results, call.outputs)]
+            made: list[Any] = [_settled(result) if wanted else None for result, wanted in zip(results, call.outputs)]
         except (InvalidError, UnspecifiedError, OversizedError, NoReferenceError):
             raise MisfitError from None
         self.require(_has_kernel(schema, tuple([None if each is None else type_of(each) for each in call.inputs])))

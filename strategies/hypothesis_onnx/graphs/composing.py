@@ -23,7 +23,7 @@ from hypothesis_onnx.values import pool, styles
 
 # Rewrites list the versions that they match, and most of those lists cover these.
 _USUAL_OPSETS = (17, 13, 18, 14, 19, 21, 12, 11, 13, 16, 20, 21, 22)
-_SIZES = (2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 8)
+_SIZES = (2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 7)
 _DATA_TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8)
 _LEVELS = ("all",) * 7 + ("extended", "extended", "basic")
 
@@ -65,7 +65,8 @@ def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] 
         graph.slip = choices.choice((0.0, 0.0, 0.12, 0.3))
         with suppress(MisfitError):
             start = join(graph, first) if first and not (wanted and graph.chance()) else draw_motif(graph, None)
-            _grow(graph, start, graph.choice(_SIZES), wanted)
+            # Many rewrites leave a graph's outputs alone, so a pattern often has a node after it.
+            _grow(graph, start, max(graph.choice(_SIZES), len(graph.nodes) + graph.chance(0.4)), wanted)
         if len(graph.nodes) > 1 and (not required or any(node.operator in wanted for node in graph.nodes)):
             return _delivered(graph)
     raise ValueError(f"no graph could be drawn for ONNX Runtime {catalogue.version}")
@@ -103,7 +104,7 @@ def _grow(graph: Builder, latest: str, size: int, wanted: Sequence[str]) -> None
         try:
             if missing or (wanted and pick > 0.7):
                 latest = join(graph, graph.choice(wanted), name)
-            elif pick < 0.55:
+            elif pick < 0.45:
                 latest = draw_motif(graph, name)
             else:
                 latest = join_any(graph, COMMON if pick < 0.85 else _declared(graph.catalogue), name)
@@ -151,7 +152,9 @@ def refilled(choices: Choices, case: Case, *, extremes: bool = False) -> Case | 
 
 def _draw_delivery(choices: Choices, case: Case) -> tuple[dict[str, Delivery], dict[str, tuple[int, ...]]]:
     delivery, fixed_axes = dict(case.delivery), {}
-    way = choices.choice(("declared",) * 11 + ("batch", "batch", "sequence", "sequence", "symbolic", "undeclared"))
+    # Shapes that are declared in full get folded before a rewrite can look at how they are computed.
+    fixed = 2 if any(node.op_type == "Shape" for node in case.nodes) else 11
+    way = choices.choice(("declared",) * fixed + ("batch", "batch", "sequence", "sequence", "symbolic", "undeclared"))
     changed = choices.choice(list(delivery)) if delivery and choices.chance(0.2) else None
     for name, value in case.values.items():
         if type(value) is not np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hypothesis_onnx import values as contents
 from hypothesis_onnx.call import Call
-from hypothesis_onnx.case import type_of
+from hypothesis_onnx.case import Graph, type_of
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Draw, Source
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
@@ -24,11 +24,12 @@ class _Steered(Draw):
 
     def __init__(self, source: Source, variant: Variant, wanted: Array | None) -> None:
         super().__init__(source, variant)
-        self._shape = None if wanted is None else wanted.shape
+        self._shape: Shape | None = None if wanted is None else wanted.shape
         self._type = None if wanted is None else type_of(wanted)
 
     def shape(self, min_rank: int = 0, max_rank: int = 4, *, low: int = 0, limit: int = 600) -> Shape:
-        shape, self._shape = self._shape, None
+        shape: Shape | None = self._shape
+        self._shape = None
         if (
             shape is not None
             and min_rank <= len(shape) <= max(max_rank, 6 * (max_rank == 4))
@@ -92,7 +93,9 @@ def join(graph: Builder, operator: str, name: str | None = None, supply: Supply 
 
 
 def _place(graph: Builder, call: Call, position: int | None, name: str, supply: Supply | None) -> tuple[str, ...]:
-    graph.require(graph.values.keys().isdisjoint(call.scope))
+    # A subgraph is written for the opset that its call was drawn in.
+    has_body = any(isinstance(each, Graph) for each in call.attrs.values())
+    graph.require(graph.values.keys().isdisjoint(call.scope) and (not has_body or call.opsets[""] == graph.opset))
     graph.values |= call.scope
     graph.inputs |= set(call.scope)
     before = len(graph.nodes)

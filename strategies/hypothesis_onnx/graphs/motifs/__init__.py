@@ -15,6 +15,10 @@ def draw_motif(graph: Builder, name: str | None) -> str:
     for _ in range(6):
         motif = graph.choice(MOTIFS)
         if name is None:
+            if motif.opsets and graph.chance(0.8):
+                graph.opsets[""] = graph.choice(motif.opsets)
+            if motif.large:
+                graph.slip /= 3
             return motif.build(graph, graph.input(motif.operand.draw(graph)))
         if not motif.large and motif.operand.suits(graph[name]):
             return motif.build(graph, name)

@@ -63,7 +63,7 @@ def _per_channel(graph: Builder, y: str) -> str:
     return commuted(graph, graph.choice(("Add", "Mul")), y, operand)
 
 
-@motif(IMAGE, 4)
+@motif(IMAGE, 5)
 def padded_window(graph: Builder, x: str) -> str:
     rank = graph[x].ndim
     outer = int(graph.chance(0.1))
@@ -81,9 +81,9 @@ def padded_window(graph: Builder, x: str) -> str:
 
 @motif(IMAGE, 5)
 def conv_block(graph: Builder, x: str) -> str:
-    residual = graph.chance(0.3)
+    residual = graph.chance(0.35)
     y = conv(graph, x, keep_shape=residual)
-    for _ in range(graph.integer(0, 2)):
+    for _ in range(graph.integer(0, 2 - residual)):
         y = batch_normalization(graph, y) if graph.chance(0.4) else _per_channel(graph, y)
     if residual:
         y = commuted(graph, graph.choice(("Add", "Add", "Sum")), y, x if graph.chance() else graph.peer(y))

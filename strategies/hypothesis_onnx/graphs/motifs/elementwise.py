@@ -14,7 +14,7 @@ def _biased(graph: Builder, x: str) -> str:
 
 def _halved_product(graph: Builder, x: str, gate: str) -> str:
     """x * (1 + gate) / 2, in each order of multiplying."""
-    shifted, pick = commuted(graph, "Add", gate, 1), graph.integer(0, 2)
+    shifted, pick = commuted(graph, "Add", gate, 1), graph.choice((0, 0, 1, 2))
     if pick == 0:
         return commuted(graph, "Mul", commuted(graph, "Mul", x, 0.5), shifted)
     if pick == 1:
@@ -96,10 +96,10 @@ def spelled_normalization(graph: Builder, x: str) -> str:
 
 
 def layer_normalization(graph: Builder, x: str) -> str:
-    axis = graph.choice((-1,) * 6 + (graph[x].ndim - 1, 1))
+    axis = graph.choice((-1,) * 12 + (graph[x].ndim - 1, 1))
     scale, bias = (graph.like(x, graph[x].shape[axis:]) for _ in range(2))
     epsilon = graph.choice((None, 1e-12, 0.1))
-    return graph.add("LayerNormalization", x, scale, graph.maybe(bias, 0.85), axis=axis, epsilon=epsilon)
+    return graph.add("LayerNormalization", x, scale, graph.maybe(bias, 0.93), axis=axis, epsilon=epsilon)
 
 
 @motif(TOKENS, 3)

@@ -47,7 +47,9 @@ def general_product(graph: Builder, x: str) -> str:
     shape = (graph[x].shape[not flip_a], columns)[:: -1 if flip_b else 1]
     weights = permuted(graph, _weights(graph, x, *shape[::-1]), [1, 0]) if graph.chance(0.3) else graph.like(x, shape)
     factors = {name: graph.choice((None, None, 0.5, -2.0, 0.0)) for name in ("alpha", "beta")}
-    bias = graph.like(x, (columns,)) if graph.opset < 11 or graph.chance(0.4) else None
+    rows = graph[x].shape[flip_a]
+    wanted = graph.choice(((columns,), (columns,), (rows, columns), (rows, 1), ()))
+    bias = _weights(graph, x, *wanted) if graph.opset < 11 or graph.chance(0.4) else None
     y = graph.add("Gemm", x, weights, bias, transA=flip_a, transB=flip_b, **factors)
     pick = graph.integer(0, 3)
     if pick == 0:

@@ -75,14 +75,17 @@ class Motif(NamedTuple):
     build: Build
     operand: Kind
     large: bool  # it only starts a graph, since it has as many nodes as a graph should
+    opsets: tuple[int, ...]  # those that its rewrite matches, if they are few
 
 
 MOTIFS: list[Motif] = []
 
 
-def motif(operand: Kind, weight: int = 2, *, large: bool = False) -> Callable[[Build], Build]:
+def motif(
+    operand: Kind, weight: int = 2, *, large: bool = False, opsets: tuple[int, ...] = ()
+) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
-        MOTIFS.extend([Motif(build, operand, large)] * weight)
+        MOTIFS.extend([Motif(build, operand, large, opsets)] * weight)
         return build
 
     return register

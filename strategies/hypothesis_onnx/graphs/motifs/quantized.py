@@ -11,7 +11,18 @@ from hypothesis_onnx.graphs.motifs.convolutional import filters, pool, upsampled
 from hypothesis_onnx.graphs.motifs.motif import IMAGE, MATRIX, MOVEMENTS, SINGLE, commuted, motif, permuted
 from hypothesis_onnx.graphs.steering import join, join_any
 
-_FUSED = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "Concat", "Where", "MatMul", "Relu", "Clip") * 2
+_FUSED: tuple[str, ...] = (
+    "Add",
+    "Mul",
+    "Sigmoid",
+    "LeakyRelu",
+    "Softmax",
+    "Concat",
+    "Where",
+    "MatMul",
+    "Relu",
+    "Clip",
+) * 2
 _FUSED += (*MOVEMENTS, "ReduceMax", "ReduceMin", "ArgMax", "Split", "TopK", "Abs", "DepthToSpace")
 _WIDE_AND_NARROW = tuple(BY_NAME[name] for name in ("uint16", "int16", "int4", "uint4"))
 

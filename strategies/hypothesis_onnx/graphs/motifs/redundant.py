@@ -1,10 +1,11 @@
 """Nodes that an optimiser removes: no-ops, repeats, chains that cancel, and work on constants."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Graph, Port, Strings, type_of
+from hypothesis_onnx.case import Graph, Port, type_of
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, CODE, FLOAT, FLOAT16, INT64, INT64_MAX, INTEGERS
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.graphs.builder import Builder, MisfitError
@@ -143,16 +144,16 @@ def branches(graph: Builder, x: str) -> str:
 
 @motif(ANY, 1)
 def relabelled(graph: Builder, x: str) -> str:
-    tables = {"int64s": [0, 1, 2, 3, -1], "strings": Strings("abcde"), "floats": [0.0, 1.0, 2.0, 0.5, -1.0]}
+    tables: dict[str, list[Any]] = {"int64s": [0, 1, 2, 3, -1], "strings": list("abcde"), "floats": [0, 1, 2, 0.5, -1]}
     kind = "floats" if graph[x].dtype == FLOAT else "int64s"
     if graph[x].dtype not in (FLOAT, INT64):
         x = graph.add("Cast", x, to=CODE[INT64])
     for _ in range(graph.integer(2, 3)):
         after, count = graph.choice(("int64s", "strings", "int64s", "strings", "floats")), graph.integer(1, 5)
-        attrs = {
-            f"keys_{kind}": graph.permutation(tables[kind])[:count],  # type: ignore[arg-type]
-            f"values_{after}": [graph.choice(tables[after]) for _ in range(count)],  # type: ignore[arg-type]
-            f"default_{after[:-1]}": graph.maybe(graph.choice(tables[after])),  # type: ignore[arg-type]
+        attrs: dict[str, Any] = {
+            f"keys_{kind}": graph.permutation(tables[kind])[:count],
+            f"values_{after}": [graph.choice(tables[after]) for _ in range(count)],
+            f"default_{after[:-1]}": graph.maybe(graph.choice(tables[after])),
         }
         x, kind = graph.add("ai.onnx.ml::LabelEncoder", x, **attrs), after
     return x

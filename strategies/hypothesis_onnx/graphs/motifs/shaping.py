@@ -21,7 +21,16 @@ from hypothesis_onnx.graphs.motifs.motif import (
 )
 from hypothesis_onnx.graphs.steering import join, join_any
 
-_SEE_THROUGH = (*MOVEMENTS * 3, *REDUCTIONS, *ARITHMETIC, *ACTIVATIONS[:6], "Cast", "Shape", "CastLike", "Mod")
+_SEE_THROUGH: tuple[str, ...] = (
+    *MOVEMENTS * 3,
+    *REDUCTIONS,
+    *ARITHMETIC,
+    *ACTIVATIONS[:6],
+    "Cast",
+    "Shape",
+    "CastLike",
+    "Mod",
+)
 _SEE_THROUGH += ("QuantizeLinear", "DequantizeLinear", "com.microsoft::QLinearSoftmax", "com.microsoft::QLinearAdd")
 
 
@@ -69,7 +78,7 @@ def _reshaped(graph: Builder, x: str) -> str:
     return graph.add("Reshape", x, target, allowzero=allowzero)
 
 
-def extent_of(graph: Builder, x: str, axis: int, shape: str | None = None) -> str:
+def _extent_of(graph: Builder, x: str, axis: int, shape: str | None = None) -> str:
     """One extent as a vector, in the ways that exporters compute it."""
     shape = shape or graph.add("Shape", x)
     if graph.chance(0.25):
@@ -83,10 +92,10 @@ def computed_reshape(graph: Builder, x: str) -> str:
     shape, kept = graph[x].shape, graph.integer(1, min(2, graph[x].ndim - 1))
     shared = graph.add("Shape", source) if graph.chance() else None
     order = graph.permutation(range(kept)) if graph.chance(0.2) else range(kept)
-    parts: list[str | list[int]] = [extent_of(graph, source, axis, shared) for axis in order]
+    parts: list[str | list[int]] = [_extent_of(graph, source, axis, shared) for axis in order]
     rest = math.prod(shape[kept:])
     if graph.chance(0.2):
-        parts.append(graph.add("Mul", extent_of(graph, source, kept, shared), [rest // shape[kept]]))
+        parts.append(graph.add("Mul", _extent_of(graph, source, kept, shared), [rest // shape[kept]]))
     else:
         parts += graph.choice(([[-1]], [[rest]], [[1], [-1]], [[-1, shape[-1]]], [[rest], [1]]))
     target = graph.add("Concat", *parts, axis=0)
