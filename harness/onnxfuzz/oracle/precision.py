@@ -7,8 +7,8 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Value
-from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array
-from hypothesis_onnx.expectation import expect
+from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, Array
+from hypothesis_onnx.expectation import concrete, expect
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schema import Catalogue
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
@@ -16,6 +16,7 @@ from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.providers import Precision
 
 _UNCHECKED = Judgement("unchecked")
+_ARITHMETIC = ("Abs", "Add", "MatMul", "Mul", "Neg", "PRelu", "Sub")
 
 
 def at_precision(
@@ -25,7 +26,11 @@ def at_precision(
     given = [value for value in case.values.values() if isinstance(value, np.ndarray)]
     given += [each for node in case.nodes for each in node.attrs.values() if isinstance(each, np.ndarray)]
     tensors = [*given, *(each for each in outcome.outputs or () if isinstance(each, np.ndarray))]
-    if judgement.detail != "values" or not any(each.dtype in precision for each in tensors):
+    if judgement.detail != "values":
+        return judgement
+    if _saturates(case, outcome, catalogue):
+        return _UNCHECKED
+    if not any(each.dtype in precision for each in tensors):
         return judgement
     rounded = replace(case, values={name: _rounded(value, precision) for name, value in case.values.items()})
     results = expect(rounded, catalogue).outputs
@@ -37,6 +42,20 @@ def at_precision(
     coarse = any(each.dtype in precision and each.dtype in FLOATS for each in given)
     again = judge_outputs(case, [_widened(each, precision, coarse) for each in results], outcome)
     return judgement if again.is_finding else again
+
+
+def _saturates(case: Case, outcome: Outcome, catalogue: Catalogue) -> bool:
+    """The references wrap round as the CPU's kernels do, but the spec leaves integer overflow open."""
+    actual = outcome.outputs[0] if outcome.outputs else None
+    if len(case.nodes) > 1 or case.operators[0] not in _ARITHMETIC or not isinstance(actual, np.ndarray):
+        return False
+    if actual.dtype not in INTEGERS:
+        return False
+    values = {name: np.asarray(value).astype(DOUBLE) for name, value in case.values.items()}
+    exact = expect(replace(case, values=values), catalogue).outputs
+    return exact is not None and np.array_equal(
+        np.clip(concrete(exact[0]), *dtypes.integer_range(actual.dtype)), actual
+    )
 
 
 def _rounded(value: Value, precision: Precision) -> Value:

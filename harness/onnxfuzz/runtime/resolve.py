@@ -20,7 +20,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder, write_whole
 from onnxfuzz.runtime import providers
 from onnxfuzz.runtime.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
-from onnxfuzz.runtime.releases import RELEASE, installed_release
+from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, installed_release, release_key
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 # Part of each cache key, to be raised when what is cached changes.
@@ -138,6 +138,8 @@ def resolve_runtime(spec: str | None = None, provider: str = CPU, notify: Notify
     name, options = providers.parse_provider(provider)
     python, site = sys.executable, ""
     if spec is not None and RELEASE.fullmatch(spec):
+        if release_key(spec) < OLDEST_RELEASE:
+            raise OnnxfuzzError(f"onnxfuzz needs onnxruntime {'.'.join(map(str, OLDEST_RELEASE))} or later.")
         site = str(installed_release(spec, notify))
     elif spec is not None:
         python = shutil.which(os.path.expanduser(spec)) or ""

@@ -11,6 +11,15 @@ _LACKING = re.compile(
     r"|\bonly\b.*\bsupport|supports? only",
     re.IGNORECASE,
 )
+# OpenVINO and Rust's error chains give the outermost context first and the cause on the last line.
+_CHAINED = re.compile(r"\nCaused by:|(Exception from|failed at) \S+:\d+:\n")
+
+OPTIMIZATION_LEVELS = {
+    "none": "DISABLE_ALL",
+    "basic": "ENABLE_BASIC",
+    "extended": "ENABLE_EXTENDED",
+    "all": "ENABLE_ALL",
+}
 
 
 class Backend(Protocol):
@@ -40,5 +49,9 @@ def make_backend(config: dict[str, Any]) -> Backend:
 
 
 def in_own_words(status: str, message: str) -> tuple[str, str]:
-    """A refusal by a runtime that has no status for what it does not implement."""
-    return "NOT_IMPLEMENTED" if _LACKING.search(message) else status, message
+    """Tell what a runtime lacks from what it gets wrong, and keep the words that tell two refusals apart."""
+    if _LACKING.search(message):
+        status = "NOT_IMPLEMENTED"
+    if _CHAINED.search(message):
+        message = re.sub(r"^\s*(\d+: )?", "", message.rstrip().rpartition("\n")[2])
+    return status, message

@@ -13,12 +13,11 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
-from .backend import in_own_words
+from .backend import OPTIMIZATION_LEVELS, in_own_words
 from .plugin import plugin_device
 from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
 
 _CPU = "CPUExecutionProvider"
-_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
@@ -122,7 +121,8 @@ class OrtBackend:
 
     def _new_options(self, optimization: str, threads: int, arena: bool, prepack: bool) -> Any:
         options = self._options[optimization, threads, arena, prepack] = onnxruntime.SessionOptions()
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{_LEVELS[optimization]}")
+        level = f"ORT_{OPTIMIZATION_LEVELS[optimization]}"
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = threads
         options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
         options.log_severity_level = 4

@@ -91,9 +91,12 @@ class Supervisor:
         while True:
             os.ftruncate(2, 0)
             os.lseek(2, 0, os.SEEK_SET)
+            # `_stop` would wait for ever on a child that it does not yet know of.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
             self._child = os.fork()
             if not self._child:
                 self._be_executor()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
             self._announced = True
             status, fault = self._wait()
             self._child = 0
@@ -112,6 +115,7 @@ class Supervisor:
         code = 1
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
             if self._traced:
                 from .tracer import be_traced
 
@@ -150,6 +154,8 @@ class Supervisor:
         number, address, site = fault or (-code if code < 0 else 0, None, None)
         in_guard = bool(self._memory and address is not None and address in self._memory.span)
         log = os.pread(2, _LOG_TAIL, 0).decode(errors="replace")
+        if "panicked at" in log:  # every Rust panic aborts in the same place
+            site = None
         blocks = self._breakpoints.drain() if self._breakpoints else b""
         return protocol.DIED, (number, address, in_guard, site, phase == protocol.RUNNING, log), blocks
 

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from typing import Any
 
 import numpy as np
 import tract
 from tract.bindings import dylib_path
+
+# Its deliberate limits: parameters that must be constants, and types and operators that it lacks.
+_LIMIT = re.compile(
+    r"\bconst(ant)?s?\b|\bknown\b|determined|is variable|can not be typed|Unknown DatumType|unknown ONNX TensorProto",
+    re.IGNORECASE,
+)
 
 
 class Adapter:
@@ -19,19 +26,27 @@ class Adapter:
         self._onnx = tract.onnx()
 
     def load(self, model: bytes) -> bytes:
-        """tract must know the rank of each input before it builds a plan, so the work waits for `run`."""
+        """tract must know the shape of each input before it builds a plan, so the work waits for `run`."""
         return model
 
     def run(self, model: bytes, feeds: dict[str, Any]) -> list[Any]:
         if not all(isinstance(value, np.ndarray) and value.dtype.kind in "biuf" for value in feeds.values()):
             raise NotImplementedError("the binding takes only tensors of numbers")
+        try:
+            outputs = self._outputs(model, feeds)
+        except tract.TractError as error:
+            if _LIMIT.search(str(error).rpartition("\n")[2]):
+                raise NotImplementedError(error) from None
+            raise
+        return [_array(output) for output in outputs]
+
+    def _outputs(self, model: bytes, feeds: dict[str, Any]) -> list[Any]:
         graph = self._parse(model)
         inputs = [feeds[graph.input_name(index)] for index in range(graph.input_count())]
         for index, value in enumerate(inputs):
-            if ".." in str(graph.input_fact(index)):
-                element = "bool" if value.dtype.kind == "b" else f"{value.dtype.kind}{8 * value.itemsize}"
-                graph.set_input_fact(index, ",".join([*map(str, value.shape), element]))
-        return [_array(output) for output in graph.into_model().into_runnable().run(inputs)]
+            element = "bool" if value.dtype.kind == "b" else f"{value.dtype.kind}{8 * value.itemsize}"
+            graph.set_input_fact(index, ",".join([*map(str, value.shape), element]))
+        return graph.into_model().into_runnable().run(inputs)  # type: ignore[no-any-return]
 
     def _parse(self, model: bytes) -> Any:
         """tract reads only files. One with no name is not left behind by a crash."""
