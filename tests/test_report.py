@@ -117,6 +117,17 @@ def test_another_folder_is_refused(cli, tmp_path, name, cause):
     assert not list(tmp_path.rglob("*.html"))
 
 
+def test_only_links_that_the_user_names_are_followed(cli, tmp_path):
+    folder = write_campaign(tmp_path / "out", [])
+    (tmp_path / "precious").write_text("kept")
+    (folder / "report.html").symlink_to(tmp_path / "precious")
+    (tmp_path / "link.md").symlink_to(tmp_path / "summary.md")
+    assert cli("report", folder, "--markdown", "link.md").returncode == 0
+    assert (tmp_path / "precious").read_text() == "kept"
+    assert "No findings" in (folder / "report.html").read_text("utf-8")
+    assert "no findings" in (tmp_path / "summary.md").read_text("utf-8")
+
+
 def test_the_command_names_an_interpreter_unless_it_came_with_the_folder(tmp_path):
     folder = tmp_path / "out"
     for python, shown in ((tmp_path / "my build/python", None), (folder / "python", "1.24.4")):

@@ -57,7 +57,9 @@ def test_three_findings_are_open_with_expected_beside_actual(visit, tmp_path):
     assert page.locator(".entry[open] .badge").all_inner_texts() == ["hang", "wrong-result", "wrong-error"]
     entry = page.locator("#finding-a")
     assert entry.locator("pre").inner_text().splitlines() == ["y = Relu(x), opset 14", "x = float[2] {1.5, -2.0}"]
-    expected, actual = (entry.locator("p", has_text=text).bounding_box() for text in ("wanted of a", "got of a"))
+    expected, actual = (
+        entry.locator(".evidence p", has_text=text).bounding_box() for text in ("wanted of a", "got of a")
+    )
     assert expected["y"] == actual["y"] and expected["x"] + expected["width"] < actual["x"]
     assert [line.bounding_box()["height"] > 50 for line in page.locator("figure .line").all()] == [True] * 3
     entry.locator("button").first.click()

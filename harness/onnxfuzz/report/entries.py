@@ -61,9 +61,11 @@ def _commands(path: Path, finding: Finding, interpreter: str | None) -> list[str
     file = f"./{path}" if str(path).startswith("-") else str(path)
     runtime = interpreter or (finding.runtime if RELEASE.fullmatch(finding.runtime) else None)
     options = ["--runtime", runtime] if runtime else []
-    if finding.provider not in ("", CPU):
+    on_cpu = finding.provider in ("", CPU)
+    if not on_cpu:
         options += ["--provider", finding.provider]
-    return [shlex.join(["onnxfuzz", *words]) for words in (["replay", file, *options], ["bisect", file])]
+    commands = [["replay", file, *options], *[["bisect", file]] * on_cpu, ["export", file, *options]]
+    return [shlex.join(["onnxfuzz", *words]) for words in commands]
 
 
 def _at_most(lines: list[str], limit: int) -> list[str]:

@@ -13,6 +13,7 @@ from onnxfuzz.campaign.folder import FOLDER_FORMAT, CampaignFolder
 from onnxfuzz.casefile import read_case
 from onnxfuzz.casefile.reading import LARGEST_FILE
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.harness import GRAPHS
 from onnxfuzz.oracle.verdict import FINDINGS
 from onnxfuzz.triage.finding import Finding
 
@@ -68,7 +69,12 @@ class Summary(Struct):
     faults: dict[str, str]
     timeline: list[Moment]
     rows: list[Row]
+    operators_in_graphs: list[str] = []
     not_seen: list[NotSeen] = []
+
+    @property
+    def operators_tried(self) -> set[str]:
+        return {name for name in self.operators if not name.startswith(GRAPHS)} | set(self.operators_in_graphs)
 
 
 class _Table(Struct):
@@ -127,7 +133,7 @@ class StoredCampaign:
         """In place of the one that the campaign ran with."""
         self.accepted = {each.id for each in self.findings if baseline.accepts(each.signature)}
         if self.summary:
-            absent = baseline.not_seen((each.signature for each in self.findings), self.summary.operators)
+            absent = baseline.not_seen((each.signature for each in self.findings), self.summary.operators_tried)
             self.summary.not_seen = [NotSeen(*entry) for entry in absent]
 
     def as_result(self) -> dict[str, Any]:

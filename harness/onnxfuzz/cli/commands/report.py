@@ -12,7 +12,6 @@ from onnxfuzz.report.html import REPORT_NAME, html_page
 from onnxfuzz.report.junit import junit_xml
 from onnxfuzz.report.markdown import job_summary
 from onnxfuzz.report.stored import StoredCampaign
-from onnxfuzz.report.terminal import say
 from onnxfuzz.report.text import plural
 
 
@@ -30,11 +29,19 @@ def command(
     if baseline:
         stored.apply(Baseline.read(baseline))
     page = html or folder / REPORT_NAME
-    write_whole(page, html_page(stored))
+    # A link named report.html may have come with the folder, so it is replaced and never followed.
+    (_write_output if html else write_whole)(page, html_page(stored))
     for path, render in ((junit, junit_xml), (markdown, job_summary)):
         if path:
-            write_whole(path, render(stored.as_result()))
+            _write_output(path, render(stored.as_result()))
     for error in stored.errors.values():
         common.complain(error)
-    say(common.console, f"Wrote {page}, with {plural(len(stored.findings), 'finding')}.")
+    common.notify(f"Wrote {page}, with {plural(len(stored.findings), 'finding')}.")
     raise typer.Exit(2 if stored.errors else 0)
+
+
+def _write_output(path: Path, text: str) -> None:
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, "utf-8")
+    else:
+        write_whole(path, text)
