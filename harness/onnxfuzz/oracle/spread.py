@@ -102,6 +102,8 @@ class Spread:
 
     def _check_bounded(self, name: str, call: Call, result: Any) -> None:
         """Rewrites keep neither NaN nor the point at which a sum overflows."""
+        if type(result) is np.ndarray and result.dtype == FLOAT16:
+            result = Close(result, FLOAT16)
         if type(result) is not Close:
             return
         free = False if result.free is None else result.free

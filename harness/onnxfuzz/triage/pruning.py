@@ -12,6 +12,9 @@ from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.spread import reference_values
 from onnxfuzz.triage.reductions import without_unused
 
+# Optimisers remove the first and leave the second.
+_STAND_INS = ("Identity", "Abs")
+
 
 def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
     """Halves first, so that a large model comes down in few steps, and then single nodes."""
@@ -32,6 +35,8 @@ def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
         size //= 2
     for node in nodes:
         yield from _bypassed(case, node, known)
+    for position in range(len(nodes)):
+        yield from _stood_in_for(case, position, known)
     for port in case.outputs if len(case.outputs) > 2 else ():
         yield _with_outputs(case, tuple(each for each in case.outputs if each is not port))
 
@@ -48,6 +53,28 @@ def _known_values(case: Case, harness: Harness) -> dict[str, Any]:
 def _with_outputs(case: Case, ports: tuple[Port, ...]) -> Case:
     nodes = needed_for(case.nodes, [port.name for port in ports]) or case.nodes
     return without_unused(replace(case, nodes=nodes, outputs=ports))
+
+
+def _stood_in_for(case: Case, position: int, known: dict[str, Any]) -> Iterator[Case]:
+    """A failure may need some node before or after its cause. With the same one each time, it is reported once."""
+    node, made = case.nodes[position], made_by(case.nodes)
+    if node.op_type in _STAND_INS or not made_by([node]):
+        return
+    result = made_by([node])[0]
+    computed = [name for name in node.inputs if name in made]
+    is_read = any(result in each.reads for each in case.nodes)
+    source, given = f"{result}_given", {}
+    if computed and not is_read:
+        source = computed[0]
+    elif not computed and is_read and isinstance(known.get(result), np.ndarray):
+        given = {source: known[result]}
+    else:
+        return
+    for operator in _STAND_INS:
+        nodes = (*case.nodes[:position], Node(operator, (source,), (result,)), *case.nodes[position + 1 :])
+        delivery = case.delivery | dict.fromkeys(given, "declared")
+        outputs = tuple(Port(result) if port.name == result else port for port in case.outputs)
+        yield without_unused(replace(case, nodes=nodes, values=case.values | given, delivery=delivery, outputs=outputs))  # type: ignore[arg-type]
 
 
 def _bypassed(case: Case, node: Node, known: dict[str, Any]) -> Iterator[Case]:

@@ -9,6 +9,7 @@ from hypothesis_onnx.graphs.builder import Builder
 from hypothesis_onnx.graphs.motifs.motif import (
     CHANNELS,
     IMAGE,
+    PICTURE,
     batch_normalization,
     commuted,
     inverse,
@@ -22,6 +23,7 @@ from hypothesis_onnx.windows import channels_last
 
 def window_attributes(graph: Builder, x: str, *, keep_size: bool = False) -> dict[str, Any]:
     spatial = graph[x].shape[2:]
+    graph.require(spatial and all(spatial))
     if keep_size or graph.chance(0.4):
         size = graph.choice((1, 3))
         return {"kernel_shape": [size] * len(spatial), "pads": [size // 2] * 2 * len(spatial)}
@@ -35,7 +37,9 @@ def window_attributes(graph: Builder, x: str, *, keep_size: bool = False) -> dic
 
 def filters(graph: Builder, x: str, *, keep_shape: bool = False) -> tuple[tuple[int, ...], dict[str, Any]]:
     """The shape of a convolution's weights, and its attributes."""
-    channels, attrs = graph[x].shape[1], window_attributes(graph, x, keep_size=keep_shape)
+    attrs = window_attributes(graph, x, keep_size=keep_shape)
+    channels = graph[x].shape[1]
+    graph.require(channels)
     group = graph.choice((1, 1, 1, 1, channels, 1 if channels % 2 else 2))
     maps = (
         channels if keep_shape or group == channels > 1 else group * graph.choice(CHANNELS[: 11 if group == 1 else 6])
@@ -57,6 +61,7 @@ def pool(graph: Builder, x: str) -> str:
 
 def _per_channel(graph: Builder, y: str) -> str:
     shape = graph[y].shape
+    graph.require(len(shape) > 1)
     ones = (1,) * (len(shape) - 2)
     usual = (shape[1], *ones)
     operand = graph.like(y, graph.choice((usual, usual, (1, *usual), (), (1, *ones), shape[-1:], (1, 1, *usual))))
@@ -66,9 +71,10 @@ def _per_channel(graph: Builder, y: str) -> str:
 @motif(IMAGE, 5)
 def padded_window(graph: Builder, x: str) -> str:
     rank = graph[x].ndim
-    outer = int(graph.chance(0.1))
-    pads = [each for _ in range(2) for each in (0, outer, *graph.integers(rank - 2, -graph.chance(0.1), 2))]
-    mode, fill = graph.choice((None, None, None, "constant", "edge", "reflect")), graph.choice((None, None, 0, 0, 1))
+    outer, (fewest, most) = int(graph.chance(0.07)), graph.choice(((0, 1), (0, 1), (1, 1), (1, 1), (0, 2), (-1, 2)))
+    pads = [each for _ in range(2) for each in (0, outer, *graph.integers(rank - 2, fewest, most))]
+    mode = graph.choice((None, "constant") * 4 + ("edge", "reflect"))
+    fill = graph.choice((None, 0) * 4 + (1,))
     axes = None
     if graph.opset >= 18 and graph.chance(0.2):
         axes = graph.permutation(range(rank)) if graph.chance() else list(range(2, rank))
@@ -76,7 +82,12 @@ def padded_window(graph: Builder, x: str) -> str:
     y = graph.add("Pad", x, pads=pads, mode=mode, value=fill, constant_value=fill, axes=axes)
     if graph.chance(0.15):
         y = graph.add("Cast", y, to=1)
-    return conv(graph, y) if graph.chance(0.35) else pool(graph, y)
+    if graph.chance():
+        # A pool's pads must stay below its kernel, also after it has taken these over.
+        operator, counted = graph.choice(("MaxPool", "AveragePool")), graph.choice((None, 1))
+        kernel = graph.integers(graph[y].ndim - 2, most + 1, 3)
+        return graph.add(operator, y, kernel_shape=kernel, count_include_pad=counted)
+    return conv(graph, y) if graph.chance() else pool(graph, y)
 
 
 @motif(IMAGE, 5)
@@ -107,10 +118,9 @@ def upsampled(graph: Builder, x: str) -> str:
     return graph.add("Resize", x, nothing, nothing, sizes, **attrs)
 
 
-@motif(IMAGE, 6)
+@motif(PICTURE, 6)
 def blocked_layout(graph: Builder, x: str) -> str:
     """After a convolution, tensors stay in blocks of channels for as long as the operators allow."""
-    graph.require(graph[x].ndim == 4)
     to_last = [0, 2, 3, 1]
     if x in graph.inputs and graph.chance(0.2):
         x = permuted(graph, graph.input(channels_last(graph[x]).copy()), inverse(to_last))

@@ -67,6 +67,7 @@ def scaled_product(graph: Builder, x: str) -> str:
     perms = ([*batch, rank - 1, rank - 2], [*rolled, 0, rank - 1], [*rolled, rank - 1, 0], None)
     left = _scaled(graph, permuted(graph, x, graph.choice(perms)) if graph.chance(0.6) else x)
     shape = graph[left].shape
+    graph.require(shape)
     wanted = graph.choice(((*shape[:-2], shape[-1], graph.integer(1, 4)),) * 3 + ((shape[-1], 2), shape[-1:]))
     if len(wanted) == rank and (perm := graph.choice(perms)):
         source = graph.like(x, [wanted[perm.index(axis)] for axis in range(rank)])

@@ -45,8 +45,7 @@ class Kind(NamedTuple):
         return value.ndim in self.ranks and value.dtype in self.types and (self.empty or value.size > 0)
 
 
-def _image(graph: Builder) -> Shape:
-    rank = graph.choice((2, 2, 2, 2, 2, 1, 1, 3))
+def _image(graph: Builder, rank: int) -> Shape:
     return (graph.choice((1, 1, 2)), graph.choice(CHANNELS), *graph.integers(rank, 2, 3 if rank == 3 else 5))
 
 
@@ -67,7 +66,8 @@ AXES = Kind(range(2, 6), NUMBER_TYPES, _axes)
 REAL = Kind(range(1, 6), _FLOAT_TYPES, lambda graph: graph.shape(1, 4, low=1, limit=100))
 MATRIX = Kind(range(2, 3), _FLOAT_TYPES, lambda graph: graph.shape(2, 2, low=1, limit=100))
 TOKENS = Kind(range(3, 4), _FLOAT_TYPES, lambda graph: (*graph.integers(2, 1, 3), graph.choice((4, 8, 6, 16, 3))))
-IMAGE = Kind(range(3, 6), (FLOAT,) * 8 + _FLOAT_TYPES, _image)
+IMAGE = Kind(range(3, 6), (FLOAT,) * 8 + _FLOAT_TYPES, lambda graph: _image(graph, graph.choice((2, 2, 2, 2, 1, 1, 3))))
+PICTURE = Kind(range(4, 5), IMAGE.types, lambda graph: _image(graph, 2))
 SINGLE = Kind(range(1, 6), (FLOAT,) * 15 + (FLOAT16,), _axes)
 
 

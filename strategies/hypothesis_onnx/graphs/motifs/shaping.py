@@ -12,8 +12,8 @@ from hypothesis_onnx.graphs.motifs.motif import (
     ANY,
     ARITHMETIC,
     AXES,
-    IMAGE,
     MOVEMENTS,
+    PICTURE,
     REDUCTIONS,
     inverse,
     motif,
@@ -53,10 +53,13 @@ def transposed(graph: Builder, x: str) -> str:
     return permuted(graph, y, inverse(perm) if graph[y].ndim == len(perm) and graph.chance(0.8) else None)
 
 
-@motif(ANY, 5)
+@motif(ANY, 6)
 def reshapes(graph: Builder, x: str) -> str:
-    for _ in range(graph.integer(2, 3)):
-        if graph.chance(0.3):
+    # Zero has a meaning of its own in a Reshape, so an empty tensor is often the operand.
+    if x in graph.inputs and graph.chance(0.25):
+        x = graph.input(graph.like(x, graph.permutation([0, *graph[x].shape[:2]])))
+    for _ in range(graph.choice((2, 2, 3))):
+        if graph.chance(0.25):
             x = join_any(graph, ("Squeeze", "Unsqueeze", "Flatten", "Unsqueeze"), x)
         else:
             x = _reshaped(graph, x)
@@ -157,9 +160,8 @@ def joined_and_cut(graph: Builder, x: str) -> str:
     return graph.add("Add", parts[0], graph.choice(parts))
 
 
-@motif(IMAGE, 1)
+@motif(PICTURE, 1)
 def space_to_depth(graph: Builder, x: str) -> str:
-    graph.require(graph[x].ndim == 4)
     corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
     if any(extent % 2 for extent in graph[x].shape[2:]):
         x = graph.add("Tile", x, [1, 1, 2, 2])
