@@ -1,0 +1,109 @@
+# Copy to .github/workflows/. docs/ci.md of onnxfuzz explains the set-up.
+#
+# Anyone may be able to read the logs, summaries and artifacts, and a fork's pull request can restore the caches.
+# So the first two get no reproducer, and the others are encrypted.
+name: onnxfuzz
+
+on:
+  pull_request:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  OPS: MaxpoolWithMask,MaxPool,AveragePool,LpPool,OneHot,Conv,Gather,Softmax,Slice,MatMul
+  GATE_CASES: 10000
+  NIGHTLY_TIME: 30m
+  ORT_DISABLE_TELEMETRY: 1
+
+jobs:
+  gate:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: pip install -r requirements-fuzz.txt
+      - name: Replay the regression corpus
+        if: hashFiles('corpus/**') != ''
+        run: onnxfuzz replay corpus --baseline onnxfuzz-baseline.json
+      # With a fixed seed and no guidance, every pull request gets the same cases.
+      - name: Fuzz
+        run: >-
+          onnxfuzz run --ops "$OPS" --no-guidance --cases "$GATE_CASES" --seed 1 --baseline onnxfuzz-baseline.json
+          --quiet --markdown "$GITHUB_STEP_SUMMARY"
+
+  nightly:
+    if: github.event_name != 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    concurrency: onnxfuzz-nightly
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: pip install -r requirements-fuzz.txt
+      - uses: actions/cache/restore@v5
+        with:
+          path: campaign.tar.gpg
+          key: onnxfuzz-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: onnxfuzz-
+      - name: Decrypt the last campaign
+        id: decrypt
+        env:
+          KEY: ${{ secrets.ONNXFUZZ_KEY }}
+        run: |
+          if [ "${#KEY}" -lt 32 ]; then
+            echo "::error::Set the secret ONNXFUZZ_KEY to at least 32 random characters."
+            exit 1
+          fi
+          if [ -f campaign.tar.gpg ]; then
+            if ! gpg --batch --quiet --passphrase-fd 3 --output campaign.tar --decrypt campaign.tar.gpg 3<<<"$KEY"; then
+              echo "::error::ONNXFUZZ_KEY does not open the cached campaign. Restore the key, or delete the caches."
+              exit 1
+            fi
+            tar -xf campaign.tar
+          fi
+      - name: Fuzz
+        run: >-
+          onnxfuzz run --ops "$OPS" --time "$NIGHTLY_TIME" --baseline onnxfuzz-baseline.json
+          --quiet --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Minimize
+        if: ${{ !cancelled() && steps.decrypt.outcome == 'success' }}
+        run: onnxfuzz corpus minimize
+      - name: Encrypt the campaign
+        id: encrypt
+        if: ${{ !cancelled() && steps.decrypt.outcome == 'success' }}
+        env:
+          KEY: ${{ secrets.ONNXFUZZ_KEY }}
+        run: >-
+          tar -c onnxfuzz-out |
+          gpg --batch --yes --quiet --passphrase-fd 3 --output campaign.tar.gpg --symmetric 3<<<"$KEY"
+      - uses: actions/cache/save@v5
+        if: ${{ !cancelled() && steps.encrypt.outcome == 'success' }}
+        with:
+          path: campaign.tar.gpg
+          key: onnxfuzz-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() && steps.encrypt.outcome == 'success' }}
+        with:
+          name: onnxfuzz-campaign
+          path: campaign.tar.gpg
+          retention-days: 14
