@@ -53,6 +53,15 @@ ProviderOption = Annotated[
         help="An execution provider, or another runtime: tract, onnx.reference, onnx.backend or an adapter's file.",
     ),
 ]
+DeclareOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--declare",
+        metavar="FILE|MODULE",
+        envvar="ONNXFUZZ_DECLARE",
+        help="A Python file or module that declares operators of your own.",
+    ),
+]
 MemoryOption = Annotated[
     int, typer.Option("--memory", parser=parse_memory, metavar="SIZE", help="What one case may allocate.")
 ]
@@ -70,8 +79,8 @@ def complain(message: str) -> None:
     say(error_console, f"onnxfuzz: {message}", "red")
 
 
-def runtime_from(spec: str | None, provider: str) -> Runtime:
-    return resolve_runtime(spec, provider, notify)
+def runtime_from(spec: str | None, provider: str, declared: list[str] | None = None) -> Runtime:
+    return resolve_runtime(spec, provider, notify, declared or ())
 
 
 def operator_names(given: list[str] | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Judge a wrong result again, for a provider that is documented to compute in narrower types than the model's."""
+"""Judge a wrong result again, for a runtime whose arithmetic is not that of the CPU's kernels."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,9 +13,11 @@ from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schema import Catalogue
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
-from onnxfuzz.runtime.providers import Precision
+from onnxfuzz.runtime.providers import Narrowed, Precision
 
 _UNCHECKED = Judgement("unchecked")
+# The default tolerances of ONNX's backend tests.
+_ONNX_RELATIVE, _ONNX_ABSOLUTE = 1e-3, 1e-7
 _ARITHMETIC = ("Abs", "Add", "MatMul", "Mul", "Neg", "PRelu", "Sub")
 
 
@@ -23,6 +25,7 @@ def at_precision(
     precision: Precision, judgement: Judgement, case: Case, outcome: Outcome, catalogue: Catalogue
 ) -> Judgement:
     """What is due is the result for inputs rounded to the narrow types, within those types' rounding."""
+    narrowed = precision.narrowed
     given = [value for value in case.values.values() if isinstance(value, np.ndarray)]
     given += [each for node in case.nodes for each in node.attrs.values() if isinstance(each, np.ndarray)]
     tensors = [*given, *(each for each in outcome.outputs or () if isinstance(each, np.ndarray))]
@@ -30,18 +33,33 @@ def at_precision(
         return judgement
     if _saturates(case, outcome, catalogue):
         return _UNCHECKED
-    if not any(each.dtype in precision for each in tensors):
-        return judgement
-    rounded = replace(case, values={name: _rounded(value, precision) for name, value in case.values.items()})
+    rounded = replace(case, values={name: _rounded(value, narrowed) for name, value in case.values.items()})
     results = expect(rounded, catalogue).outputs
-    if results is None or any(_overflows(each, precision) for each in (*given, *results)):
+    if results is None:
+        return _UNCHECKED if any(each.dtype in narrowed for each in tensors) else judgement
+    if any(_overflows(each, narrowed) for each in (*given, *results)):
         return _UNCHECKED
     # Rounding passes through the nodes of a graph in ways that their tolerances do not describe.
     if len(case.nodes) > 1:
-        return _UNCHECKED if any(each.dtype in precision and each.dtype in FLOATS for each in tensors) else judgement
-    coarse = any(each.dtype in precision and each.dtype in FLOATS for each in given)
-    again = judge_outputs(case, [_widened(each, precision, coarse) for each in results], outcome)
-    return judgement if again.is_finding else again
+        return _UNCHECKED if any(each.dtype in narrowed and each.dtype in FLOATS for each in tensors) else judgement
+    coarse = any(each.dtype in narrowed and each.dtype in FLOATS for each in given)
+    results = [_widened(each, narrowed, coarse) for each in results]
+    again = judge_outputs(case, results, outcome)
+    if not again.is_finding:
+        return again
+    conforms = not judge_outputs(case, [_as_onnx_tests_allow(each, narrowed) for each in results], outcome).is_finding
+    return _UNCHECKED if conforms else judgement
+
+
+def _as_onnx_tests_allow(result: Any, narrowed: Narrowed) -> Any:
+    """The spec sets no accuracy, and each runtime has its own approximations of functions such as Erf."""
+    if (
+        not isinstance(result, Close)
+        or result.dtype not in FLOATS
+        or narrowed.get(result.dtype, result.dtype) == DOUBLE
+    ):
+        return result
+    return replace(result, slack=result.slack + _ONNX_ABSOLUTE + _ONNX_RELATIVE * np.abs(result.value))
 
 
 def _saturates(case: Case, outcome: Outcome, catalogue: Catalogue) -> bool:
@@ -58,16 +76,16 @@ def _saturates(case: Case, outcome: Outcome, catalogue: Catalogue) -> bool:
     )
 
 
-def _rounded(value: Value, precision: Precision) -> Value:
-    if isinstance(value, np.ndarray) and value.dtype in precision and value.dtype in FLOATS:
-        return value.astype(precision[value.dtype]).astype(value.dtype)
+def _rounded(value: Value, narrowed: Narrowed) -> Value:
+    if isinstance(value, np.ndarray) and value.dtype in narrowed and value.dtype in FLOATS:
+        return value.astype(narrowed[value.dtype]).astype(value.dtype)
     return value
 
 
-def _overflows(result: Any, precision: Precision) -> bool:
-    if not isinstance(result, np.ndarray | Close) or result.dtype not in precision:
+def _overflows(result: Any, narrowed: Narrowed) -> bool:
+    if not isinstance(result, np.ndarray | Close) or result.dtype not in narrowed:
         return False
-    narrow = precision[result.dtype]
+    narrow = narrowed[result.dtype]
     values: Array = np.asarray(result.value if isinstance(result, Close) else result, np.float64)
     low, high = (
         dtypes.integer_range(narrow) if narrow in INTEGERS else (-dtypes.largest(narrow), dtypes.largest(narrow))
@@ -75,13 +93,13 @@ def _overflows(result: Any, precision: Precision) -> bool:
     return bool((np.isfinite(values) & ((values < low) | (values > high))).any())
 
 
-def _widened(result: Any, precision: Precision, coarse_inputs: bool) -> Any:
+def _widened(result: Any, narrowed: Narrowed, coarse_inputs: bool) -> Any:
     if isinstance(result, Satisfying):
         # Its check has a tolerance of its own.
         return replace(result, check=None) if coarse_inputs else result
-    if not isinstance(result, np.ndarray | Close) or result.dtype not in precision or result.dtype not in FLOATS:
+    if not isinstance(result, np.ndarray | Close) or result.dtype not in narrowed or result.dtype not in FLOATS:
         return result
     close = result if isinstance(result, Close) else Close(result, result.dtype, ulps=1)
-    narrow = precision[close.dtype]
+    narrow = narrowed[close.dtype]
     ulps = close.ulps * dtypes.epsilon(narrow) / dtypes.epsilon(close.dtype)
     return replace(close, ulps=ulps, slack=close.slack + dtypes.smallest_normal(narrow))

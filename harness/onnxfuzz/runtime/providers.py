@@ -14,10 +14,15 @@ CUDA, OPENVINO, TENSORRT = (name + SUFFIX for name in ("CUDA", "OpenVINO", "Tens
 PLUGIN, PLUGIN_DEVICE, COMPUTES_IN = "plugin", "plugin_device", "computes_in"
 
 Options = tuple[tuple[str, str], ...]
-# Each element type that a provider computes in a narrower one, with that type.
-Precision = dict[DType, DType]
+Narrowed = dict[DType, DType]
 
 _NARROW_FLOATS = {"float": FLOAT, "float16": FLOAT16, "bfloat16": BFLOAT16}
+
+
+class Precision(NamedTuple):
+    """The arithmetic of a runtime other than the CPU's kernels, to which the references' tolerances are fitted."""
+
+    narrowed: Narrowed  # each element type that is computed in a narrower one, with that type
 
 
 class Profile(NamedTuple):
@@ -75,14 +80,16 @@ def passed_on(options: Options) -> dict[str, str]:
     return {key: value for key, value in options if key not in (PLUGIN, PLUGIN_DEVICE, COMPUTES_IN)}
 
 
-def precision_of(provider: str, options: dict[str, str]) -> Precision:
+def precision_of(provider: str, options: dict[str, str]) -> Precision | None:
+    if provider == CPU and COMPUTES_IN not in options:
+        return None
     widest = _NARROW_FLOATS.get(options.get(COMPUTES_IN, "")) or _widest_float(provider, options)
-    precision = {dtype: widest for dtype in (DOUBLE, FLOAT, FLOAT16) if widest and _is_wider(dtype, widest)}
+    narrowed = {dtype: widest for dtype in (DOUBLE, FLOAT, FLOAT16) if widest and _is_wider(dtype, widest)}
     if provider == CUDA and COMPUTES_IN not in options:
-        precision.pop(DOUBLE, None)
+        narrowed.pop(DOUBLE, None)
     if provider == OPENVINO:
-        precision |= dict.fromkeys((INT64, BY_NAME["uint64"], BY_NAME["uint32"]), INT32)
-    return precision
+        narrowed |= dict.fromkeys((INT64, BY_NAME["uint64"], BY_NAME["uint32"]), INT32)
+    return Precision(narrowed)
 
 
 def _is_wider(dtype: DType, than: DType) -> bool:

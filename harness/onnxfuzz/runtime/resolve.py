@@ -8,13 +8,13 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hypothesis_onnx import introspect
+from hypothesis_onnx import custom, introspect
 from hypothesis_onnx.schema import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder, write_whole
@@ -52,6 +52,7 @@ class Runtime:
     provider: str = CPU  # or a ready adapter's name, or an adapter's file
     provider_options: Options = ()
     custom_libraries: tuple[str, ...] = ()  # absolute paths of custom-operator libraries, for every session
+    declared: tuple[str, ...] = ()  # the files and modules that declare the user's own operators
     adapter: Adapter | None = None
 
     @property
@@ -63,7 +64,7 @@ class Runtime:
         return providers.ADAPTER_PROFILE if self.adapter else providers.profile_of(self.provider)
 
     @property
-    def precision(self) -> Precision:
+    def precision(self) -> Precision | None:
         return providers.precision_of(self.provider, dict(self.provider_options))
 
     @property
@@ -112,7 +113,8 @@ class Runtime:
     def arguments(self) -> list[str]:
         """The options that select this runtime again."""
         chosen = ["--runtime", self.spec] if self.spec else []
-        return chosen if self.provider_spec == CPU else [*chosen, "--provider", self.provider_spec]
+        chosen += ["--provider", self.provider_spec] if self.provider_spec != CPU else []
+        return chosen + [word for source in self.declared for word in ("--declare", source)]
 
     def blocks_file(self, notify: Notify = _silent) -> Path | None:
         """The offsets of the library's basic blocks, or None where there is no native coverage."""
@@ -133,7 +135,9 @@ class Runtime:
         return cache_folder() / "builds" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.{kind}"
 
 
-def resolve_runtime(spec: str | None = None, provider: str = CPU, notify: Notify = _silent) -> Runtime:
+def resolve_runtime(
+    spec: str | None = None, provider: str = CPU, notify: Notify = _silent, declared: Iterable[str] = ()
+) -> Runtime:
     """`spec` is a release, an interpreter, or None for this interpreter. `provider` is as `--provider` takes it."""
     name, options = providers.parse_provider(provider)
     python, site = sys.executable, ""
@@ -146,7 +150,12 @@ def resolve_runtime(spec: str | None = None, provider: str = CPU, notify: Notify
         if not python:
             raise OnnxfuzzError(f"{spec!r} is neither a release such as 1.24.4 nor a Python interpreter.")
         python = os.path.abspath(python)
-    runtime = Runtime(spec, python, site, None, name, options)
+    sources = tuple(declared)
+    for source in sources:
+        from onnxfuzz.user_operators import load_declarations
+
+        load_declarations(source)
+    runtime = Runtime(spec, python, site, None, name, options, tuple(custom.supplied_libraries), sources)
     if name in _ADAPTERS or name.endswith(".py"):
         return _with_adapter(runtime)
     return _with_provider(replace(runtime, library=_find_library(runtime)))
@@ -252,9 +261,14 @@ def _standard_description() -> dict[str, Any]:
     import onnx.defs
 
     # ONNX Runtime keeps some operators of its own in the default domain.
-    standard = {(each.domain, each.name) for each in onnx.defs.get_all_schemas()}
+    standard = {(each.domain, each.name, each.since_version) for each in onnx.defs.get_all_schemas_with_history()}
     description = resolve_runtime().description
-    return {**description, "kernels": [each for each in description["kernels"] if (each[0], each[1]) in standard]}
+    schemas = [
+        each for each in description["schemas"] if (each["domain"], each["op_type"], each["version"]) in standard
+    ]
+    operators = {(each["domain"], each["op_type"]) for each in schemas}
+    kernels = [each for each in description["kernels"] if (each[0], each[1]) in operators]
+    return {**description, "schemas": schemas, "kernels": kernels}
 
 
 @cache
