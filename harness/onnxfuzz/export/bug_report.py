@@ -1,5 +1,6 @@
 """The text of a report, under the headings of ONNX Runtime's general issue template."""
 
+import importlib.metadata
 import platform
 import re
 
@@ -38,7 +39,8 @@ def bug_report(subject: Subject, script: Script) -> str:
         description.append(f"It begins when the optimiser pass {_span(trial.judgement.blamed)} is enabled.")
     if trial.outcome.death and (log := trial.outcome.death.log.strip()):
         description += ["The process printed:", _block("\n".join(map(printable, log.splitlines())))]
-    released = runtime.site or (runtime.spec is None and "site-packages" in runtime.library.parts)
+    # A wheel of an interpreter's own may be a release or a local build.
+    released = runtime.site or (runtime.spec is None and not _installed_from_a_file())
     fields = {
         "Describe the issue": "\n\n".join(description),
         "To reproduce": _steps(script),
@@ -57,6 +59,11 @@ def bug_report(subject: Subject, script: Script) -> str:
     else:
         where = "For a new issue, of the kind General: https://github.com/microsoft/onnxruntime/issues"
     return "\n\n".join([f"# {title}", where, *(f"### {name}\n\n{text}" for name, text in fields.items())]) + "\n"
+
+
+def _installed_from_a_file() -> bool:
+    installed = importlib.metadata.distributions(name="onnxruntime")
+    return all(each.read_text("direct_url.json") for each in installed)
 
 
 def _steps(script: Script) -> str:
@@ -82,7 +89,6 @@ def _block(text: str, language: str = "text") -> str:
 
 
 def _span(text: str) -> str:
-    # Three backticks at the start of a line could open a block, but not when the line holds more of them.
     text = printable(text)[:200] or " "
     fence, space = _fence(text, 1), " " * ("`" in text)
     return f"{fence}{space}{text}{space}{fence}"

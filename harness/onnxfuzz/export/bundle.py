@@ -49,6 +49,8 @@ def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
 def _contents(name: str, subject: Subject, bundle: Bundle) -> dict[str, str | bytes]:
     if name == "onnx":
         return dict(onnx_files(subject))
+    if adapter := subject.harness.runtime.adapter:
+        raise NotExportableError(f"this format is for ONNX Runtime, not {adapter.name}")
     if name == "cpp":
         text = cpp_test(subject)
         return {"test.cc": text, **({MODEL: onnx_files(subject)[MODEL]} if "\n  ModelTester " in text else {})}

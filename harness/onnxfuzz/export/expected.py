@@ -13,6 +13,7 @@ from onnxfuzz.oracle.spread import loosely
 
 # A graph's tolerance is a multiple of this many ulps, and of at most `_WIDEST` times as many.
 _GRAPH_ULPS, _WIDEST = 16, 1024.0
+_NEGLIGIBLE = 1e-37
 
 
 def expected_results(subject: Subject) -> list[Any] | None:
@@ -20,7 +21,7 @@ def expected_results(subject: Subject) -> list[Any] | None:
     trial = subject.trial
     results = trial.expectation.outputs
     if not is_composite(trial.case):
-        return results
+        return results and [_exact_if_possible(each) for each in results]
     if results is None and trial.expectation.may_be_valid and trial.case.settings.optimization != "none":
         results = subject.harness.outcome(unoptimized(trial.case)).outputs
     if results is None:
@@ -33,6 +34,15 @@ def expected_results(subject: Subject) -> list[Any] | None:
         if isinstance(result, Close):
             result.ulps *= min(max(factor, 1.0), _WIDEST)
     return results
+
+
+def _exact_if_possible(result: Any) -> Any:
+    """A tolerance that allows only for flushed subnormals says nothing where there are none."""
+    if isinstance(result, Close) and result.dtype in FLOATS and np.all(tolerances(result) < _NEGLIGIBLE):
+        rounded = result.rounded()
+        if np.all((rounded == 0) | ~(np.abs(rounded.astype(np.float64)) < _NEGLIGIBLE * 1e17)):
+            return rounded
+    return result
 
 
 def _error_in_tolerances(result: Any, actual: Any) -> float:

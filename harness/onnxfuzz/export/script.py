@@ -23,14 +23,16 @@ from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.harness import PATIENT, Trial
 from onnxfuzz.oracle import refusals
 from onnxfuzz.report.terminal import SECURITY_NOTE
+from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
+from onnxfuzz.runtime.worker.backend import OPTIMIZATION_LEVELS
 from onnxfuzz.runtime.worker.guarded import POISONS
 from onnxfuzz.triage.finding import FATAL
 
-# What a script needs to show its defect. Each includes those before it.
-AIDS = PLAIN, CHILD, INPUT_GUARDS, HEAP_GUARDS = "plain", "child process", "guarded inputs", "guarded heap"
+# What a script needs to show its defect, the simplest first.
+PLAIN, CHILD, CHECKED_MALLOC = "plain", "child process", "checked malloc"
+INPUT_GUARDS, HEAP_GUARDS = "guarded inputs", "guarded heap"
 SHOWN = "DEFECT: "
-_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _MODEST_MEMORY = 16 << 20
 _THREAD_STACK = 9 << 20
 _LONGEST_RUN = 300
@@ -45,8 +47,8 @@ class Script(NamedTuple):
 
 def standalone_script(subject: Subject) -> Script:
     if not subject.trial.judgement.is_finding:
-        version = subject.harness.runtime.version
-        raise NotExportableError(f"the case is {subject.trial.verdict} on onnxruntime {version}")
+        title = subject.harness.runtime.title
+        raise NotExportableError(f"the case is {subject.trial.verdict} on {title}")
     runtime = subject.harness.runtime
     # Without guards, what a stray access meets is a matter of luck, so one success proves little.
     runs = 2 if subject.trial.verdict in (*FATAL, "unstable") else 1
@@ -69,6 +71,8 @@ def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
         yield case, PLAIN
     if trial.verdict != "out-of-bounds":
         yield case, CHILD
+    if trial.verdict == "crash":
+        yield case, CHECKED_MALLOC
     if case.feeds:
         yield case, INPUT_GUARDS
     if trial.verdict == "out-of-bounds" and len(case.feeds) < len(case.values):
@@ -79,9 +83,10 @@ def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
         if subject.harness.examine(fed).signature == trial.signature:
             yield fed, INPUT_GUARDS
     # The hooks need the GIL, which a thread pool can deadlock on, and an arena would hide their guards.
-    if all(each.settings.threads == 1 and not each.settings.arena for each in (*case.earlier, case)):
+    hookable = all(each.settings.threads == 1 and not each.settings.arena for each in (*case.earlier, case))
+    if hookable and subject.harness.runtime.profile.guarded_heap:
         yield case, HEAP_GUARDS
-    elif not case.feeds and trial.verdict == "out-of-bounds":
+    elif trial.verdict == "out-of-bounds":
         yield case, CHILD
 
 
@@ -128,23 +133,26 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         lacks_kernel=bool(refusal and refusals.is_unsupported(refusal)),
         fragment=ascii(_telling_fragment(trial)),
         steps=steps,
+        plugin=_plugin_lines(runtime),
         checks=checks,
         uses=lambda helper: f"{helper}(" in code,
         raw_outputs=_has_raw_outputs(trial),
         child=aid != PLAIN,
+        checked_malloc=aid == CHECKED_MALLOC,
         guarded=guarded,
         heap=aid == HEAP_GUARDS,
         guard=case.settings.guard,
         poisons=", ".join(f"0x{poison:X}" for poison in POISONS),
-        seconds=round(PATIENT.seconds) * (1 if trial.verdict == "hang" else 15),
+        seconds=round(PATIENT.seconds + runtime.profile.load_seconds) * (1 if trial.verdict == "hang" else 15),
         megabytes=_memory_limit(subject) >> 20,
     )
 
 
 def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> dict[str, Any]:
     settings = case.settings
+    level = OPTIMIZATION_LEVELS[settings.optimization]
     options = [
-        f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{_LEVELS[settings.optimization]}",
+        f"options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_{level}",
         f"options.intra_op_num_threads = {settings.threads}",
     ]
     if not settings.arena:
@@ -154,11 +162,16 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     if runtime.provider != CPU:
         options.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
-    arguments = ["model.SerializeToString()", "options", f"providers={[runtime.provider]!a}"]
-    if runtime.provider_options:
-        arguments.append(f"provider_options={[dict(runtime.provider_options)]!a}")
-    if settings.disabled_passes:
-        arguments.append(f"disabled_optimizers={list(settings.disabled_passes)!a}")
+    arguments = ["model.SerializeToString()", "options"]
+    config = runtime.worker_config
+    if config["plugin"]:
+        options.append(f"options.add_provider_for_devices([DEVICE], {config['provider_options']!a})")
+    else:
+        arguments.append(f"providers={[runtime.provider]!a}")
+        arguments += [f"provider_options={[config['provider_options']]!a}"] if config["provider_options"] else []
+    # The CPU's kernels fold constants, and would answer for another provider.
+    if disabled := [*settings.disabled_passes, *["ConstantFolding"] * (runtime.provider != CPU)]:
+        arguments.append(f"disabled_optimizers={disabled!a}")
     return {
         # The worker keeps a session for as long as the model stays the same.
         "same_session": before and (model_bytes(before), before.settings) == (model_bytes(case), settings),
@@ -166,7 +179,17 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
         "options": options,
         "session": enclosed("ort.InferenceSession(", arguments, ")"),
         "feeds": feeds_source(case, guarded=guarded),
+        "shared": ascii(shared) if (shared := {output: feed[1] for output, feed in in_place_feeds(case)}) else "",
     }
+
+
+def _plugin_lines(runtime: Runtime) -> list[str]:
+    if not runtime.worker_config["plugin"]:
+        return []
+    plugin, index = runtime.worker_config["plugin"]
+    path = ascii(plugin) if Path(plugin).is_absolute() else f"importlib.import_module({plugin!a}).get_library_path()"
+    devices = f"[each for each in ort.get_ep_devices() if each.ep_name.lower() == {runtime.provider.lower()!a}]"
+    return [f"ort.register_execution_provider_library({runtime.provider!a}, {path})", f"DEVICE = {devices}[{index}]"]
 
 
 def _has_raw_outputs(trial: Trial) -> bool:
@@ -190,10 +213,14 @@ def _telling_fragment(trial: Trial) -> str:
 
 
 def _memory_limit(subject: Subject) -> int:
-    trial = subject.trial
+    trial, spare = subject.trial, subject.harness.runtime.profile.spare_memory
     if trial.verdict != "memory":
-        return subject.harness.memory + 16 * trial.case.elements
-    return max(_MODEST_MEMORY, trial.outcome.peak_memory // 2) + _THREAD_STACK * (trial.case.settings.threads - 1)
+        # The worker grants an allocation of up to this size in appearance, to see what the kernel does next.
+        granted = 1 << 30 if trial.outcome.death else 0
+        return subject.harness.memory + 16 * trial.case.elements + granted + spare
+    return (
+        max(_MODEST_MEMORY, trial.outcome.peak_memory // 2) + _THREAD_STACK * (trial.case.settings.threads - 1) + spare
+    )
 
 
 @cache

@@ -34,7 +34,7 @@ class Subject:
         trial, runtime = self.trial, self.harness.runtime
         lines = [f"Expected: {trial.expected}"]
         if trial.judgement.is_finding:
-            lines = [trial.signature, *lines, f"On onnxruntime {runtime.version}: {trial.happened}"]
+            lines = [trial.signature, *lines, f"On {runtime.title}: {trial.happened}"]
         return [printable(line) for line in lines]
 
 

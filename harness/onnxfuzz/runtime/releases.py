@@ -14,6 +14,8 @@ from onnxfuzz.files import cache_folder, write_whole
 
 RELEASE = re.compile(r"\d+\.\d+(\.\d+)?")
 _FIRST_WITH_NUMPY_2 = (1, 19)
+# Older wheels do not say what schemas and kernels they have.
+OLDEST_RELEASE = (1, 16)
 _LIST_LIFETIME = 24 * 3600
 
 
@@ -31,7 +33,8 @@ def installable_releases() -> list[str]:
         if not listed:
             raise OnnxfuzzError(f"Cannot list the releases of onnxruntime: {_last_words(result)}. Use --releases.")
         write_whole(path, listed[1])
-    return sorted(filter(RELEASE.fullmatch, path.read_text().strip().split(", ")), key=release_key)
+    listing = filter(RELEASE.fullmatch, path.read_text().strip().split(", "))
+    return sorted((each for each in listing if release_key(each) >= OLDEST_RELEASE), key=release_key)
 
 
 def _cached(name: str) -> Path:

@@ -77,5 +77,11 @@ def _conclusion(history: History, releases: list[str]) -> str:
         began = f"Already in {first}, the oldest release searched."
     else:
         began = f"Already in {first}; the release before it cannot run this case, so the defect may be older."
-    ended = f"Fixed in {history.fixed_in}." if history.fixed_in else f"Not fixed: {history.last_failing} still fails."
+    fixed, last = history.fixed_in, history.last_failing
+    if fixed is None:
+        ended = f"Not fixed: {last} still fails." if last == releases[-1] else f"No release after {last} shows a fix."
+    elif releases[releases.index(fixed) - 1] == last:
+        ended = f"Fixed in {fixed}."
+    else:
+        ended = f"Fixed in {fixed} at the latest; the releases since {last} cannot tell."
     return f"{began} {ended}"

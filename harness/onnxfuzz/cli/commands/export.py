@@ -57,9 +57,10 @@ def command(
         def judged(path: Path) -> Subject:
             cases, harness = cases_in(path, models), harness_for(runtime)
             trial = worst_trial(harness, cases)
-            release = None if runtime or trial.judgement.is_finding else recorded_release(path)
+            settled = runtime or provider != CPU or trial.judgement.is_finding
+            release = None if settled else recorded_release(path)
             if release and release != harness.runtime.version:
-                common.notify(f"{path} is {trial.verdict} on onnxruntime {harness.runtime.version}; using {release}.")
+                common.notify(f"{path} is {trial.verdict} on {harness.runtime.title}; using {release}.")
                 harness = harness_for(release)
                 trial = worst_trial(harness, cases)
             return subject_of(path, trial, harness)
