@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.encoding import model_bytes
+from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.graphs.parts import is_composite
 from onnxfuzz.oracle import explain
 from onnxfuzz.oracle.graph import GraphInquiry
+from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.verdict import Judgement, judge
 from onnxfuzz.runtime.client import Request, Worker
 from onnxfuzz.runtime.outcome import Outcome
@@ -25,8 +26,6 @@ from onnxfuzz.runtime.wire import Feeds, encode_feeds
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
 GRAPHS = "graphs"
-# The providers whose error messages the rules name.
-_NAMED_PROVIDERS = ("CPUExecutionProvider", "CUDAExecutionProvider")
 # A case with no verdict at stake in its time gets just long enough to show a crash.
 _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.
@@ -51,10 +50,17 @@ class Encoded:
     case: Case
     model: bytes
     feeds: Feeds
+    _last_graph: ClassVar["Encoded | None"] = None
 
     @classmethod
     def of(cls, case: Case) -> "Encoded":
-        return cls(case, model_bytes(case), encode_feeds(case))
+        if len(case.nodes) == 1:
+            return cls(case, model_bytes(case), encode_feeds(case))
+        # A graph's reruns follow it. With the very same bytes, a large model also reaches the worker only once.
+        last = cls._last_graph
+        model = last.model if last and differ_only_in_data(last.case, case) else model_bytes(case)
+        cls._last_graph = cls(case, model, encode_feeds(case))
+        return cls._last_graph
 
     @property
     def fingerprint(self) -> int:
@@ -123,7 +129,8 @@ class Harness:
         self.catalogue = self.runtime.catalogue
         # Tracebacks of our own strategies, rules and references, by the line that raised.
         self.faults: dict[str, str] = {}
-        self._own_words = self.runtime.provider not in _NAMED_PROVIDERS
+        self._own_words, self._load_seconds = self.runtime.profile.own_words, self.runtime.profile.load_seconds
+        self._precision = self.runtime.precision
 
     def __enter__(self) -> Self:
         return self
@@ -173,7 +180,7 @@ class Harness:
     def _request(self, encoded: Encoded, expectation: Expectation, limits: Limits) -> Request:
         case, size = encoded.case, encoded.size
         glance = expectation.kind in ("oversized", "unspecified") and limits.heap is not None
-        seconds = (_GLANCE_SECONDS if glance else limits.seconds) + size * _SECONDS_PER_BYTE
+        seconds = (_GLANCE_SECONDS if glance else limits.seconds) + size * _SECONDS_PER_BYTE + self._load_seconds
         if size > self._room + _FITS_ANY_WORKER:
             self._make_room(size)
         heap = (limits.heap or self.memory) + size * _MEMORY_PER_BYTE
@@ -189,12 +196,17 @@ class Harness:
     def _trial(self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits) -> Trial:
         try:
             judgement = judge(case, expectation, outcome, own_words=self._own_words)
+            if self._precision and judgement.verdict == "wrong-result":
+                judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
             if judgement.verdict != "match" and is_composite(case):
                 runs = _FurtherRuns(self, limits, outcome)
                 inquiry = GraphInquiry(
                     runs, case, expectation, outcome, thorough=limits.thorough, blaming=limits.blaming
                 )
-                return Trial(case, expectation, outcome, inquiry.judgement(judgement), runs.culprit)
+                judgement = inquiry.judgement(judgement)
+                if self._precision and judgement.verdict == "wrong-result" and not runs.culprit:
+                    judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
+                return Trial(case, expectation, outcome, judgement, runs.culprit)
         except Exception as error:  # in a reference's own check of an output
             self.note_fault(_subject(case), error)
             judgement = Judgement("unchecked")

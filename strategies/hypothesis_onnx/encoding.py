@@ -36,6 +36,21 @@ def model_bytes(case: Case) -> bytes:
     return _header(tuple(case.opsets.items())) + _field(b"\x3a", b"".join(parts))
 
 
+def differ_only_in_data(first: Case, second: Case) -> bool:
+    """Whether one case is a copy of the other with other contents in the tensors that it feeds."""
+    shared = ("nodes", "opsets", "delivery", "outputs", "fixed_axes")
+    if any(getattr(first, part) is not getattr(second, part) for part in shared):
+        return False
+    return list(first.values) == list(second.values) and all(
+        old is new or (first.delivery[name] != "constant" and _same_form(old, new))
+        for (name, old), new in zip(first.values.items(), second.values.values())
+    )
+
+
+def _same_form(old: Any, new: Any) -> bool:
+    return type(old) is type(new) is np.ndarray and (old.dtype, old.shape) == (new.dtype, new.shape)
+
+
 def declared_shape(shape: Shape, delivery: str, fixed: tuple[int, ...] = ()) -> tuple[int | str, ...] | None:
     if delivery == "undeclared":
         return None

@@ -28,7 +28,7 @@ _LEVELS = ("all", "all", "all", "all", "extended", "basic")
 _SCALED_EXTENTS = (8, 17, 16, 5, 33)
 _FULL_SIZE_CHANCE, _LARGEST_FULL_SIZE = 0.01, 1 << 20
 _LARGEST_PIECE = 1 << 21
-_INPUTS_PER_SHAPE = 3
+_INPUTS_PER_SHAPE = 4
 
 
 class ModelSource:
@@ -68,7 +68,7 @@ class ModelSource:
                     break
         assert refusal
         hint = f" Put inputs that it takes in {path.stem}.inputs.npz beside it." if refusal.at_run else ""
-        raise OnnxfuzzError(f"onnxruntime {runtime.version} cannot run {path}: {refusals.plain(refusal)[:300]}{hint}")
+        raise OnnxfuzzError(f"{runtime.title} cannot run {path}: {refusals.plain(refusal)[:300]}{hint}")
 
     def _likeness(self, node: Node) -> object:
         """What is the same for the calls of a model's repeated layers."""
