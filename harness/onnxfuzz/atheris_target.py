@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 from hypothesis_onnx.schema import CPU, UnknownOperatorError
+from onnxfuzz.baseline import Baseline
 from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.job import Job, SliceBench
 from onnxfuzz.campaign.plan import Plan, Slice
@@ -28,7 +29,8 @@ class FindingError(Exception):
 
 
 class PlainTarget:
-    def __init__(self, plan: Plan, folder: CampaignFolder, keep_going: bool) -> None:
+    def __init__(self, plan: Plan, folder: CampaignFolder, baseline: Baseline, keep_going: bool) -> None:
+        self._baseline = baseline
         self._plan, self._folder, self._keep_going = plan, folder, keep_going
         self._job, self._target, self._ledger = Job(plan), Target(plan.targets), Ledger()
 
@@ -39,14 +41,18 @@ class PlainTarget:
     def test_one_input(self, data: bytes) -> None:
         name = self._target.name_in(data)
         self._job.knowledge.update(self._ledger.about(name))
-        bench = SliceBench(self._job, Slice(0, name, 0, None, self._ledger.about(name)))
+        bench = SliceBench(self._job, Slice(0, "", name, 0, None, self._ledger.about(name)))
         if self._target.run(bench, data):
             self._target.reward()
         for _, suspect in bench.result().suspects:
             if self._ledger.explains(suspect.symptom):
                 continue
             finding, _ = self._job.triage(suspect, CAMPAIGN_EFFORT)
-            if self._ledger.record(suspect.symptom, finding) and finding:
+            if (
+                self._ledger.record(suspect.symptom, finding)
+                and finding
+                and not self._baseline.accepts(finding.signature)
+            ):
                 self._folder.store_finding(finding)
                 show_finding(common.console, finding, self._folder.path_of(finding), self._plan.runtime)
                 if not self._keep_going:
@@ -61,16 +67,19 @@ def main() -> None:
     parser.add_argument("--runtime", metavar="VERSION|PYTHON")
     parser.add_argument("--provider", default=CPU, metavar="NAME")
     parser.add_argument("--out", type=Path, default=common.DEFAULT_OUT, metavar="DIR", help="where findings go")
+    parser.add_argument("--baseline", type=Path, metavar="FILE", help="accepted findings")
+    parser.add_argument("--declare", action="append", default=[], metavar="FILE|MODULE")
     parser.add_argument("--keep-going", action="store_true", help="store findings and go on")
     options, flags = parser.parse_known_args()
     try:
         require_atheris()
-        runtime = common.runtime_from(options.runtime, options.provider)
+        baseline = Baseline.read(options.baseline) if options.baseline else Baseline()
+        runtime = common.runtime_from(options.runtime, options.provider, options.declare)
         scope = Scope(tuple(runtime.catalogue.select(common.operator_names(options.ops))), options.graphs)
         folder = CampaignFolder(options.out)
         folder.prepare()
         runtime.blocks_file(common.notify)
-        target = PlainTarget(Plan(runtime, scope, seed=0), folder, options.keep_going)
+        target = PlainTarget(Plan(runtime, scope, seed=0), folder, baseline, options.keep_going)
     except (OnnxfuzzError, UnknownOperatorError) as error:
         common.complain(str(error))
         sys.exit(2)

@@ -77,6 +77,18 @@ class Baseline:
         return [entry for entry in self.entries if entry.signature not in seen and run.issuperset(entry.operators)]
 
 
+def against_baseline(
+    findings: list[dict[str, Any]], baseline: Baseline | None, operators_run: Iterable[str]
+) -> dict[str, Any]:
+    """Mark each finding's record as accepted or not, and return what else a result says of the baseline."""
+    if baseline is None:
+        return {}
+    for finding in findings:
+        finding["accepted"] = baseline.accepts(finding["signature"])
+    gone = baseline.not_seen([finding["signature"] for finding in findings], operators_run)
+    return {"not_seen": [entry._asdict() for entry in gone]}
+
+
 def _covering(signature: str, *, or_worse: bool = True) -> list[str]:
     """The signatures that accept this one, itself first.
 

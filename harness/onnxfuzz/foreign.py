@@ -53,7 +53,8 @@ def variations(case: Case) -> list[Case]:
     """The model as written and in every delivery, each with optimisation off and on."""
     tensors = [name for name, value in case.values.items() if isinstance(value, np.ndarray)]
     deliveries: list[dict[str, Delivery]] = [case.delivery]
-    for way in ("undeclared", "declared", "constant"):
+    ways: tuple[Delivery, ...] = ("undeclared", "declared", "constant")
+    for way in ways:
         if (delivery := {**case.delivery, **dict.fromkeys(tensors, way)}) not in deliveries:
             deliveries.append(delivery)
     # What real models do: the first input is fed, and the rest are constants that kernels may pre-pack.

@@ -19,6 +19,7 @@ class Replayed(NamedTuple):
     path: Path
     trial: Trial | None  # for a model, the one with the worst verdict
     error: str = ""  # why the file could not be read
+    before: Trial | None = None  # on the other runtime, if there is one
 
 
 def case_paths(paths: Iterable[Path]) -> list[Path]:
@@ -67,7 +68,7 @@ def worst_trial(harness: Harness, cases: Iterable[Case]) -> Trial:
     return worst
 
 
-def replay(harness: Harness, paths: Iterable[Path]) -> Iterator[Replayed]:
+def replay(harness: Harness, paths: Iterable[Path], other: Harness | None = None) -> Iterator[Replayed]:
     """A file that cannot be read does not stop the rest."""
     with closing(ModelReader()) as models:
         for path in paths:
@@ -76,4 +77,4 @@ def replay(harness: Harness, paths: Iterable[Path]) -> Iterator[Replayed]:
             except OnnxfuzzError as error:
                 yield Replayed(path, None, str(error))
             else:
-                yield Replayed(path, worst_trial(harness, cases))
+                yield Replayed(path, worst_trial(harness, cases), "", worst_trial(other, cases) if other else None)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from hypothesis_onnx.case import operator_name
+from hypothesis_onnx.custom import supplied_schemas
 from hypothesis_onnx.dtypes import BY_NAME
 from hypothesis_onnx.introspect import describe_runtime
 
@@ -87,6 +88,9 @@ class Catalogue:
         for domain, op_type, owner, versions, types in description["kernels"]:
             if owner == provider:
                 self.kernels.setdefault(operator_name(domain, op_type), []).append((versions, types))
+        for schema in supplied_schemas:
+            operator = operator_name(schema["domain"], schema["op_type"])
+            self._described[operator], self.kernels[operator] = [schema], [([schema["version"]] * 2, {})]
         self.operators: list[str] = sorted(self.kernels.keys() & self._described.keys())
         self.schemas = cache(self._schemas)
         self.schema = cache(self._schema)

@@ -11,19 +11,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hypothesis_onnx.declaration import declarations
+from onnxfuzz.campaign.changes import Changes
 from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.guidance import Guidance
 from onnxfuzz.campaign.plan import Plan, Slice, SliceResult
-from onnxfuzz.campaign.pool import LocalPool
+from onnxfuzz.campaign.pool import Pool
 from onnxfuzz.campaign.schedule import Schedule
 from onnxfuzz.campaign.tally import Tally
 from onnxfuzz.casefile import CaseFileError, read_case
+from onnxfuzz.contrast import FIXED
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Ledger, Suspect, Symptom
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 
 _ATTEMPTS = 3
+_POLL_SECONDS = 0.2
 _MOST_LOSSES_IN_A_ROW = 200
 # With this many slices of nothing but repeats for each target, there are no more cases to draw.
 _BARREN_ROUNDS = 20
@@ -47,8 +50,9 @@ class Campaign:
     def __init__(self, plan: Plan, folder: CampaignFolder, notify: Callable[[str], None]) -> None:
         self.plan, self.folder = plan, folder
         self.tally, self.ledger = Tally(), Ledger()
+        self.changes = Changes(folder)
         self.guidance = Guidance(folder, plan.seed)
-        self.schedule = Schedule(plan.families.shares, plan.cases, plan.repeatable)
+        self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.timeline: list[Moment] = []
         self.cpu_seconds = 0.0
@@ -62,6 +66,8 @@ class Campaign:
         self._out_of_order: dict[int, tuple[Slice, SliceResult | None]] = {}
         self._issued = self._absorbed = self._barren = self._losses = self._rechecks = 0
         self._said_unguided = False
+        # A resumed campaign must not draw the same cases again.
+        self._resumed_at = self.guidance.stored if plan.guided else 0
 
     @property
     def seconds(self) -> float:
@@ -71,18 +77,18 @@ class Campaign:
     def findings(self) -> list[Finding]:
         return sorted(self.ledger.findings.values(), key=lambda each: (each.severity, each.id))
 
-    def run(self, jobs: int, on_progress: Callable[["Campaign"], None]) -> None:
+    def run(self, start_pool: Callable[[], Pool], on_progress: Callable[["Campaign"], None]) -> None:
         """Returns when the plan is done, or soon after Ctrl-C."""
         self.folder.prepare()
         if self.plan.guided or self.plan.count_blocks:
             self.plan.runtime.blocks_file(self._notify)
         declarations()
         self._recheck_stored_findings()
-        pool = LocalPool(self.plan, jobs)
+        pool = start_pool()
         self._began = time.perf_counter()
         try:
             while self._dispatch(pool):
-                for future in wait(self._running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                for future in wait(self._running, timeout=_POLL_SECONDS, return_when=FIRST_COMPLETED).done:
                     self._finish(future)
                 self._mark_time()
                 on_progress(self)
@@ -91,7 +97,7 @@ class Campaign:
         finally:
             pool.close()
             self._ended = time.perf_counter()
-            self.cpu_seconds = sum(os.times()[:4])
+            self.cpu_seconds = sum(os.times()[:4]) + pool.remote_cpu_seconds
             self.timeline.append(self._moment())
 
     def _recheck_stored_findings(self) -> None:
@@ -102,7 +108,7 @@ class Campaign:
             except CaseFileError as error:
                 self._notify(f"Skipped: {error}")
                 continue
-            if target := self.plan.families.target_of(case):
+            if (target := self.plan.families.target_of(case)) in self.plan.shares and target:
                 self._ready.append(_Task(Suspect(target, Symptom(path.name, "", None, frozenset()), case), stored=True))
         self._rechecks = len(self._ready)
 
@@ -111,27 +117,31 @@ class Campaign:
         plan = self.plan
         if plan.seconds is not None and self.seconds >= plan.seconds:
             return False
-        exhausted = self._barren > _BARREN_ROUNDS * len(plan.families.shares)
+        exhausted = self._barren > _BARREN_ROUNDS * len(plan.shares)
         return not exhausted and (plan.cases is None or self.tally.cases < plan.cases)
 
-    def _dispatch(self, pool: LocalPool) -> bool:
+    def _dispatch(self, pool: Pool) -> bool:
         """Keep every job busy, with one task to spare. Returns whether anything is left to wait for."""
-        while len(self._running) <= pool.size:
+        capacity = pool.capacity
+        while len(self._running) < capacity:
             if self._ready:
                 task = self._ready.popleft()
             elif self._fuzzing:
-                task = _Task(self._next_slice())
+                task = _Task(self._next_slice(pool.slice_seconds))
             else:
                 break
             if isinstance(task.work, Slice):
                 self._running[pool.submit("fuzz", task.work)] = task
             else:
                 self._running[pool.submit("triage", task.work, 0 if task.stored else CAMPAIGN_EFFORT)] = task
-        return bool(self._running)
+        if not self._running and not capacity:
+            time.sleep(_POLL_SECONDS)  # a cluster with no workers yet
+        return bool(self._running) or self._fuzzing
 
-    def _next_slice(self) -> Slice:
-        target, cases, seconds = self.schedule.next()
-        work = Slice(self._issued, target, cases, seconds, copy.deepcopy(self.ledger.about(target)))
+    def _next_slice(self, length: float) -> Slice:
+        target, cases, seconds = self.schedule.next(length)
+        stream = f"{self.plan.seed} {self.plan.shard} {self._resumed_at} {self._issued}"
+        work = Slice(self._issued, stream, target, cases, seconds, copy.deepcopy(self.ledger.about(target)))
         self._issued += 1
         if self.plan.guided or self.plan.count_blocks:
             self.guidance.resume(work)
@@ -167,8 +177,10 @@ class Campaign:
         taken = self.tally.add(result, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
         gained = self.guidance.add(result.covering)
-        self.schedule.spent(work.target, result.seconds, gained if self.plan.guided else 0)
+        self.schedule.spent(work.target, result.seconds, gained if self.plan.guided else 0, work.seconds or 0.0)
         self.faults |= result.faults
+        for change in result.changes:
+            self.changes.add(*change)
         if result.unguided_because and not self._said_unguided:
             self._said_unguided = True
             self._notify(f"Running without coverage guidance: {result.unguided_because}.")
@@ -189,10 +201,15 @@ class Campaign:
             del self._suspects[signature]
 
     def _triaged(self, suspect: Suspect, stored: bool, finding: Finding | None, seconds: float) -> None:
-        if finding and finding.id not in self.ledger.findings:
-            self.folder.store_finding(finding)
-        if self.ledger.record(None if stored else suspect.symptom, finding) and finding and not stored:
-            self.tally.confirm(finding.ops[0], finding.verdict)
+        if finding and suspect.change:
+            self.changes.add_finding(suspect.change, finding)
+        if suspect.change == FIXED or (suspect.change and not finding):
+            self.ledger.learn(suspect.symptom, finding)
+        else:
+            if finding and finding.id not in self.ledger.findings:
+                self.folder.store_finding(finding)
+            if self.ledger.record(None if stored else suspect.symptom, finding) and finding and not stored:
+                self.tally.confirm(finding.ops[0], finding.verdict)
         if stored:
             self._rechecks -= 1
             for signature in () if self._rechecks else list(self._suspects):

@@ -27,6 +27,7 @@ class Guidance:
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
         self._cases: defaultdict[str, list[Path]] = defaultdict(list)
         self._not_yet_replayed = folder.stored_coverage()
+        self.stored = sum(map(len, self._not_yet_replayed.values()))
 
     def resume(self, work: Slice) -> None:
         """Have a slice run stored cases first. Tapes go stale with any change of a strategy, so none is stored."""

@@ -12,14 +12,18 @@ import numpy as np
 from hypothesis_onnx.case import Case, type_of
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
 from onnxfuzz.casefile import CaseFileError, case_text, parse_case
+from onnxfuzz.contrast import CHANGED, FIXED, REGRESSED, Change, OnlyFailingOn, change_between
 from onnxfuzz.engines.engine import Engine
 from onnxfuzz.engines.families import Drawn
 from onnxfuzz.harness import QUICK, Encoded, Harness, Trial
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Knowledge, Suspect, Symptom
+from onnxfuzz.user_operators import load_declarations
 
 _HISTORY = 48
+# A user's whole model is too large to keep for its coverage, or to queue many times over.
+_LARGE_ELEMENTS, _LARGE_BYTES = 100_000, 4 << 20
 _SUSPECTS_PER_SIGNATURE = 2
 # Once an operator is known to hang, waiting longer would only find that hang again.
 _IMPATIENT = QUICK._replace(seconds=0.012)
@@ -31,6 +35,9 @@ _Waiting = tuple[str, bytes, Drawn, Encoded]  # with its target and its tape
 class Job:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        for source in plan.runtime.declared:  # a spawned process has not loaded them
+            load_declarations(source)
+        self.other = Harness(plan.against, memory=plan.memory) if plan.against else None
         self.harness = Harness(plan.runtime, memory=plan.memory, coverage=plan.guided or plan.count_blocks)
         self.families = plan.families
         self.knowledge: dict[str, Knowledge] = {}
@@ -50,7 +57,20 @@ class Job:
         """The finding, if there is one, and the seconds that it took."""
         self.history.clear()
         began = time.perf_counter()
-        return triage(self.harness, suspect.case, suspect.history, effort), time.perf_counter() - began
+        harness = self.harness
+        if self.other and suspect.change:
+            pair = (harness, self.other) if suspect.change == REGRESSED else (self.other, harness)
+            harness = OnlyFailingOn(*pair)
+        return triage(harness, suspect.case, suspect.history, effort), time.perf_counter() - began
+
+    def close(self) -> None:
+        for harness in filter(None, (self.harness, self.other)):
+            harness.close()
+
+    def abort(self) -> None:
+        """Like `close`, but safe while the job is at work."""
+        for harness in filter(None, (self.harness, self.other)):
+            harness.worker.abort()
 
 
 def _new_engine(plan: Plan) -> Engine:
@@ -61,6 +81,10 @@ def _new_engine(plan: Plan) -> Engine:
     from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
 
     return HypothesisEngine(plan.seed)
+
+
+def _timed_out(trial: Trial) -> bool:
+    return bool(trial.outcome.death and trial.outcome.death.timed_out)
 
 
 def _parsed(texts: list[bytes]) -> list[Case]:
@@ -76,11 +100,12 @@ class SliceBench:
 
     def __init__(self, job: Job, work: Slice) -> None:
         self._job, self._work, self._harness = job, work, job.harness
-        self.rest = Random(f"{job.plan.seed} {work.index}")
+        self.rest = Random(work.stream)
         self._began = time.perf_counter()
         self._covered = work.covered
         self._waiting: list[_Waiting] = []
         self._in_graphs: set[str] = set()
+        self._changes: dict[tuple[str, ...], tuple[str, Change, Case]] = {}
         self._drawn = 0
         self._rows: dict[tuple[object, ...], int] = {}
         self._row_of_case: dict[int, int] = {}  # by fingerprint
@@ -110,6 +135,8 @@ class SliceBench:
         except Exception as error:
             self._harness.note_fault(target, error)
         self._drawn += len(self._waiting) - before or 1
+        if self._waiting and len(self._waiting[-1][-1].model) > _LARGE_BYTES:
+            self.run()
 
     def run(self) -> list[Trial]:
         batch: dict[int, _Waiting] = {}
@@ -117,8 +144,12 @@ class SliceBench:
             if (fingerprint := entry[-1].fingerprint) not in self._row_of_case:
                 batch.setdefault(fingerprint, entry)
         self._waiting = []
-        trials = self._trials([entry[-1] for entry in batch.values()])
-        for (fingerprint, (target, tape, drawn, _)), trial in zip(batch.items(), trials):
+        encoded = [entry[-1] for entry in batch.values()]
+        trials = self._trials(encoded)
+        others = self._job.other.trials(encoded, self._limits) if self._job.other and encoded else [None] * len(trials)
+        for (fingerprint, (target, tape, drawn, _)), trial, other in zip(batch.items(), trials, others):
+            if other:
+                self._contrast(target, other, trial)
             self._record(fingerprint, target, tape, drawn, trial)
         return trials
 
@@ -156,8 +187,9 @@ class SliceBench:
             trial.judgement.rule,
         )
         self._row_of_case[fingerprint] = self._rows.setdefault(key, len(self._rows))
-        if outcome.blocks and not (outcome.death and outcome.death.timed_out):
-            self._covering.append(Covering(target, outcome.blocks, tape, fingerprint, case_text(case)))
+        if outcome.blocks and not _timed_out(trial):
+            text = case_text(case) if case.elements <= _LARGE_ELEMENTS else None
+            self._covering.append(Covering(target, outcome.blocks, tape, fingerprint, text))
         if len(case.nodes) > 1 and outcome.outputs is not None:
             self._in_graphs.update(case.operators)
         if not job.plan.guided:
@@ -167,14 +199,27 @@ class SliceBench:
         else:
             job.history.append(case)
 
-    def _suspect(self, target: str, trial: Trial) -> None:
+    def _contrast(self, target: str, before: Trial, after: Trial) -> None:
+        change = change_between(before, after)
+        if change is None:
+            return
+        failing = before if change.kind == FIXED else after
+        if change.kind != CHANGED and failing.judgement.is_finding:
+            self._suspect(target, failing, change.kind)
+        # Under quick limits, running out of time or memory on one side is no difference.
+        elif not any(each.outcome.denied_memory or _timed_out(each) for each in (before, after)):
+            self._changes.setdefault((target, *change[:3]), (target, change, after.case))
+
+    def _suspect(self, target: str, trial: Trial, change: str = "") -> None:
         """Keep the smallest cases of each signature that nothing known explains."""
         symptom = Symptom.of(trial)
+        if change:  # a defect of both runtimes must not explain this one away
+            symptom = symptom._replace(signature=f"{symptom.signature} ({change})")
         known = self._job.knowledge.get(symptom.signature)
         if known and known.explains(symptom):
             return
         kept = self._suspects.setdefault(symptom.signature, [])
-        kept.append((len(self._row_of_case), Suspect(target, symptom, trial.case, tuple(self._job.history))))
+        kept.append((len(self._row_of_case), Suspect(target, symptom, trial.case, tuple(self._job.history), change)))
         kept.sort(key=lambda entry: entry[1].case.elements)
         del kept[_SUSPECTS_PER_SIGNATURE:]
 
@@ -193,6 +238,7 @@ class SliceBench:
             ],
             self._covering,
             time.perf_counter() - self._began,
+            list(self._changes.values()),
             self._in_graphs,
             faults,
             self._harness.worker.unguided_because,

@@ -1,12 +1,14 @@
 """What a campaign is to do, and the pieces of work that it is cut into."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import Array
+from onnxfuzz.contrast import Change
 from onnxfuzz.engines.families import Families, Scope
-from onnxfuzz.harness import DEFAULT_MEMORY
+from onnxfuzz.harness import DEFAULT_MEMORY, GRAPHS
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.ledger import Knowledge, Suspect
 
@@ -22,14 +24,30 @@ class Plan:
     guided: bool = True
     memory: int = DEFAULT_MEMORY
     count_blocks: bool = False  # record coverage even when it guides nothing, to measure what guidance is worth
+    against: Runtime | None = None
+    shard: tuple[int, int] = (0, 1)  # which part, counted from 0, of how many
+
+    @property
+    def runtimes(self) -> list[Runtime]:
+        return [self.runtime, self.against] if self.against else [self.runtime]
 
     @property
     def families(self) -> Families:
         return _families(self.scope, self.runtime)
 
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """Each target's share of the time. Shards divide the operators, if there are enough, and all have graphs."""
+        shares, (index, count) = self.families.shares, self.shard
+        operators = [target for target in shares if not target.startswith(GRAPHS)]
+        if len(operators) < count:
+            return shares
+        graphs = {target: share / count for target, share in shares.items() if target.startswith(GRAPHS)}
+        return graphs | {target: shares[target] for target in operators[index::count]}
+
     @property
     def targets(self) -> list[str]:
-        return list(self.families.shares)
+        return list(self.shares)
 
     @property
     def repeatable(self) -> bool:
@@ -39,7 +57,7 @@ class Plan:
 
 @cache
 def _families(scope: Scope, runtime: Runtime) -> Families:
-    return Families(scope, runtime.catalogue)
+    return Families(scope, runtime.catalogue, runtime)
 
 
 @dataclass
@@ -47,6 +65,7 @@ class Slice:
     """Some fuzzing of one target. It holds all that a job needs, so any job can take it."""
 
     index: int
+    stream: str  # seeds its random choices
     target: str
     cases: int
     seconds: float | None  # at most
@@ -88,6 +107,7 @@ class SliceResult:
     suspects: list[tuple[int, Suspect]]  # each with the position of its case
     covering: list[Covering]
     seconds: float
+    changes: list[tuple[str, Change, Case]]  # with their targets; those that involve no finding
     in_graphs: set[str]  # the operators of accepted cases of several nodes
     faults: dict[str, str]
     unguided_because: str

@@ -7,7 +7,7 @@ import signal
 import sys
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any
+from typing import Any, Protocol
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
@@ -16,17 +16,40 @@ _SIGNAL_ON_PARENT_DEATH = 1  # prctl
 _job: Job
 
 
+class Pool(Protocol):
+    """Where a campaign's jobs run."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks should be in flight."""
+
+    @property
+    def slice_seconds(self) -> float: ...
+
+    @property
+    def remote_cpu_seconds(self) -> float:
+        """Spent by processes that are not this one's descendants."""
+
+    def submit(self, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of some `Job`. A task that is lost with its job fails with `BrokenProcessPool`."""
+
+    def close(self) -> None: ...
+
+
 class LocalPool:
-    """A job that is killed fails the futures in flight with `BrokenProcessPool`, and the pool starts again."""
+    """When a job is killed, the pool starts again."""
+
+    slice_seconds = 0.12
+    remote_cpu_seconds = 0.0
 
     def __init__(self, plan: Plan, size: int) -> None:
-        self.size = size
+        self._size = size
+        self.capacity = size + 1  # one task to spare, so that no job waits for its next
         self._plan = plan
         self._others = set(multiprocessing.active_children())
         self._executor = self._start()
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        """Call a method of some `Job`."""
         try:
             return self._executor.submit(_call, method, *arguments)
         except BrokenProcessPool:
@@ -43,7 +66,7 @@ class LocalPool:
     def _start(self) -> ProcessPoolExecutor:
         # A fork has everything imported already. It is safe on Linux alone.
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        return ProcessPoolExecutor(self.size, context, _begin, (self._plan, os.getpid()))
+        return ProcessPoolExecutor(self._size, context, _begin, (self._plan, os.getpid()))
 
 
 def _begin(plan: Plan, coordinator: int) -> None:
@@ -61,7 +84,7 @@ def _begin(plan: Plan, coordinator: int) -> None:
 
 
 def _end(*_: object) -> None:
-    _job.harness.worker.abort()
+    _job.abort()
     os._exit(0)
 
 

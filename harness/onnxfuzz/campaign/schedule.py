@@ -1,10 +1,11 @@
 """Share a campaign's time among its targets."""
 
 import heapq
+import sys
 from collections.abc import Mapping
 
-_FIRST_CASES, _CASES = 64, 512
-_SECONDS = 0.12
+_FIRST_CASES, _REPEATABLE_CASES = 64, 512
+_MOST_CASES_PER_SECOND = 5000
 # A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
 _IDLE_WEIGHT, _WEIGHT_CAP = 0.35, 12.0
 # Triage ends once a target's defects are known, and where there are some there are more, so it costs less.
@@ -26,23 +27,26 @@ class Schedule:
         self._gain: dict[str, float] = {}
         self._total_gain = 0.0
         self._started: set[str] = set()
-        self._most_cases = _CASES if total_cases is None else max(4, min(_CASES, total_cases // (2 * len(targets))))
+        # Every target should get its turn before the total is reached.
+        self._most_cases = sys.maxsize if total_cases is None else max(4, total_cases // (2 * len(targets)))
         self.seconds = dict.fromkeys(targets, 0.0)
 
-    def next(self) -> tuple[str, int, float | None]:
-        """A target, and how many cases and seconds it may take."""
+    def next(self, seconds: float) -> tuple[str, int, float | None]:
+        """A target, and how many cases and seconds it may take in a slice of about this length."""
         clock, position, target = heapq.heappop(self._queue)
         while debt := self._debt[target]:
             self._debt[target] = 0.0
             clock, position, target = heapq.heappushpop(self._queue, (clock + debt, position, target))
         # A short first round reaches every target early.
-        cases = self._most_cases if target in self._started else min(_FIRST_CASES, self._most_cases)
+        usual = _REPEATABLE_CASES if self._repeatable else int(seconds * _MOST_CASES_PER_SECOND)
+        cases = min(usual if target in self._started else _FIRST_CASES, self._most_cases)
         self._started.add(target)
         # The usual time is charged in advance, so that idle jobs take other targets; `spent` corrects it.
-        heapq.heappush(self._queue, (clock + _SECONDS / self._weight(target), position, target))
-        return target, cases, None if self._repeatable else _SECONDS
+        charge = 1.0 if self._repeatable else seconds
+        heapq.heappush(self._queue, (clock + charge / self._weight(target), position, target))
+        return target, cases, None if self._repeatable else seconds
 
-    def spent(self, target: str, seconds: float, new_blocks: int | None) -> None:
+    def spent(self, target: str, seconds: float, new_blocks: int | None, charged: float = 0.0) -> None:
         """Account for a slice, or with no count of blocks, for triage."""
         if target not in self.seconds:
             return
@@ -56,7 +60,7 @@ class Schedule:
             rate = new_blocks / max(seconds, 0.01)
             self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
             self._total_gain += self._gain[target] - (old or 0.0)
-        overrun = seconds * _TRIAGE_CHARGE if new_blocks is None else seconds - _SECONDS
+        overrun = seconds * _TRIAGE_CHARGE if new_blocks is None else seconds - charged
         self._debt[target] += max(overrun, 0.0) / self._weight(target)
 
     def _weight(self, target: str) -> float:

@@ -62,6 +62,18 @@ DeclareOption = Annotated[
         help="A Python file or module that declares operators of your own.",
     ),
 ]
+AgainstOption = Annotated[
+    str | None,
+    typer.Option("--against", metavar="VERSION|PYTHON", help="Run each case there too, and report what differs."),
+]
+BaselineOption = Annotated[
+    Path | None, typer.Option("--baseline", metavar="FILE", help="Accepted findings, which do not fail the run.")
+]
+JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
+MarkdownOption = Annotated[
+    Path | None, typer.Option("--markdown", metavar="FILE", help="Also write a Markdown job summary.")
+]
+QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Print no reproducers, as a public log needs.")]
 MemoryOption = Annotated[
     int, typer.Option("--memory", parser=parse_memory, metavar="SIZE", help="What one case may allocate.")
 ]
@@ -89,10 +101,23 @@ def operator_names(given: list[str] | None) -> list[str]:
 
 
 def write_json(path: Path | None, result: dict[str, Any]) -> None:
-    if path is None:
-        return
-    text = json.dumps(result, indent=1) + "\n"
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_text(text)
+    if path:
+        write_output(path, json.dumps(result, indent=1) + "\n")
+
+
+def write_for_ci(result: dict[str, Any], junit: Path | None, markdown: Path | None) -> None:
+    if junit:
+        from onnxfuzz.report.junit import junit_xml
+
+        write_output(junit, junit_xml(result))
+    if markdown:
+        from onnxfuzz.report.markdown import job_summary
+
+        write_output(markdown, job_summary(result))
+
+
+def write_output(path: Path, text: str) -> None:
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must not be replaced
+        path.write_text(text, "utf-8")
     else:
         write_whole(path, text)

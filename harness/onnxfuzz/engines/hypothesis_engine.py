@@ -32,6 +32,8 @@ class HypothesisEngine:
         rest = bench.rest
         while bench.wanted > 0:
             for _ in range(min(_BATCH, bench.wanted + 3) // 4):
+                if bench.wanted <= 0:
+                    break
                 pick = rest.random()
                 if tapes and pick < _SHARE_OF_TAPES:
                     bench.add_tape(target, neighbour(rest.choice(tapes), rest, rest.choice(_KEPT_OF_COVERING)))

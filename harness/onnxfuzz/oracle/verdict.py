@@ -60,7 +60,7 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         return _judge_refusal(case, expectation, outcome, outcome.refusal, own_words)
     if rule:
         return Judgement("accepted-invalid", rule)
-    if outcome.unstable and _is_deterministic(case):
+    if outcome.unstable and is_deterministic(case):
         return Judgement("unstable", None, expectation.kind)
     assert outcome.outputs is not None
     if expectation.outputs is not None:
@@ -142,6 +142,6 @@ def _in_proportion(case: Case, expected: list[Any]) -> int:
     return max(_MEMORY_FLOOR, 8 * _MEMORY_FACTOR * elements) if len(case.nodes) == 1 else 1 << 62
 
 
-def _is_deterministic(case: Case) -> bool:
+def is_deterministic(case: Case) -> bool:
     declared = [declarations().get(operator) for operator in case.operators]
     return all(each and each.deterministic for each in declared)

@@ -2,17 +2,22 @@
 
 from typing import Any
 
+from onnxfuzz.baseline import Baseline, against_baseline
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
 
 
-def summarize(campaign: Campaign) -> dict[str, Any]:
+def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:
     plan, tally = campaign.plan, campaign.tally
     kernels = plan.runtime.catalogue.kernels
     operators = [target for target in plan.targets if target in kernels]
     meant_valid, not_accepted = tally.meant_valid()
     accepted = tally.accepted_operators
+    findings = [{**each.record, "path": str(campaign.folder.path_of(each))} for each in campaign.findings]
+    changes = [each.record for each in campaign.changes.all]
     return {
+        **against_baseline(findings, baseline, [*tally.by_operator, *tally.in_graphs]),
+        **({"against": plan.against.version, "changes": changes} if plan.against else {}),
         "runtime": plan.runtime.version,
         "provider": plan.runtime.provider,
         "runtime_arguments": plan.runtime.arguments,
@@ -25,7 +30,7 @@ def summarize(campaign: Campaign) -> dict[str, Any]:
         "cases": tally.cases,
         "verdicts": dict(tally.verdicts.most_common()),
         "operators": {operator: dict(counts) for operator, counts in tally.by_operator.items()},
-        "findings": [{**each.record, "path": str(campaign.folder.path_of(each))} for each in campaign.findings],
+        "findings": findings,
         "unconfirmed": campaign.ledger.unconfirmed,
         "blocks": campaign.guidance.blocks,
         "kernels": sum(len(kernels[operator]) for operator in operators),

@@ -24,7 +24,9 @@ class Worker:
         self._runtime = runtime
         blocks = runtime.blocks_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
-        self.unguided_because = "native coverage needs Linux on x86-64" if coverage and not blocks else ""
+        self.unguided_because = (
+            "native coverage needs a native library, on Linux on x86-64" if coverage and not blocks else ""
+        )
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
 
@@ -100,7 +102,7 @@ class Worker:
                 return
             self.close()
             break
-        raise OnnxfuzzError(f"Cannot start a worker for onnxruntime {self._runtime.version}: {text}")
+        raise OnnxfuzzError(f"Cannot start a worker for {self._runtime.title}: {text}")
 
     def _exchange(self, batch: tuple[list[Request], bytes, bool], outcomes: list[Outcome]) -> None:
         """Add the outcomes of a batch, as far as one executor gets."""

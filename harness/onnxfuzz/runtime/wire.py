@@ -1,6 +1,7 @@
 """Cases to requests, and replies to outcomes. See `worker.protocol`."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Map, Optional, Sequence, Value
 from hypothesis_onnx.dtypes import BY_CODE, CODE, Array
+from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
 from onnxfuzz.runtime.worker import protocol
 
@@ -16,7 +18,8 @@ Feeds = list[tuple[str, Any]]
 
 def encode_feeds(case: Case) -> Feeds:
     delivery = case.delivery
-    return [(name, _encode(value)) for name, value in case.values.items() if delivery[name] != "constant"]
+    feeds = [(name, _encode(value)) for name, value in case.values.items() if delivery[name] != "constant"]
+    return feeds + in_place_feeds(case)
 
 
 def _encode(value: Value | None) -> Any:
@@ -40,13 +43,19 @@ def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]]) -> Outcom
     if reply[0] == protocol.REFUSED:
         return Outcome(None, Refusal(*reply[1]), None, *reply[2:])
     death = Death(*reply[1])
+    if re.search(r"memory allocation of \d+ bytes failed|failed to allocate Layout", death.log):  # Rust aborts
+        return _starved(death, reply[2])
     for note in notes:
         if note[0] == protocol.PLACED:
             death = death._replace(inputs=tuple(note[1]))
         # With no tracer there is no address, and the mirage is by far the likeliest cause.
         elif 0 <= death.address - note[1] < note[2] if death.address is not None else death.signal_name == "SIGSEGV":
-            return Outcome(refusal=Refusal("FAIL", "std::bad_alloc", death.at_run), denied_memory=True, blocks=reply[2])
+            return _starved(death, reply[2])
     return Outcome(death=death, blocks=reply[2])
+
+
+def _starved(death: Death, blocks: bytes) -> Outcome:
+    return Outcome(refusal=Refusal("FAIL", "std::bad_alloc", death.at_run), denied_memory=True, blocks=blocks)
 
 
 def _decode(value: Any) -> Array | Unread | Map | list[Any] | None:

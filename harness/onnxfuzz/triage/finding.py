@@ -51,7 +51,7 @@ class Finding:
             trial.expected,
             trial.happened,
             runtime.version,
-            runtime.provider,
+            runtime.provider_spec,
             trial.site,
             within_padding,
             trial.outcome.death.log if trial.outcome.death else "",

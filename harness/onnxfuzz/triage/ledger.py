@@ -45,6 +45,7 @@ class Suspect(NamedTuple):
     symptom: Symptom
     case: Case
     history: tuple[Case, ...] = ()
+    change: str = ""  # with two runtimes: regressed or fixed, if only one of them fails
 
 
 @dataclass
@@ -82,22 +83,24 @@ class Ledger:
             self._by_operator[GRAPHS][symptom.signature] = knowledge
         return knowledge.explains(symptom)
 
+    def learn(self, symptom: Symptom, finding: Finding | None) -> None:
+        """Note what a symptom turned out to be."""
+        knowledge = self._knowledge(symptom.signature)
+        knowledge.attempts += 1
+        if finding:
+            knowledge.explained.add((symptom.site, finding.needs & symptom.traits))
+
     def record(self, symptom: Symptom | None, finding: Finding | None) -> bool:
-        """Note what a symptom turned out to be, and say whether that is a new finding."""
-        needed = finding.needs if finding else frozenset()
+        """Learn from a symptom and keep its finding. Returns whether that is a new one."""
         if symptom:
-            knowledge = self._knowledge(symptom.signature)
-            knowledge.attempts += 1
-            if finding:
-                knowledge.explained.add((symptom.site, needed & symptom.traits))
-            elif symptom.verdict not in ("hang", "memory"):
-                self.unconfirmed += 1
+            self.learn(symptom, finding)
+            self.unconfirmed += not finding and symptom.verdict not in ("hang", "memory")
         if finding is None or finding.id in self.findings:
             return False
         self.findings[finding.id] = finding
         knowledge = self._knowledge(finding.signature)
         knowledge.findings += 1
-        knowledge.explained.add((finding.site, needed))
+        knowledge.explained.add((finding.site, finding.needs))
         return True
 
     def _knowledge(self, signature: str) -> Knowledge:

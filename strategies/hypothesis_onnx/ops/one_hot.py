@@ -43,7 +43,7 @@ def one_hot(call: Call) -> Array:
     shape = fits(_output_shape(call), call[2].dtype)
     depth, indices = _depth(call), call[0].astype(INT64)
     hot = np.where(indices < 0, indices + depth, indices)[..., None] == np.arange(depth)
-    return np.take(call[2], np.moveaxis(hot, -1, call.attr("axis")).astype(np.intp)).reshape(shape)
+    return np.asarray(call[2].take(np.moveaxis(hot, -1, call.attr("axis")).astype(np.intp))).reshape(shape)
 
 
 def _invalid_argument(fragment: str) -> tuple[Error]:

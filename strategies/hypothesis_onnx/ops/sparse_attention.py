@@ -140,11 +140,6 @@ declare(
         has_shape(_KEY_TOTALS, lambda call: call[0].shape[:1], name="key_total_sequence_lengths", described="(batch)"),
         Rule("key-totals-range", _key_totals_fit, "Each key length covers the new tokens and is at most the total."),
         Assumption("layout-causal", _is_causal_layout, "A layout lists each block once, and none in the future."),
-        Assumption(
-            "buffers-shared",
-            lambda call: False,
-            "The kernel runs only when each present output is bound to the memory of its past input.",
-        ),
     ],
     sparse_attention,
 )

@@ -49,13 +49,14 @@ def add(
     ] = False,
     runtime: RuntimeOption = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
 ) -> None:
     """Keep cases as regression tests. Of a campaign's folder, the findings are taken."""
     files = _files_in([path / "findings" if (path / "findings").is_dir() else path for path in paths])
     complaints, results = _Complaints(), []
-    with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
+    with Harness(common.runtime_from(runtime, provider, declare), memory=memory) as harness:
         for source, path, verdict, is_new in corpus.add(harness, files, to, complaints, disclosed=disclosed):
             say(console, f"{'added' if is_new else 'already there':13} {path} ({verdict} on {harness.runtime.title})")
             results.append({"source": str(source), "path": str(path), "verdict": verdict, "added": is_new})
@@ -87,6 +88,7 @@ def minimize(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
     runtime: RuntimeOption = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
 ) -> None:
@@ -96,7 +98,7 @@ def minimize(
         # Someone chose the cases of a plain corpus, for values that coverage cannot see.
         raise OnnxfuzzError(f"{folder} is not a campaign's folder. `onnxfuzz corpus merge` makes one from a corpus.")
     files, complaints = case_paths([coverage]), _Complaints()
-    needless, blocks = corpus.minimize(common.runtime_from(runtime, provider), memory, files, complaints)
+    needless, blocks = corpus.minimize(common.runtime_from(runtime, provider, declare), memory, files, complaints)
     for path in () if dry_run else needless:
         path.unlink()
     kept = len(files) - len(needless)

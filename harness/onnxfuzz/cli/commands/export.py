@@ -33,6 +33,7 @@ def command(
     / "exports",
     runtime: Annotated[str | None, typer.Option("--runtime", metavar="VERSION|PYTHON", help=_RUNTIME_HELP)] = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
 ) -> None:
@@ -52,7 +53,7 @@ def command(
 
         @cache
         def harness_for(spec: str | None) -> Harness:
-            return stack.enter_context(Harness(common.runtime_from(spec, provider), memory=memory))
+            return stack.enter_context(Harness(common.runtime_from(spec, provider, declare), memory=memory))
 
         def judged(path: Path) -> Subject:
             cases, harness = cases_in(path, models), harness_for(runtime)

@@ -17,11 +17,12 @@ def command(
     only: Annotated[list[str] | None, typer.Option("--ops", metavar="A,B", help="The same, as in `run`.")] = None,
     runtime: RuntimeOption = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     json: JsonOption = None,
     verbose: VerboseOption = False,
 ) -> None:
     """List operators with their opsets, types, rules and kind of reference."""
-    catalogue = common.runtime_from(runtime, provider).catalogue
+    catalogue = common.runtime_from(runtime, provider, declare).catalogue
     selected = catalogue.select(common.operator_names([*(names or ()), *(only or ())]))
     described = {operator: _describe(operator, catalogue) for operator in selected or catalogue.operators}
     for operator, facts in described.items():

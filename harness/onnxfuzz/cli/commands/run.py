@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 import secrets
 import signal
 from pathlib import Path
@@ -10,14 +11,18 @@ from typing import Annotated
 import typer
 
 from hypothesis_onnx.schema import CPU
+from onnxfuzz.baseline import Baseline
+from onnxfuzz.campaign.cluster import ClusterPool
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.plan import Plan
+from onnxfuzz.campaign.pool import LocalPool, Pool
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption
 from onnxfuzz.cli.progress import Progress
 from onnxfuzz.engines.families import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
+from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.summary import details, summarize
 from onnxfuzz.report.terminal import show_campaign
 
@@ -49,16 +54,27 @@ def command(
     count_blocks: Annotated[
         bool, typer.Option("--count-blocks", help="Record coverage even with no guidance.")
     ] = False,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")] = None,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Run part I of N, for a CI matrix.")] = "1/1",
+    baseline: common.BaselineOption = None,
     runtime: RuntimeOption = None,
+    against: common.AgainstOption = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
+    junit: common.JunitOption = None,
+    markdown: common.MarkdownOption = None,
     verbose: VerboseOption = False,
+    quiet: common.QuietOption = False,
 ) -> None:
     """Run a fuzzing campaign."""
     if engine is EngineName.atheris:
         require_atheris()
-    tested = common.runtime_from(runtime, provider)
+        if cluster:
+            raise OnnxfuzzError("libFuzzer can start only once in a process, so --cluster needs the default engine.")
+    accepted = Baseline.read(baseline) if baseline else None
+    tested = common.runtime_from(runtime, provider, declare)
     plan = Plan(
         runtime=tested,
         scope=Scope(tuple(tested.catalogue.select(common.operator_names(ops))), graphs, model and model.absolute()),
@@ -69,18 +85,34 @@ def command(
         guided=guidance,
         memory=memory,
         count_blocks=count_blocks,
+        against=common.runtime_from(against, provider, declare) if against else None,
+        shard=_parse_shard(shard),
     )
     campaign = Campaign(plan, CampaignFolder(out), common.notify)
     # A CI runner cancels with SIGTERM, which deserves a summary as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Progress() as progress:
-        campaign.run(jobs or usable_cores(), progress)
-    summary = summarize(campaign)
-    show_campaign(common.console, campaign, campaign.findings, verbose)
+        campaign.run(lambda: _start_pool(plan, jobs, cluster), progress)
+    summary = summarize(campaign, accepted)
+    show_campaign(common.console, campaign, summary, verbose, quiet)
     campaign.folder.store_summary(summary | details(campaign))
     common.write_json(json, summary)
-    raise typer.Exit(1 if campaign.findings else 0)
+    common.write_for_ci(summary, junit, markdown)
+    from onnxfuzz.report.html import write_report
+
+    common.notify(f"Report: {write_report(out)}")
+    raise typer.Exit(0 if all(finding.get("accepted") for finding in summary["findings"]) else 1)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _parse_shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise OnnxfuzzError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}.")
+    return int(parts[1]) - 1, int(parts[2])
+
+
+def _start_pool(plan: Plan, jobs: int | None, cluster: str | None) -> Pool:
+    if cluster:
+        return ClusterPool(plan, cluster, common.notify)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return LocalPool(plan, jobs or cores or 1)

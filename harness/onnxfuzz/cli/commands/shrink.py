@@ -23,17 +23,18 @@ def command(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.shrunk.json beside it.")] = None,
     runtime: RuntimeOption = None,
     provider: ProviderOption = CPU,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
 ) -> None:
     """Write the simplest case that fails in the same way. The original is kept."""
     with closing(ModelReader()) as models:
         cases = cases_in(path, models)
-    with Harness(common.runtime_from(runtime, provider), memory=memory) as harness:
+    with Harness(common.runtime_from(runtime, provider, declare), memory=memory) as harness:
         trial = worst_trial(harness, cases)
         finding = triage(harness, trial.case, (), FULL_EFFORT) if trial.judgement.is_finding else None
     if finding is None:
-        say(console, f"Nothing to shrink: {path} is {trial.verdict} on onnxruntime {harness.runtime.version}.")
+        say(console, f"Nothing to shrink: {path} is {trial.verdict} on {harness.runtime.title}.")
         common.write_json(json, {"path": str(path), "verdict": trial.verdict, "rule": trial.judgement.rule})
         return
     out = out or path.with_name(f"{path.stem}.shrunk.json")

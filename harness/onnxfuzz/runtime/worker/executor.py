@@ -14,22 +14,22 @@ from .protocol import Outbox
 from .values import UnfeedableError, from_python, to_python
 
 if TYPE_CHECKING:
+    from .backend import Backend
     from .breakpoints import Breakpoints
     from .guarded import GuardedMemory
     from .heap import RuntimeHeap
-    from .ort_backend import OrtBackend
 
 # A case that uses no CPU time and never ends is deadlocked. No load on a machine holds up a small case this long.
 _STALL_SECONDS = 120
 # Refused models leak, so an executor is replaced now and then.
 _LIFETIME = 20_000
-_THREADS, _ARENA, _GUARD = 1, 2, 4  # positions in a request's settings
+_THREADS, _GUARD = 1, 4  # positions in a request's settings
 
 
 class Executor:
     def __init__(
         self,
-        backend: OrtBackend,
+        backend: Backend,
         outbox: Outbox,
         memory: GuardedMemory | None,
         heap: RuntimeHeap | None,
@@ -70,12 +70,12 @@ class Executor:
             outbox.flush()
 
     def _choose_heap(self, settings: tuple[Any, ...]) -> bool:
-        """The guarded heap needs the GIL, which a thread pool can deadlock on, and an arena would hide its guards."""
+        """The guarded heap needs the GIL, which a thread pool can deadlock on."""
         heap = self._heap
-        guarded = settings[_THREADS] == 1 and not settings[_ARENA]
+        guarded = settings[_THREADS] == 1
         if heap and heap.active != guarded:
             self._loaded = self._session = None
-            if heap.used:
+            if self._served and not heap.can_switch:
                 return False
             heap.activate(guarded)
         return True

@@ -35,9 +35,11 @@ class RuntimeHeap:
             CFUNCTYPE(c_size_t, c_size_t, c_size_t)(self._allocate),
         )
         release, posix_memalign, allocate = map(_address, self._callbacks)
-        hooks = {"free": release, "posix_memalign": posix_memalign}
-        if platform.machine() == "x86_64":
-            hooks.update(dict.fromkeys(ALIGNED_DELETES, release), **{ALIGNED_NEW: _throwing(allocate)})
+        # Only releases whose tensors come from operator new import the unsized delete.
+        self._hooks_free = ALIGNED_DELETES[0] not in imports
+        hooks = {"free": release, "posix_memalign": posix_memalign} if self._hooks_free else {}
+        if not self._hooks_free and platform.machine() == "x86_64":
+            hooks = {**dict.fromkeys(ALIGNED_DELETES, release), ALIGNED_NEW: _throwing(allocate)}
         self._entries = []
         for name, hook in hooks.items():
             for offset in imports.get(name, ()):
@@ -45,8 +47,16 @@ class RuntimeHeap:
                 entry = c_void_p.from_address(image.base + offset)
                 self._entries.append((entry, entry.value, hook))
 
+    @property
+    def can_switch(self) -> bool:
+        """Whether a process that has run cases can still change heaps.
+
+        No block may outlive its hook, and the runtime keeps a copy of the first address of `free` that it sees.
+        """
+        return not self.used and not self._hooks_free
+
     def activate(self, active: bool) -> None:
-        """Redirect or restore the imports. Restoring is safe only while `used` is 0."""
+        """Redirect or restore the imports."""
         for entry, original, hook in self._entries:
             entry.value = hook if active else original
         self.active = active
