@@ -29,7 +29,7 @@ def _candidates(case: Case, old: int, new: int) -> Iterator[Case]:
     for smaller in with_extent(case, old, new):
         yield smaller
         indices = {
-            name: value % new
+            name: np.asarray(value % new)
             for name, value in smaller.values.items()
             if isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.dtype.itemsize >= 4
         }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 # Passes that clear the way for others come first, so that the blame falls on the pass that they let in.
 # A runtime ignores a name that it does not have.
 PASSES = (
+    "FuseFp16InitializerToFp32NodeTransformer",  # the other passes run again after it
     *("ConstantFolding", "ConstantSharing", "CommonSubexpressionElimination", "EliminateIdentity", "EliminateDropout"),
     *("EliminateSlice", "UnsqueezeElimination", "ExpandElimination", "CastElimination", "NoopElimination"),
     *("PreShapeNodeElimination", "DivMulFusion", "FuseReluClip", "NotWhereFusion", "LabelEncoderFusion"),
@@ -20,7 +21,7 @@ PASSES = (
     *("GatherToSliceFusion", "MatmulTransposeFusion", "BiasGeluFusion", "SkipLayerNormFusion"),
     *("BiasSkipLayerNormFusion", "FastGeluFusion", "QuickGeluFusion", "SwiGluFusion", "BiasSoftmaxFusion"),
     *("MatMulScaleFusion", "MatMulNBitsFusion", "QDQFinalCleanupTransformer", "NchwcTransformer", "NhwcTransformer"),
-    *("ConvAddActivationFusion", "FuseFp16InitializerToFp32NodeTransformer"),
+    "ConvAddActivationFusion",
 )
 # It quantises float weights and biases that stand between quantised tensors, and so loses precision on purpose.
 APPROXIMATE_PASSES = ("WeightBiasQuantization",)

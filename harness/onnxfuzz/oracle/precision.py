@@ -29,6 +29,8 @@ def at_precision(
     given = [value for value in case.values.values() if isinstance(value, np.ndarray)]
     given += [each for node in case.nodes for each in node.attrs.values() if isinstance(each, np.ndarray)]
     tensors = [*given, *(each for each in outcome.outputs or () if isinstance(each, np.ndarray))]
+    if judgement.detail != "type" and any(_overflows(each, narrowed) for each in given):
+        return _UNCHECKED
     if judgement.detail != "values":
         return judgement
     if _saturates(case, outcome, catalogue):
@@ -37,7 +39,7 @@ def at_precision(
     results = expect(rounded, catalogue).outputs
     if results is None:
         return _UNCHECKED if any(each.dtype in narrowed for each in tensors) else judgement
-    if any(_overflows(each, narrowed) for each in (*given, *results)):
+    if any(_overflows(each, narrowed) for each in results):
         return _UNCHECKED
     # Rounding passes through the nodes of a graph in ways that their tolerances do not describe.
     if len(case.nodes) > 1:
@@ -69,7 +71,7 @@ def _saturates(case: Case, outcome: Outcome, catalogue: Catalogue) -> bool:
         return False
     if actual.dtype not in INTEGERS:
         return False
-    values = {name: np.asarray(value).astype(DOUBLE) for name, value in case.values.items()}
+    values: dict[str, Value] = {name: np.asarray(value).astype(DOUBLE) for name, value in case.values.items()}
     exact = expect(replace(case, values=values), catalogue).outputs
     return exact is not None and np.array_equal(
         np.clip(concrete(exact[0]), *dtypes.integer_range(actual.dtype)), actual

@@ -66,7 +66,7 @@ def _projected(graph: Builder, x: str) -> str:
 def _kept(graph: Builder, batch: int, length: int) -> str:
     """Which tokens count. The first always does."""
     kept = graph.filled((batch, length), graph.choice((INT64, INT64, INT32)), "bits").copy()
-    kept[:, 0] = 1
+    kept[:, :1] = 1
     return graph.input(kept)
 
 
