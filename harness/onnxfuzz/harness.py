@@ -2,7 +2,7 @@
 
 import traceback
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import TracebackType
@@ -91,6 +91,10 @@ class Trial:
         return self.judgement.verdict
 
     @property
+    def timed_out(self) -> bool:
+        return bool(self.outcome.death and self.outcome.death.timed_out)
+
+    @property
     def site(self) -> int | None:
         """Where in the runtime's library a fault happened. A time-out strikes anywhere, so it has none."""
         death = self.outcome.death
@@ -147,16 +151,27 @@ class Harness:
         return self.trials(batch, limits, fresh=fresh or bool(case.earlier))[-1]
 
     def trials(
-        self, batch: Sequence[Encoded], limits: Limits = QUICK, *, fresh: bool = False, covered: bytes = b""
+        self,
+        batch: Sequence[Encoded],
+        limits: Limits = QUICK,
+        *,
+        fresh: bool = False,
+        covered: bytes = b"",
+        admits: Callable[[Case, Expectation], bool] | None = None,
     ) -> list[Trial]:
-        """Judge cases that run one after another in one process, for as long as it lives."""
+        """Judge cases that run one after another in one process, for as long as it lives.
+
+        A case that `admits` turns down is not run, and has no trial.
+        """
         with np.errstate(all="ignore"):
-            expectations = [self._expect(each.case) for each in batch]
-            requests = [self._request(*pair, limits) for pair in zip(batch, expectations)]
+            expected = [(each, self._expect(each.case)) for each in batch]
+            if admits:
+                expected = [(each, expectation) for each, expectation in expected if admits(each.case, expectation)]
+            requests = [self._request(*pair, limits) for pair in expected]
             outcomes = self.worker.run(requests, fresh=fresh, covered=covered)
             return [
                 self._trial(each.case, expectation, outcome, limits)
-                for each, expectation, outcome in zip(batch, expectations, outcomes)
+                for (each, expectation), outcome in zip(expected, outcomes)
             ]
 
     def outcome(self, case: Case, limits: Limits = PATIENT) -> Outcome:

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from random import Random
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from hypothesis_onnx.case import Case, type_of
+from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
 from onnxfuzz.casefile import CaseFileError, case_text, parse_case
 from onnxfuzz.contrast import CHANGED, FIXED, REGRESSED, Change, OnlyFailingOn, change_between
@@ -29,7 +30,14 @@ _SUSPECTS_PER_SIGNATURE = 2
 _IMPATIENT = QUICK._replace(seconds=0.012)
 
 T = TypeVar("T")
-_Waiting = tuple[str, bytes, Drawn, Encoded]  # with its target and its tape
+
+
+class _Waiting(NamedTuple):
+    target: str
+    tape: bytes
+    drawn: Drawn
+    encoded: Encoded
+    fingerprint: int
 
 
 class Job:
@@ -42,6 +50,7 @@ class Job:
         self.families = plan.families
         self.knowledge: dict[str, Knowledge] = {}
         self.history: deque[Case] = deque(maxlen=_HISTORY)
+        self.damper = Damper(Random(plan.seed))
         self._engine: Engine | None = None
 
     def fuzz(self, work: Slice) -> SliceResult:
@@ -83,10 +92,6 @@ def _new_engine(plan: Plan) -> Engine:
     return HypothesisEngine(plan.seed)
 
 
-def _timed_out(trial: Trial) -> bool:
-    return bool(trial.outcome.death and trial.outcome.death.timed_out)
-
-
 def _parsed(texts: list[bytes]) -> list[Case]:
     cases = []
     for text in texts:
@@ -107,6 +112,7 @@ class SliceBench:
         self._in_graphs: set[str] = set()
         self._changes: dict[tuple[str, ...], tuple[str, Change, Case]] = {}
         self._drawn = 0
+        self._seen: set[int] = set()
         self._rows: dict[tuple[object, ...], int] = {}
         self._row_of_case: dict[int, int] = {}  # by fingerprint
         self._suspects: dict[str, list[tuple[int, Suspect]]] = {}
@@ -129,43 +135,49 @@ class SliceBench:
         before = len(self._waiting)
         try:
             with np.errstate(all="ignore"):
-                self._waiting += [
-                    (target, tape, each, Encoded.of(each.case)) for each in family(target, origin, self.rest)
-                ]
+                for drawn in family(target, origin, self.rest):
+                    encoded = Encoded.of(drawn.case)
+                    self._waiting.append(_Waiting(target, tape, drawn, encoded, encoded.fingerprint))
         except Exception as error:
             self._harness.note_fault(target, error)
         self._drawn += len(self._waiting) - before or 1
-        if self._waiting and len(self._waiting[-1][-1].model) > _LARGE_BYTES:
+        if self._waiting and len(self._waiting[-1].encoded.model) > _LARGE_BYTES:
             self.run()
 
     def run(self) -> list[Trial]:
-        batch: dict[int, _Waiting] = {}
-        for entry in self._waiting:
-            if (fingerprint := entry[-1].fingerprint) not in self._row_of_case:
-                batch.setdefault(fingerprint, entry)
-        self._waiting = []
-        encoded = [entry[-1] for entry in batch.values()]
-        trials = self._trials(encoded)
-        others = self._job.other.trials(encoded, self._limits) if self._job.other and encoded else [None] * len(trials)
-        for (fingerprint, (target, tape, drawn, _)), trial, other in zip(batch.items(), trials, others):
-            if other:
-                self._contrast(target, other, trial)
-            self._record(fingerprint, target, tape, drawn, trial)
+        batch = self._take_batch()
+        job, covered, self._covered = self._job, self._covered, b""
+        admits = None if job.plan.repeatable else job.damper.admits
+        trials = self._harness.trials(
+            [each.encoded for each in batch.values()], self._limits, covered=covered, admits=admits
+        )
+        ran = [batch[id(trial.case)] for trial in trials]
+        if job.other:
+            for waiting, before, after in zip(
+                ran, job.other.trials([each.encoded for each in ran], self._limits), trials
+            ):
+                self._contrast(waiting.target, before, after)
+        for waiting, trial in zip(ran, trials):
+            self._record(waiting, trial)
         return trials
 
+    def _take_batch(self) -> dict[int, _Waiting]:
+        """The waiting cases that are no repeats, by `id`. Those with one model come together, to share a session."""
+        by_session: dict[object, list[_Waiting]] = {}
+        for waiting in self._waiting:
+            if waiting.fingerprint not in self._seen:
+                self._seen.add(waiting.fingerprint)
+                by_session.setdefault((waiting.encoded.model, waiting.drawn.case.settings), []).append(waiting)
+        self._waiting = []
+        return {id(waiting.drawn.case): waiting for group in by_session.values() for waiting in group}
+
     def replay(self, cases: list[Case]) -> None:
-        batch = [Encoded.of(case) for case in cases]
-        for trial in self._trials(batch):
+        for trial in self._harness.trials([Encoded.of(case) for case in cases], self._limits):
             if trial.outcome.blocks:
                 self._covering.append(Covering(self._work.target, trial.outcome.blocks, b"", 0, None))
 
-    def _trials(self, batch: list[Encoded]) -> list[Trial]:
-        if not batch:
-            return []
-        covered, self._covered = self._covered, b""
-        return self._harness.trials(batch, self._limits, covered=covered)
-
-    def _record(self, fingerprint: int, target: str, tape: bytes, drawn: Drawn, trial: Trial) -> None:
+    def _record(self, waiting: _Waiting, trial: Trial) -> None:
+        target, tape, drawn, _, fingerprint = waiting
         case, outcome, job = trial.case, trial.outcome, self._job
         verdict = trial.verdict
         if trial.judgement.is_finding:
@@ -187,7 +199,7 @@ class SliceBench:
             trial.judgement.rule,
         )
         self._row_of_case[fingerprint] = self._rows.setdefault(key, len(self._rows))
-        if outcome.blocks and not _timed_out(trial):
+        if outcome.blocks and not trial.timed_out:
             text = case_text(case) if case.elements <= _LARGE_ELEMENTS else None
             self._covering.append(Covering(target, outcome.blocks, tape, fingerprint, text))
         if len(case.nodes) > 1 and outcome.outputs is not None:
@@ -196,6 +208,7 @@ class SliceBench:
             outcome.blocks = b""
         if outcome.death:
             job.history.clear()
+            job.damper.note_death(trial)
         else:
             job.history.append(case)
 
@@ -207,7 +220,7 @@ class SliceBench:
         if change.kind != CHANGED and failing.judgement.is_finding:
             self._suspect(target, failing, change.kind)
         # Under quick limits, running out of time or memory on one side is no difference.
-        elif not any(each.outcome.denied_memory or _timed_out(each) for each in (before, after)):
+        elif not any(each.outcome.denied_memory or each.timed_out for each in (before, after)):
             self._changes.setdefault((target, *change[:3]), (target, change, after.case))
 
     def _suspect(self, target: str, trial: Trial, change: str = "") -> None:

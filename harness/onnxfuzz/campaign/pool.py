@@ -1,6 +1,7 @@
 """Jobs as local processes."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -80,6 +81,9 @@ def _begin(plan: Plan, coordinator: int) -> None:
     # libFuzzer greets on stderr, which would tear the progress display.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     _job = Job(plan)
+    # Cases hold no cycles, so the collector would mostly walk the same long-lived objects again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, _end)
 
 

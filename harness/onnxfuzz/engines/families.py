@@ -23,7 +23,9 @@ from onnxfuzz.harness import GRAPHS
 from onnxfuzz.models.source import ModelSource
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 
-_MUTANTS, _RERUNS = 3, 2
+# Where shapes and values are no part of the model, most mutants need no session of their own.
+_MUTANTS, _MUTANTS_OF_UNDECLARED = 2, 7
+_RERUNS = 2
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 
 
@@ -119,7 +121,7 @@ def _with_reruns(graph: Case, rest: Random) -> list[Drawn]:
 def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, rest: Random) -> list[Drawn]:
     choices = Choices(rest.random)
     family = []
-    for _ in range(_MUTANTS):
+    for _ in range(_MUTANTS_OF_UNDECLARED if set(deliveries) == {"undeclared"} else _MUTANTS):
         mutant = mutate(choices, call)
         ways = deliveries + deliveries[-1:] * (len(mutant.inputs) - len(deliveries))
         family.append(Drawn(mutant.to_case(ways, settings), False, kernel))

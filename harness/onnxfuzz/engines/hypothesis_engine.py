@@ -15,7 +15,7 @@ from onnxfuzz.engines.engine import Bench
 from onnxfuzz.engines.tapes import neighbour
 from onnxfuzz.files import cache_folder
 
-_BATCH = 64
+_FAMILIES_PER_BATCH = 24
 _EXAMPLES = 48
 # Hypothesis repeats and zeroes parts of a list, which gives equal extents and plain options together.
 _TAPES = st.lists(st.binary(min_size=8, max_size=8), min_size=2, max_size=12).map(b"".join)
@@ -31,7 +31,7 @@ class HypothesisEngine:
     def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
         rest = bench.rest
         while bench.wanted > 0:
-            for _ in range(min(_BATCH, bench.wanted + 3) // 4):
+            for _ in range(_FAMILIES_PER_BATCH):
                 if bench.wanted <= 0:
                     break
                 pick = rest.random()

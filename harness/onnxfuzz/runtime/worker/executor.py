@@ -153,7 +153,7 @@ def _limit_time(seconds: float) -> None:
     """Die after this much CPU time, which other load on the machine does not use up. 0 lifts the limit."""
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
-        signal.alarm(seconds and _STALL_SECONDS + int(10 * seconds))  # type: ignore[arg-type]
+        signal.alarm(_STALL_SECONDS + int(10 * seconds) if seconds else 0)
     elif seconds:
         faulthandler.dump_traceback_later(10 * seconds + 2, exit=True)
     else:
