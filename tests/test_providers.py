@@ -14,12 +14,13 @@ from hypothesis_onnx.expectation import expect
 from onnxfuzz.casefile import case_text
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Encoded, Harness
+from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.verdict import judge
 from onnxfuzz.runtime import providers
-from onnxfuzz.runtime.outcome import Outcome
+from onnxfuzz.runtime.outcome import Outcome, Refusal
 from onnxfuzz.runtime.resolve import resolve_runtime
-from onnxfuzz.runtime.worker.backend import in_own_words
+from onnxfuzz.runtime.worker.backend import CPU_FALLBACK, in_own_words
 
 ADAPTER = """
 import os
@@ -129,6 +130,15 @@ def test_the_cpu_never_answers_for_another_provider(mock_cuda, delivery):
         )
 
 
+def test_a_node_that_only_the_optimiser_makes_may_fall_back_too(harness):
+    case = one_node("Neg", floats(1), optimization="all")
+    case = replace(case, nodes=(*case.nodes, Node("Relu", ("y",), ("z",))), outputs=(Port("z"),))
+    expectation = expect(case, harness.catalogue)
+    outcome = Outcome(refusal=Refusal("FAIL", f"... but {CPU_FALLBACK} by the user.", False))
+    inquiry = GraphInquiry(harness, case, expectation, outcome, thorough=False, blaming=False)
+    assert inquiry.judgement(judge(case, expectation, outcome)).verdict == "unsupported"
+
+
 def test_a_provider_that_takes_no_node_is_refused_at_once(mock_cuda, monkeypatch):
     monkeypatch.setenv("NO_CUDA_DRIVER", "1")
     with Harness(mock_cuda) as harness, pytest.raises(OnnxfuzzError, match="cannot run a Relu"):
@@ -194,6 +204,8 @@ def test_a_chain_of_errors_is_told_by_its_cause():
         ("Exp", "f4", [1], 2.73, "wrong-result"),
         ("Add", "i8", [2**40, 1], 1, "unchecked"),
         ("Add", "i8", [2**20, 1], 1, "wrong-result"),
+        ("NonZero", "i8", [2**32], [], "unchecked"),
+        ("NonZero", "i8", [2**30], [], "wrong-result"),
         ("Add", "u1", [254, 254], 255, "unchecked"),
         ("Add", "u1", [100, 100], 255, "wrong-result"),
     ],

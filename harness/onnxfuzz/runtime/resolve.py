@@ -48,7 +48,7 @@ class Runtime:
     spec: str | None  # as the user gave it
     python: str
     site: str  # the folder of a cached release, or empty for the interpreter's own
-    library: Path | None  # only an adapter may have none
+    library: Path | None  # None for an adapter: breakpoints would damage code that has data inside it, as tract does
     provider: str = CPU  # or a ready adapter's name, or an adapter's file
     provider_options: Options = ()
     custom_libraries: tuple[str, ...] = ()  # absolute paths of custom-operator libraries, for every session
@@ -201,9 +201,8 @@ def _with_adapter(runtime: Runtime) -> Runtime:
     else:
         name = file = os.path.abspath(os.path.expanduser(name))
     config = json.dumps({"adapter": file, "provider_options": providers.passed_on(runtime.provider_options)})
-    product, version, library = _ask(runtime, f"{name} in {runtime.python}", "--identify", config)
-    adapter = Adapter(file, product, version)
-    return replace(runtime, provider=name, library=Path(library) if library else None, adapter=adapter)
+    product, version = _ask(runtime, f"{name} in {runtime.python}", "--identify", config)
+    return replace(runtime, provider=name, adapter=Adapter(file, product, version))
 
 
 def worker_environment() -> dict[str, str]:

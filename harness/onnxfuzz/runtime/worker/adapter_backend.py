@@ -59,7 +59,7 @@ class AdapterBackend:
 
 def identify(config: str) -> None:
     backend = AdapterBackend(json.loads(config))
-    print("\n" + json.dumps([backend.name, backend.version, backend.library]))
+    print("\n" + json.dumps([backend.name, backend.version]))
 
 
 def _plain(value: Any) -> Any:

@@ -8,12 +8,14 @@ from typing import Any, Protocol
 # How runtimes with words of their own say that they lack something.
 _LACKING = re.compile(
     r"\bun(supported|implemented)|(not|n't) (yet |currently |be )?(support|implement)"
-    r"|\bonly\b.*\bsupport|supports? only",
+    r"|\bonly\b.*\bsupport|supports? only|(needs to|must) be (a )?(known|static|const)",
     re.IGNORECASE,
 )
-# OpenVINO and Rust's error chains give the outermost context first and the cause on the last line.
-_CHAINED = re.compile(r"\nCaused by:|(Exception from|failed at) \S+:\d+:\n")
+# OpenVINO, like a chain of Rust errors, gives its outermost context first and the cause last.
+_OPENVINO_CONTEXT = re.compile(r"(Exception from|failed at) \S+:\d+:\n")
 
+# In ONNX Runtime's refusal of a model with a node that the provider under test does not take.
+CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 OPTIMIZATION_LEVELS = {
     "none": "DISABLE_ALL",
     "basic": "ENABLE_BASIC",
@@ -25,7 +27,7 @@ OPTIMIZATION_LEVELS = {
 class Backend(Protocol):
     """It is made once, before any fork, so it must start no thread and open no device until `start`."""
 
-    library: str  # the native library to instrument, if there is one
+    library: str  # the native library in which faults are located, if there is one
 
     def start(self) -> None:
         """Called in each executor before its first case, outside the limits on time and memory."""
@@ -52,6 +54,8 @@ def in_own_words(status: str, message: str) -> tuple[str, str]:
     """Tell what a runtime lacks from what it gets wrong, and keep the words that tell two refusals apart."""
     if _LACKING.search(message):
         status = "NOT_IMPLEMENTED"
-    if _CHAINED.search(message):
-        message = re.sub(r"^\s*(\d+: )?", "", message.rstrip().rpartition("\n")[2])
+    if "\nCaused by:" in message:
+        message = re.split(r"\nCaused by:\s+(?:0: )?|\n +\d+: ", message)[-1]
+    elif _OPENVINO_CONTEXT.search(message):
+        message = message.rstrip().rpartition("\n")[2]
     return status, message

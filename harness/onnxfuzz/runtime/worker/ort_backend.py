@@ -13,7 +13,7 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
-from .backend import OPTIMIZATION_LEVELS, in_own_words
+from .backend import CPU_FALLBACK, OPTIMIZATION_LEVELS, in_own_words
 from .plugin import plugin_device
 from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
 
@@ -26,7 +26,6 @@ _STICKY = re.compile(
     r"CUDA failure (214|700|702|710|71[4-9]):|CUDA error cudaError(ECCUncorrectable|Illegal(Address|Instruction)|Assert"
     r"|Launch(Timeout|Failure)|HardwareStackError|MisalignedAddress|InvalidAddressSpace|InvalidPc)"
 )
-_CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 # Relu of a float[1], which every release and provider loads. The first session initialises much.
 WARM_UP_MODEL = bytes.fromhex(
     "080742040a00100d3a2c0a0e0a0178120179220452656c753a005a0f0a0178120a0a08080112040a02080162030a0179120463617365"
@@ -60,7 +59,7 @@ class OrtBackend:
             self._warm_up()
         except Exception as error:
             # The runtime leaves out a provider that it cannot create, and every case would be unsupported.
-            if _CPU_FALLBACK in str(error) or "explicitly added the CPU EP" in str(error):
+            if CPU_FALLBACK in str(error) or "explicitly added the CPU EP" in str(error):
                 raise RuntimeError(f"{self._provider} cannot run a Relu here. Check its options and drivers.") from None
             raise
 
@@ -159,7 +158,11 @@ def _output(value: Any) -> Any:
     element_type, shape = value.element_type(), tuple(value.shape())
     if element_type in NUMPY_TYPES:
         return value.numpy()
-    size = (math.prod(shape) * _BITS.get(element_type, 8) + 7) // 8
+    bits = math.prod(shape) * _BITS.get(element_type, 8)
+    size = (bits + 7) // 8
     if size > LARGEST_RETURNED:
         return RawTensor(element_type, shape, None)
-    return RawTensor(element_type, shape, ctypes.string_at(value.data_ptr(), size) if size else b"")
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    if bits % 8:  # the rest of the last byte may hold anything
+        data = data[:-1] + bytes([data[-1] % (1 << bits % 8)])
+    return RawTensor(element_type, shape, data)

@@ -12,7 +12,8 @@ from tract.bindings import dylib_path
 
 # Its deliberate limits: parameters that must be constants, and types and operators that it lacks.
 _LIMIT = re.compile(
-    r"\bconst(ant)?s?\b|\bknown\b|determined|is variable|can not be typed|Unknown DatumType|unknown ONNX TensorProto",
+    r"\bconst(ant)?s?\b|\bknown\b|determined|is variable|can not be typed|Unknown DatumType|unknown ONNX TensorProto"
+    r"|Neither sizes nor scales",
     re.IGNORECASE,
 )
 
