@@ -169,10 +169,13 @@ class Harness:
                 expected = [(each, expectation) for each, expectation in expected if admits(each.case, expectation)]
             requests = [self._request(*pair, limits) for pair in expected]
             outcomes = self.worker.run(requests, fresh=fresh, covered=covered)
-            return [
-                self._trial(each.case, expectation, outcome, limits)
-                for (each, expectation), outcome in zip(expected, outcomes)
-            ]
+            trials: list[Trial] = []
+            model = None
+            for (each, expectation), outcome in zip(expected, outcomes):
+                is_rerun = each.model is model and each.case.settings is trials[-1].case.settings
+                trials.append(self._trial(each.case, expectation, outcome, limits, trials[-1] if is_rerun else None))
+                model = each.model
+            return trials
 
     def outcome(self, case: Case, limits: Limits = PATIENT) -> Outcome:
         """Run a case without judging it."""
@@ -208,13 +211,15 @@ class Harness:
         self._room = 2 * size
         self.worker = Worker(self.runtime, self.memory + self._room * _MEMORY_PER_BYTE, self._coverage)
 
-    def _trial(self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits) -> Trial:
+    def _trial(
+        self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits, earlier: Trial | None
+    ) -> Trial:
         try:
             judgement = judge(case, expectation, outcome, own_words=self._own_words)
             if self._precision and judgement.verdict == "wrong-result":
                 judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
             if judgement.verdict != "match" and is_composite(case):
-                runs = _FurtherRuns(self, limits, outcome)
+                runs = _FurtherRuns(self, limits, outcome, earlier.judgement if earlier else None)
                 inquiry = GraphInquiry(
                     runs, case, expectation, outcome, thorough=limits.thorough, blaming=limits.blaming
                 )
@@ -235,10 +240,10 @@ def _subject(case: Case) -> str:
 class _FurtherRuns:
     """The runs that judging a graph takes. Blocks are reported once only, so theirs go to the graph's outcome."""
 
-    def __init__(self, harness: Harness, limits: Limits, first: Outcome) -> None:
+    def __init__(self, harness: Harness, limits: Limits, first: Outcome, earlier: Judgement | None) -> None:
         self._harness, self._first = harness, first
         self._limits = limits._replace(thorough=first.unstable)
-        self.catalogue = harness.catalogue
+        self.catalogue, self.earlier = harness.catalogue, earlier
         self.culprit: Trial | None = None
 
     def outcome(self, case: Case) -> Outcome:

@@ -87,6 +87,8 @@ class Node:
     def reads(self) -> set[str]:
         """The names of its inputs, and of whatever its subgraphs read or return."""
         graphs = [value for value in self.attrs.values() if isinstance(value, Graph)]
+        if not graphs:
+            return set(self.inputs)
         returned = {port.name for graph in graphs for port in graph.outputs}
         return returned.union(self.inputs, *(node.reads for graph in graphs for node in graph.nodes))
 

@@ -29,6 +29,7 @@ class Runner(Protocol):
     """Runs more cases on the runtime under test."""
 
     catalogue: Catalogue
+    earlier: Judgement | None  # of the same model and settings on other data
 
     def outcome(self, case: Case) -> Outcome: ...
 
@@ -190,6 +191,8 @@ class GraphInquiry:
     def _blamed(self, judgement: Judgement, fails: Callable[[Outcome], bool]) -> Judgement:
         if not self._blaming:
             return judgement
+        if (earlier := self._runner.earlier) and earlier.blamed and earlier[:3] == judgement[:3]:
+            return judgement._replace(blamed=earlier.blamed)
         return judgement._replace(blamed=pass_at_fault(lambda passes: fails(self._without(passes))))
 
 
