@@ -14,6 +14,7 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.graphs.parts import is_composite
+from hypothesis_onnx.vast import BOUNDARY
 from onnxfuzz.oracle import explain
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
@@ -30,6 +31,7 @@ GRAPHS = "graphs"
 _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.
 _SECONDS_PER_BYTE, _MEMORY_PER_BYTE = 1e-6, 8
+_SECONDS_PER_VAST_BYTE = 2e-8
 _FITS_ANY_WORKER = 4 << 20
 
 
@@ -202,6 +204,8 @@ class Harness:
         if size > self._room + _FITS_ANY_WORKER:
             self._make_room(size)
         heap = (limits.heap or self.memory) + size * _MEMORY_PER_BYTE
+        if expectation.elements_at and BOUNDARY <= expectation.nbytes <= self.memory:
+            seconds, heap = seconds + expectation.nbytes * _SECONDS_PER_VAST_BYTE, self.memory
         outputs = [port.name for port in case.outputs]
         return encoded.model, encoded.feeds, outputs, tuple(case.settings), seconds, heap, limits.thorough
 

@@ -15,7 +15,7 @@ from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
 from onnxfuzz.casefile import CaseFileError, case_text, parse_case
 from onnxfuzz.contrast import CHANGED, FIXED, REGRESSED, Change, OnlyFailingOn, change_between
 from onnxfuzz.engines.engine import Engine
-from onnxfuzz.engines.families import Drawn
+from onnxfuzz.engines.families import VAST_OUTPUTS, Drawn
 from onnxfuzz.harness import QUICK, Encoded, Harness, Trial
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
@@ -141,7 +141,7 @@ class SliceBench:
         except Exception as error:
             self._harness.note_fault(target, error)
         self._drawn += len(self._waiting) - before or 1
-        if self._waiting and len(self._waiting[-1].encoded.model) > _LARGE_BYTES:
+        if self._waiting and (target == VAST_OUTPUTS or len(self._waiting[-1].encoded.model) > _LARGE_BYTES):
             self.run()
 
     def run(self) -> list[Trial]:

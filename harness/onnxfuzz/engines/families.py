@@ -17,6 +17,7 @@ from hypothesis_onnx.generation import draw_deliveries, draw_settings, draw_vari
 from hypothesis_onnx.graphs.composing import draw_graph, refilled, regrow
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.schema import NO_KERNEL, Catalogue
+from hypothesis_onnx.vast import draw_vast_call, vast_operators
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
@@ -26,6 +27,7 @@ from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 # Where shapes and values are no part of the model, most mutants need no session of their own.
 _MUTANTS, _MUTANTS_OF_UNDECLARED = 2, 7
 _RERUNS = 2
+VAST_OUTPUTS = "vast outputs"
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 
 
@@ -36,6 +38,7 @@ class Scope:
     operators: tuple[str, ...] = ()  # all, if empty
     graphs: bool = False
     model: Path | None = None
+    memory: int = 0  # the cap, which may allow outputs past 2**31 elements
 
 
 class Drawn(NamedTuple):
@@ -53,6 +56,9 @@ class Families:
         self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
         # Each target's share of the time. The first targets run first.
         self.shares = self._draw_up_shares()
+        self._vast = [each for each in vast_operators(scope.memory) if each in self.shares and not scope.model]
+        if self._vast:
+            self.shares[VAST_OUTPUTS] = max(0.05 * len(self.shares), 1.0)
 
     def _draw_up_shares(self) -> dict[str, float]:
         scope, model = self._scope, self._model
@@ -82,6 +88,9 @@ class Families:
             return self._from_model(self._model, target, choices, rest)
         if target == GRAPHS:
             return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rest)
+        if target == VAST_OUTPUTS:
+            call = draw_vast_call(choices, choices.choice(self._vast), self._catalogue)
+            return [Drawn(call.to_case(["undeclared"] * len(call.inputs), Settings()), True)]
         variant = choices.choice(self._catalogue.variants(target))
         call = draw_variant_call(choices, variant)
         # One to spare, for a mutant that gains an input.

@@ -1,14 +1,17 @@
 """The verdict on one case."""
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.expectation import Expectation
 from hypothesis_onnx.results import Close
+from hypothesis_onnx.vast import Coordinates
 from onnxfuzz.oracle import refusals
 from onnxfuzz.oracle.compare import Difference, difference, is_checked
 from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
@@ -70,7 +73,23 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         if len(shapes) == len(case.nodes[0].outputs) == 1 and shapes[0] != expectation.shape:
             wrong = Difference("shape", f"shape {list(expectation.shape)}, or an error", f"shape {list(shapes[0])}")
             return Judgement("wrong-result", None, "oversized shape", wrong)
+        if expectation.elements_at and type(outcome.outputs[0]) is Unread:
+            return _judge_sample(expectation.elements_at, outcome.outputs[0])
     return _UNCHECKED
+
+
+def _judge_sample(elements_at: Callable[[Coordinates], Array | None], output: Unread) -> Judgement:
+    if output.positions is None or output.elements is None:
+        return _UNCHECKED
+    expected = elements_at(np.unravel_index(output.positions, output.shape))
+    if expected is None:
+        return _UNCHECKED
+    wrong = np.flatnonzero((expected != output.elements) & (expected == expected))
+    if not wrong.size:
+        return _MATCH
+    at = wrong[0]
+    words = Difference("values", f"{expected[at]} at flat position {output.positions[at]}", f"{output.elements[at]}")
+    return Judgement("wrong-result", None, "oversized values", words)
 
 
 def _death_verdict(case: Case, expectation: Expectation, death: Death) -> str:

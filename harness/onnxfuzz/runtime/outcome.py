@@ -4,14 +4,16 @@ import signal
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hypothesis_onnx.dtypes import DType, Shape
+from hypothesis_onnx.dtypes import Array, DType, Shape
 
 
 class Unread(NamedTuple):
-    """An output too large to bring back."""
+    """An output too large to bring back, and its elements at some flat positions."""
 
     dtype: DType
     shape: Shape
+    positions: Array | None = None
+    elements: Array | None = None
 
 
 class Refusal(NamedTuple):

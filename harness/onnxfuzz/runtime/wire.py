@@ -67,6 +67,9 @@ def _decode(value: Any) -> Array | Unread | Map | list[Any] | None:
         return [_decode(item) for item in value[1]]
     if kind == protocol.MAP:
         return Map(_tensor(*value[1]), _tensor(*value[2]))
+    if type(value[2]) is tuple:
+        positions, elements = np.frombuffer(value[2][0], np.int64), np.frombuffer(value[2][1], BY_CODE[kind])
+        return Unread(BY_CODE[kind], value[1], positions, elements)
     # NumPy refuses an empty shape whose other extents overflow.
     unholdable = not value[2] and math.prod(filter(None, value[1])) >= 2**56
     return Unread(BY_CODE[kind], value[1]) if value[2] is None or unholdable else _tensor(*value)

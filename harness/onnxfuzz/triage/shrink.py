@@ -14,7 +14,7 @@ from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, usual_kernel
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
 CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
 _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
-_ELEMENTS_PER_RUN = 4000
+_ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 _SMALL_GRAPH = 2
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
@@ -70,7 +70,7 @@ class Shrinker:
         # Every node that a large model loses makes all later steps cheaper, so its size is not held against it.
         if len(case.nodes) == len(self.best.case.nodes) or len(case.nodes) <= _SMALL_GRAPH:
             self._effort -= min(case.elements // _ELEMENTS_PER_RUN, _COST_OF_TIME_OUT)
-        self._effort -= 1
+        self._effort -= 1 + trial.outcome.peak_memory // _BYTES_PER_RUN
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.

@@ -77,7 +77,9 @@ def command(
     tested = common.runtime_from(runtime, provider, declare)
     plan = Plan(
         runtime=tested,
-        scope=Scope(tuple(tested.catalogue.select(common.operator_names(ops))), graphs, model and model.absolute()),
+        scope=Scope(
+            tuple(tested.catalogue.select(common.operator_names(ops))), graphs, model and model.absolute(), memory
+        ),
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,

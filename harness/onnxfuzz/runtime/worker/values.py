@@ -11,8 +11,9 @@ from .protocol import MAP, SEQUENCE, STRING_TYPE
 # By ONNX element type, which starts at 1.
 NUMPY_TYPES = dict(enumerate(map(np.dtype, "f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8 c8 c16".split()), start=1))  # noqa: SIM905
 _ELEMENT_TYPES = {dtype: code for code, dtype in NUMPY_TYPES.items()}
-# A larger output travels as its type and shape alone.
+# A larger output travels as its type, its shape and a sample.
 LARGEST_RETURNED = 1 << 26
+_SAMPLE, _CHUNK = 8192, 1 << 20
 
 Place = Callable[[str, Any, tuple[int, ...], bytes], Any]
 
@@ -75,10 +76,25 @@ def from_python(value: Any) -> Any:
         element_type = _ELEMENT_TYPES[value.dtype]
         if element_type == STRING_TYPE:
             return element_type, value.shape, value.ravel().tolist()
-        return element_type, value.shape, value.tobytes() if value.nbytes <= LARGEST_RETURNED else None
+        return element_type, value.shape, value.tobytes() if value.nbytes <= LARGEST_RETURNED else _sampled(value)
     if type(value) is list:
         return SEQUENCE, [from_python(item) for item in value]
     if type(value) is dict:
         keys = np.array(list(value), object if any(type(key) is str for key in value) else np.int64)
         return MAP, from_python(keys), from_python(np.array(list(value.values()), np.float32))
     return None if value is None else tuple(value)
+
+
+def _sampled(tensor: Any) -> tuple[bytes, bytes]:
+    """Positions and elements: both ends, round each 2**31, an even spread, and what stands out from a plain fill."""
+    flat = tensor.reshape(-1)
+    edges = [np.arange(edge - _SAMPLE, edge + _SAMPLE) for edge in (*range(0, flat.size, 2**31), flat.size)]
+    parts = [*edges, np.arange(0, flat.size, flat.size // _SAMPLE | 1)]
+    spread = flat[parts[-1]]
+    fill = spread[len(spread) // 2]
+    if 2 * np.count_nonzero(spread == fill) > len(spread):
+        for start in range(0, flat.size, _CHUNK):
+            parts.append(start + np.flatnonzero(flat[start : start + _CHUNK] != fill)[:64])
+    positions = np.concatenate(parts).astype(np.int64)
+    positions = positions[(positions >= 0) & (positions < flat.size)]
+    return positions.tobytes(), flat[positions].tobytes()
