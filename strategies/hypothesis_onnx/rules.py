@@ -40,6 +40,26 @@ class Assumption(Rule):
     """A call for which `holds` is false is unspecified: the runtime may refuse it or return anything, safely."""
 
 
+def excused(when: Callable[[Call], object], *rules: Rule) -> list[Rule]:
+    """`rules`, which are only assumptions `when` breaking them is harmless, as when no element is read."""
+
+    def harmless(rule: Rule) -> Assumption:
+        return Assumption(
+            f"{rule.name}-harmless",
+            lambda call: not when(call) or rule.holds(call),
+            rule.source,
+            since=rule.since,
+            until=rule.until,
+        )
+
+    return [each for rule in rules for each in (harmless(rule), rule)]
+
+
+def is_empty(call: Call) -> bool:
+    """Whether the first input has no elements, so that a kernel may return before it checks anything."""
+    return not call[0].size
+
+
 def rank_between(index: int, low: int, high: int = 1 << 30, *, name: str, errors: tuple[Error, ...] = ()) -> Rule:
     """Input `index`, if it is there, has a rank from `low` to `high`."""
     wanted = f"{low}" if low == high else f"at least {low}" if high == 1 << 30 else f"{low} to {high}"

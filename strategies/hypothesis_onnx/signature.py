@@ -54,6 +54,8 @@ def _check(
             return ARITY
         if any(not there and formal[min(at, len(formal) - 1)].option == "single" for at, there in enumerate(present)):
             return ARITY
+    if any(each is None and schema.input(at).option == "variadic" for at, each in enumerate(types)):
+        return ARITY
     bound: dict[str, str] = {}
     for index, type_name in enumerate(types):
         parameter = schema.input(index)

@@ -101,7 +101,7 @@ def broadcasting(
         fits(_output_shape(call), dtypes.BOOL)
         return reference(call)
 
-    declare(operator, strategy, [_ALL_PRESENT, INPUTS_BROADCAST, *rules], sized, extremes=True)
+    declare(operator, strategy, [INPUTS_BROADCAST, *rules], sized, extremes=True)
 
 
 def _exactly(function: Callable[..., Any]) -> Reference:
@@ -191,9 +191,6 @@ def _no_zero_divisor(call: Call) -> bool:
     return call[1].dtype in FLOATS or bool(call[1].all())
 
 
-_ALL_PRESENT = Rule(
-    "inputs-present", lambda call: all(each is not None for each in call.inputs), "No input is left out."
-)
 _SAME_SHAPES = Rule(
     "same-shapes",
     lambda call: len({each.shape for each in call.inputs}) == 1,

@@ -100,8 +100,7 @@ declare(
 declare(
     "SequenceConstruct",
     lambda draw: draw.call(*_sequence(draw, draw.dtype(0), 1).items),
-    [Assumption("inputs-named", lambda call: all(each is not None for each in call.inputs), "No input is left out.")],
-    lambda call: Sequence(call[0].dtype, call.inputs.copy()),
+    reference=lambda call: Sequence(call[0].dtype, call.inputs.copy()),
     extremes=True,
 )
 

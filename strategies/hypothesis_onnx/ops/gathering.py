@@ -8,9 +8,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array, Shape
-from hypothesis_onnx.ops.movement import data_shape, excused, with_extent, within
+from hypothesis_onnx.ops.movement import data_shape, with_extent, within
 from hypothesis_onnx.results import fits
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, rank_between
 
 FORWARD_INDICES = Assumption(
     "indices-non-negative",
@@ -50,8 +50,8 @@ declare(
     [
         axis_in_range(),
         *excused(
-            Rule("indices-range", _axis_indices_fit, _IN_RANGE),
             lambda call: 0 in with_extent(call[0].shape, call.attr("axis"), 1),
+            Rule("indices-range", _axis_indices_fit, _IN_RANGE),
         ),
         FORWARD_INDICES,
     ],
@@ -88,12 +88,12 @@ ELEMENT_RULES = (
     axis_in_range(),
     Rule("indices-rank", lambda call: call[1].ndim == call[0].ndim, "indices has the rank of data."),
     *excused(
+        lambda call: not call[1].size,
         Rule(
             "indices-shape",
             lambda call: all(map(int.__le__, with_extent(call[1].shape, call.attr("axis"), 0), call[0].shape)),
             "Off the axis, an element of indices reads its own position in data, which must exist.",
         ),
-        lambda call: not call[1].size,
     ),
     Rule("indices-range", _axis_indices_fit, _IN_RANGE),
     FORWARD_INDICES,
@@ -164,14 +164,14 @@ TUPLE_RULES = (
         "A tuple has no more indices than data has axes after the batch.",
     ),
     *excused(
+        lambda call: not call[1].size or 0 in slice_shape(call),
         Rule(
             "batch-shape",
             lambda call: call[0].shape[: _batch(call)] == call[1].shape[: _batch(call)],
             "The first batch_dims dimensions of data and indices are equal.",
         ),
-        lambda call: not call[1].size or 0 in slice_shape(call),
     ),
-    *excused(Rule("indices-range", _tuples_fit, _IN_RANGE), lambda call: 0 in slice_shape(call)),
+    *excused(lambda call: 0 in slice_shape(call), Rule("indices-range", _tuples_fit, _IN_RANGE)),
 )
 declare("GatherND", gather_nd_calls, TUPLE_RULES, gather_nd, extremes=True)
 declare("com.microsoft::GatherND", gather_nd_calls, TUPLE_RULES, gather_nd, extremes=True)

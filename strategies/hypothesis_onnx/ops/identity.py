@@ -11,9 +11,9 @@ from hypothesis_onnx.case import Optional, Sequence
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOAT, INT64, STRING, Array
-from hypothesis_onnx.ops.unary import operand, operand_shape, unless_empty
+from hypothesis_onnx.ops.unary import operand, operand_shape
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, single_value
+from hypothesis_onnx.rules import Assumption, Rule, excused, is_empty, single_value
 
 
 def _value(draw: Draw, type_name: str) -> Any:
@@ -108,7 +108,8 @@ def dropout(call: Call) -> tuple[Any, Any]:
 declare(
     "Dropout",
     dropout_calls,
-    unless_empty(
+    excused(
+        is_empty,
         *single_value(2, name="training_mode"),
         Assumption(
             "ignored-ratio-single",

@@ -77,11 +77,7 @@ def _join_rules(parts: Callable[[Call], list[Array]]) -> tuple[Rule, ...]:
 declare(
     "Concat",
     concat_calls,
-    [
-        Assumption("inputs-named", lambda call: all(each is not None for each in call.inputs), "No input is left out."),
-        *_join_rules(lambda call: call.inputs),
-        forward_axis(),
-    ],
+    [*_join_rules(lambda call: call.inputs), forward_axis()],
     lambda call: np.concatenate(call.inputs, call.attr("axis")),
     extremes=True,
 )

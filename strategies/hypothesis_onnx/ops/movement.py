@@ -1,8 +1,7 @@
 """What the operators that move elements without computing have in common: shapes, integer lists and indices."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import STRING, Array, DType, Shape
 from hypothesis_onnx.results import UnspecifiedError, fits
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Assumption
 
 _HIGHEST_RANK = 32
 
@@ -91,24 +90,6 @@ def flat_list(*indices: int, name: str) -> Assumption:
         lambda call: all((tensor := call.optional(index)) is None or tensor.ndim == 1 for index in indices),
         f"The rank of {name} is 1, though runtimes commonly read its elements whatever the rank.",
     )
-
-
-def excused(rule: Rule, when: Callable[[Call], object]) -> tuple[Rule, Rule]:
-    """A rule that is only an assumption `when` breaking it is harmless, as when no element is read."""
-    return (
-        replace(rule, holds=lambda call: when(call) or rule.holds(call)),
-        Assumption(
-            f"{rule.name}-harmless",
-            lambda call: not when(call) or rule.holds(call),
-            rule.source,
-            since=rule.since,
-            until=rule.until,
-        ),
-    )
-
-
-def is_empty(call: Call) -> bool:
-    return not call[0].size
 
 
 def forward_axis(until: int = 10) -> Assumption:

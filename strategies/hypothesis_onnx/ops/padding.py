@@ -12,14 +12,13 @@ from hypothesis_onnx.ops.movement import (
     all_axes,
     data_shape,
     distinct_axes,
-    excused,
     flat_list,
     from_either_end,
     integer_list,
     some_axes,
 )
 from hypothesis_onnx.results import Satisfying, fits
-from hypothesis_onnx.rules import Assumption, Rule, one_of
+from hypothesis_onnx.rules import Assumption, Rule, excused, one_of
 
 
 def pad_calls(draw: Draw) -> Call:
@@ -141,12 +140,12 @@ _RULES = (
     one_of("mode", "constant", "reflect", "edge", "wrap"),
     Assumption("mode-of-opset", lambda call: call.attr("mode") != "wrap", "wrap came with opset 19.", until=18),
     *excused(
+        lambda call: call.attr("mode") != "constant",
         Rule(
             "value-single",
             lambda call: (value := call.optional(2)) is None or value.size == 1,
             "The constant is a single value.",
         ),
-        lambda call: call.attr("mode") != "constant",
     ),
     flat_list(3, name="axes"),
     Rule("axes-range", lambda call: all_axes(_axes(call), call[0].ndim), "Each axis lies in [-r, r - 1]."),
@@ -163,8 +162,8 @@ _RULES = (
         "The spec does not say what it means to remove more elements than an axis has.",
     ),
     *excused(
-        Rule("source-not-empty", _has_source, "Every mode but constant needs an element to copy."),
         lambda call: min(_pads(call)) < 0 or 0 in _output_shape(call),
+        Rule("source-not-empty", _has_source, "Every mode but constant needs an element to copy."),
     ),
     Assumption(
         "reflects-once",

@@ -11,9 +11,9 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array
 from hypothesis_onnx.ops.reductions import reduced_shape
-from hypothesis_onnx.ops.unary import FLAG, operand, unless_empty
+from hypothesis_onnx.ops.unary import FLAG, operand
 from hypothesis_onnx.results import Close, Satisfying, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, flags, is_empty
 
 
 def _data_and_axis(draw: Draw, *, filled: bool) -> tuple[Array, int, int | None]:
@@ -148,7 +148,7 @@ def along_axis(operator: str, formula: Callable[[Array, int], tuple[Array, Any, 
         ),
         axis_in_range(),
     ]
-    declare(operator, softmax_calls, unless_empty(*rules), reference, extremes=True)
+    declare(operator, softmax_calls, excused(is_empty, *rules), reference, extremes=True)
 
 
 def _log_softmax(x: Array, axis: int) -> tuple[Array, Any, Any]:

@@ -6,9 +6,19 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array
-from hypothesis_onnx.ops.movement import data_shape, excused, flat_list, is_empty, output_shape, with_extent
+from hypothesis_onnx.ops.movement import data_shape, flat_list, output_shape, with_extent
 from hypothesis_onnx.results import affordable, fits
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_rank, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    axis_in_range,
+    excused,
+    has_rank,
+    has_shape,
+    is_empty,
+    one_of,
+    rank_between,
+)
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
@@ -88,12 +98,12 @@ declare(
     [
         *_BLOCK_RULES,
         *excused(
+            is_empty,
             Rule(
                 "channels-divisible",
                 lambda call: call[0].shape[1] % call.attr("blocksize") ** 2 == 0,
                 "The number of channels is a multiple of blocksize².",
             ),
-            is_empty,
         ),
     ],
     depth_to_space,
@@ -105,12 +115,12 @@ declare(
     [
         *_BLOCK_RULES,
         *excused(
+            is_empty,
             Rule(
                 "image-divisible",
                 lambda call: not any(extent % call.attr("blocksize") for extent in call[0].shape[2:]),
                 "The height and the width are multiples of blocksize.",
             ),
-            is_empty,
         ),
     ],
     space_to_depth,
@@ -173,8 +183,8 @@ declare(
     [
         has_shape(1, lambda call: (call[0].ndim,), name="repeats", described="[rank of input]"),
         *excused(
-            Rule("repeats-non-negative", lambda call: min(_target(call), default=0) >= 0, "No count is negative."),
             is_empty,
+            Rule("repeats-non-negative", lambda call: min(_target(call), default=0) >= 0, "No count is negative."),
         ),
         Assumption("inputs-of-opset-6", lambda call: False, "The first version takes other inputs.", until=5),
     ],
@@ -212,12 +222,12 @@ declare(
         ),
         has_shape(1, lambda call: (call[0].shape[call.attr("batch_axis")],), name="sequence_lens", described="[batch]"),
         *excused(
+            is_empty,
             Rule(
                 "lengths-range",
                 lambda call: ((call[1] >= 0) & (call[1] <= call[0].shape[call.attr("time_axis")])).all(),
                 "Each length lies between 0 and the extent of the time axis.",
             ),
-            is_empty,
         ),
     ],
     reverse_sequence,

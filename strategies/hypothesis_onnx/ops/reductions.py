@@ -11,9 +11,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOATS, Array, DType, Shape
-from hypothesis_onnx.ops.unary import FLAG, operand, unless_empty
+from hypothesis_onnx.ops.unary import FLAG, operand
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, single_value
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, single_value
 
 # Adds or multiplies groups of elements with a NumPy ufunc: along some axes, or cumulatively along one.
 Fold = Callable[[np.ufunc, Array], Array]
@@ -217,7 +217,7 @@ def running(operator: str, reference: Callable[[Fold, Array, int], Close]) -> No
             "axis lies in [-r, r - 1] for rank r.",
         ),
     ]
-    declare(operator, running_calls, unless_empty(*rules), accumulated, extremes=True)
+    declare(operator, running_calls, excused(is_empty, *rules), accumulated, extremes=True)
 
 
 running("CumSum", _sum)

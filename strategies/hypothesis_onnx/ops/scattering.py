@@ -19,9 +19,9 @@ from hypothesis_onnx.ops.gathering import (
     slice_positions,
     slice_shape,
 )
-from hypothesis_onnx.ops.movement import data_shape, excused, with_extent
+from hypothesis_onnx.ops.movement import data_shape, with_extent
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_shape, one_of
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, has_shape, one_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -224,12 +224,12 @@ declare(
             "The spec gives no meaning to a negative write index.",
         ),
         *excused(
+            lambda call: not call[1].size,
             Rule(
                 "write-inside",
                 lambda call: call.attr("mode") == "circular" or max(_write_indices(call), default=0) <= _room(call),
                 "In linear mode, write_indices + sequence_length is at most max_sequence_length.",
             ),
-            lambda call: not call[1].size,
         ),
     ],
     tensor_scatter,

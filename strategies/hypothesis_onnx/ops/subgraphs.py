@@ -16,15 +16,7 @@ from hypothesis_onnx.rules import Assumption
 ADDABLE = ("tensor(float)", "tensor(double)")
 # One iteration of a reference costs about as much as this many elements.
 _ITERATION_COST = 8000
-
-ALL_NAMED = Assumption(
-    "all-named",
-    lambda call: (
-        all(call.outputs)
-        and all(each is not None or call.schema.input(at).option == "optional" for at, each in enumerate(call.inputs))
-    ),
-    "No value that is passed to or from the subgraph is left out.",
-)
+ALL_NAMED = Assumption("all-named", lambda call: all(call.outputs), "No output of the subgraph is left out.")
 
 
 def carried_type(draw: Draw) -> str:

@@ -12,9 +12,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import Strategy, declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
-from hypothesis_onnx.ops.movement import excused
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Rule, flags
+from hypothesis_onnx.rules import flags
 
 # Just past the sizes at which kernels split their work into tasks.
 _LARGE_SHAPES = ((1025,), (4097,), (3, 1400), (300, 17), (2, 3, 700), (16385,), (2, 4100), (130, 130), (33000,))
@@ -73,11 +72,6 @@ def unary_calls(**attributes: tuple[Any, ...]) -> Strategy:
         return draw.call(operand(draw, 0, operand_shape(draw)), **chosen)
 
     return calls
-
-
-def unless_empty(*rules: Rule) -> list[Rule]:
-    """Rules that a kernel may skip without harm, by returning early for an empty first input."""
-    return [each for rule in rules for each in excused(rule, lambda call: not call[0].size)]
 
 
 def exact(operator: str, function: Callable[[Array], Any]) -> None:
