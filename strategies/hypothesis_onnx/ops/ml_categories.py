@@ -230,14 +230,8 @@ def _map(call: Call) -> Map:
     return call.inputs[0]  # type: ignore[no-any-return]
 
 
-_MAP_OF_FLOATS = Assumption(
-    "map-of-floats",
-    lambda call: _map(call).values.dtype == FLOAT,
-    "ONNX Runtime's Python binding can pass only maps of floats.",
-)
-
-
 def _draw_value_type(draw: Draw) -> DType:
+    """Mostly float, the only type of values that ONNX Runtime's Python binding can pass in a map."""
     return draw.dtype(0) if draw.chance(0.03) else FLOAT
 
 
@@ -295,7 +289,6 @@ declare(
     ML + "CastMap",
     cast_map_calls,
     [
-        _MAP_OF_FLOATS,
         one_of("cast_to", *_CAST_TYPES),
         one_of("map_form", "DENSE", "SPARSE"),
         Rule(
@@ -333,7 +326,6 @@ declare(
     ML + "DictVectorizer",
     dict_vectorizer_calls,
     [
-        _MAP_OF_FLOATS,
         NO_EMPTY_LIST,
         Rule("vocabulary-type", lambda call: _vocabulary(call).size, "The vocabulary has the type of the keys."),
         Assumption("one-vocabulary", lambda call: len(call.attrs) == 1, "Runtimes ignore the other vocabulary."),

@@ -10,7 +10,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT64, Array
 from hypothesis_onnx.ops.ml_attributes import ML, NO_EMPTY_LIST, draw_rows, elements, exactly_one, size, weights
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, one_of, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, is_empty, one_of, rank_between
 from hypothesis_onnx.values import TAME_FLOAT_STYLES
 
 _HAS_FEATURES = Assumption("X-features", lambda call: call[0].ndim, "The last axis of X holds the features.")
@@ -130,10 +130,13 @@ declare(
     [
         exactly_one("imputed", "imputed_value_floats", "imputed_value_int64s"),
         _HAS_FEATURES,
-        Rule(
-            "imputed-length",
-            lambda call: size(call, f"imputed_value_{_imputer_kind(call)}s") in (1, call[0].shape[-1] or 1),
-            "For X of shape [*, F], the imputed values have the type of X and their number is 1 or F.",
+        *excused(
+            is_empty,
+            Rule(
+                "imputed-length",
+                lambda call: size(call, f"imputed_value_{_imputer_kind(call)}s") in (1, call[0].shape[-1] or 1),
+                "For X of shape [*, F], the imputed values have the type of X and their number is 1 or F.",
+            ),
         ),
     ],
     imputer,

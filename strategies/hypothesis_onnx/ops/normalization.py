@@ -11,7 +11,17 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, DType, Shape
 from hypothesis_onnx.ops.standardizing import EPSILON_USABLE, VANISHING, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    axis_in_range,
+    excused,
+    flags,
+    has_shape,
+    is_empty,
+    one_of,
+    rank_between,
+)
 
 
 def _channel_shape(draw: Draw, rank: int) -> Shape:
@@ -241,10 +251,13 @@ declare(
             lambda call: "axes" in call.attrs or call[0].ndim >= 4,
             "The default axes are meant for images.",
         ),
-        Rule(
-            "axes-range",
-            lambda call: all(-call[0].ndim <= axis < call[0].ndim for axis in _mean_variance_axes(call)),
-            "axes are those of a ReduceMean, so each lies in [-r, r - 1] for rank r.",
+        *excused(
+            is_empty,
+            Rule(
+                "axes-range",
+                lambda call: all(-call[0].ndim <= axis < call[0].ndim for axis in _mean_variance_axes(call)),
+                "axes are those of a ReduceMean, so each lies in [-r, r - 1] for rank r.",
+            ),
         ),
         Assumption(
             "axes-distinct",

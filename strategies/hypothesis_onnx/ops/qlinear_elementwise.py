@@ -20,11 +20,10 @@ from hypothesis_onnx.ops.quantization import (
     per_tensor_rules,
     quantized,
     requantized,
-    unless_idle,
     zero_points,
 )
 from hypothesis_onnx.results import Close, fits
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, is_empty
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
@@ -110,10 +109,10 @@ def _probability_parameters(draw: Draw, dtype: DType) -> tuple[Array, Array]:
     return scale, zero_points(draw, dtype) if draw.chance(0.3) else np.array(np.iinfo(dtype).min, dtype)
 
 
-def _quantized_probabilities(call: Call, probabilities: Any, terms: int = 0) -> Close:
+def _quantized_probabilities(call: Call, probabilities: Any, terms: int = 0, drift: Any = 0.0) -> Close:
     scale = parameter(call[3])
     # Exponentials are approximated to an absolute error, and their sum is rounded once per term.
-    error = RESCALING_ERROR * ((4 + probabilities * terms / 8) / scale + 256)
+    error = RESCALING_ERROR * ((4 + probabilities * terms / 8) / scale + 256) + drift
     return quantized(probabilities / scale, call.optional(4), call[0].dtype, error=error)
 
 
@@ -153,7 +152,10 @@ def softmax(call: Call) -> Close:
     axes = (axis,) if call.attr("opset") >= 13 else tuple(range(axis, real.ndim))
     powers = np.exp(real - real.max(axes, keepdims=True, initial=-np.inf))
     terms = math.prod(real.shape[each] for each in axes)
-    return _quantized_probabilities(call, powers / powers.sum(axes, keepdims=True), terms)
+    probabilities = powers / powers.sum(axes, keepdims=True)
+    # The kernel works with a whole number of steps per unit, which it rounds down.
+    steps = 1 / parameter(call[3])
+    return _quantized_probabilities(call, probabilities, terms, probabilities * (steps % 1))
 
 
 declare(
@@ -161,7 +163,7 @@ declare(
     softmax_calls,
     [
         Assumption("opset-known", lambda call: 1 <= call.attr("opset") < 1000, "opset is a version of Softmax."),
-        *unless_idle(lambda call: not call[0].size, axis_in_range(), *_parameter_rules(1, 3)),
+        *excused(is_empty, axis_in_range(), *_parameter_rules(1, 3)),
     ],
     softmax,
 )

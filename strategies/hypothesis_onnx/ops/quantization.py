@@ -1,7 +1,6 @@
 """The draws, arithmetic and rules that quantised operators share. It declares no operator."""
 
 import platform
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -152,18 +151,6 @@ def ordinary_scales(*indices: int) -> Assumption:
         lambda call: all(is_ordinary_scale(call.optional(index)) for index in indices),
         "The spec gives no result for a scale that is not positive, or that overflows when scales are combined.",
     )
-
-
-def unless_idle(is_idle: Callable[[Call], object], *rules: Rule) -> list[Rule]:
-    """`rules`, of which a call that has nothing to compute may break any: kernels return before they check."""
-    return [
-        Assumption(
-            "idle-parameters",
-            lambda call: not is_idle(call) or all(rule.holds(call) for rule in rules),
-            "Runtimes commonly return an empty output without looking at the parameters.",
-        ),
-        *rules,
-    ]
 
 
 def unpack(packed: Array, bits: int) -> Array:

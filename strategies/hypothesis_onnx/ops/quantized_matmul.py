@@ -34,13 +34,12 @@ from hypothesis_onnx.ops.quantization import (
     per_tensor_rules,
     quantized,
     scales,
-    unless_idle,
     weights,
     zero_points,
 )
 from hypothesis_onnx.ops.quantize_linear import dynamic_step
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Assumption, Rule, excused
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 _SINGLE: tuple[Shape, ...] = ((), (1,))
@@ -62,7 +61,7 @@ def _columns(right: Shape) -> int:
 def _column_parameter_shape(draw: Draw, right: Shape) -> Shape:
     if len(right) == 1 or not draw.chance():
         return draw.choice(((), (), (1,)))
-    # The contrib operators document a vector beside B of any rank.
+    # The contrib operators take a vector of scales beside B of any rank.
     as_vector = draw.chance(0.8) if len(right) == 2 else draw.schema.domain and draw.chance(0.1)
     return right[-1:] if as_vector else _per_column(right)
 
@@ -94,12 +93,15 @@ def _row_parameter_rules(*indices: int) -> list[Rule]:
     ]
 
 
-def _column_parameter_rules(right: int, *indices: int) -> list[Rule]:
-    """The scales and zero points at these inputs belong to B, which is input `right`."""
+def _column_parameter_rules(right: int, *indices: int, batched_vector: bool = False) -> list[Rule]:
+    """The scales and zero points at these inputs belong to B, which is input `right`.
+
+    A vector goes with a B of rank 2. With `batched_vector`, it also goes with a batch of them.
+    """
 
     def documented(call: Call) -> bool:
         shape = call[right].shape
-        vector = [shape[-1:]] if len(shape) == 2 or (len(shape) > 2 and call.schema.domain) else []
+        vector = [shape[-1:]] if len(shape) == 2 or (len(shape) > 2 and batched_vector) else []
         return all(each in (*_SINGLE, _per_column(shape), *vector) for each in _present(call, indices))
 
     return [
@@ -129,7 +131,7 @@ def _product_rules(right: int, *parameter_rules: Rule) -> list[Rule]:
     """The rules of a product whose B is input `right`, then those of its scales, zero points and bias."""
     return [
         *matmul_rules(plain_operands(right)),
-        *unless_idle(lambda call: 0 in product_shape(call[0].shape, call[right].shape), *parameter_rules),
+        *excused(lambda call: 0 in product_shape(call[0].shape, call[right].shape), *parameter_rules),
     ]
 
 
@@ -232,6 +234,11 @@ def _optional_bias(draw: Draw, right: Shape) -> Array | None:
     return draw.tensor(FLOAT, (_columns(right),)) if draw.chance() else None
 
 
+def _zero_points_beside(draw: Draw, columns: Shape, right: Shape) -> Array | None:
+    """The zero points of B, whose scales have the shape `columns`."""
+    return _optional_zero_points(draw, 1, _per_column(right) if len(right) > 2 and columns == right[-1:] else columns)
+
+
 def integer_to_float_calls(draw: Draw) -> Call:
     left, right = operand_shapes(draw)
     columns = _column_parameter_shape(draw, right)
@@ -242,7 +249,7 @@ def integer_to_float_calls(draw: Draw) -> Call:
         scales(draw, _per_row(left) if by_row else draw.choice(_SINGLE)),
         scales(draw, columns),
         _optional_zero_points(draw, 0, draw.choice(_SINGLE)),
-        _optional_zero_points(draw, 1, columns),
+        _zero_points_beside(draw, columns, right),
         None if by_row else _optional_bias(draw, right),
     )
 
@@ -262,7 +269,7 @@ def _float_scale_rules(*scale_indices: int) -> list[Rule]:
             lambda call: _scales_broadcast(call, scale_indices),
             "A scale holds one value, or broadcasts to the product.",
         ),
-        _column_parameter_rules(1, scale_indices[-1])[1],
+        _column_parameter_rules(1, scale_indices[-1], batched_vector=True)[1],
         ordinary_scales(*scale_indices),
     ]
 
@@ -304,7 +311,7 @@ def dynamic_matmul_calls(draw: Draw) -> Call:
         draw.tensor(0, left),
         weights(draw, draw.dtype(1), right),
         scales(draw, columns),
-        _optional_zero_points(draw, 1, columns),
+        _zero_points_beside(draw, columns, right),
         _optional_bias(draw, right),
     )
 

@@ -254,9 +254,14 @@ declare(
     "com.microsoft::WordConvEmbedding",
     word_conv_embedding_calls,
     [
-        has_rank(0, 2, name="sequence"),
-        has_rank(1, 4, name="weight"),
-        has_rank(3, 2, name="embeddings"),
+        rank_between(0, 2, name="sequence"),
+        rank_between(1, 4, name="weight"),
+        rank_between(3, 2, name="embeddings"),
+        Assumption(
+            "nothing-spare",
+            lambda call: (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] <= 1,
+            "The documentation gives no shapes, and the kernel ignores further axes and channels.",
+        ),
         has_shape(
             1,
             lambda call: (len(call[1]), 1, call[1].shape[2], call[3].shape[1]),
@@ -275,10 +280,10 @@ declare(
             lambda call: (call[0] >= 0).all() and not ((call[0][:, 1:] > 0) & (call[0][:, :-1] == 0)).any(),
             "A word is positive characters followed by zeros.",
         ),
-        Rule(
+        Assumption(
             "characters-range",
             lambda call: call[0].max(initial=0) < len(call[3]),
-            "Every character names a row of the embeddings.",
+            "The documentation does not say what a character without an embedding stands for.",
         ),
     ],
     word_conv_embedding,

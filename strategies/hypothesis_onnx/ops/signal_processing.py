@@ -58,10 +58,11 @@ for _name, _coefficients in _COSINE_SUMS.items():
         _name,
         window_calls,
         [
-            type_allowed("output_datatype"),
             *single_value(0, name="size"),
-            _at_least(0, 0, name="size"),
-            Assumption("size-positive", lambda call: _number(call, 0), "ONNX's shape inference refuses size 0."),
+            Assumption(
+                "size-positive", lambda call: _number(call, 0) > 0, "The spec describes no window without points."
+            ),
+            type_allowed("output_datatype"),
             flags("periodic"),
         ],
         partial(window, coefficients=_coefficients),
@@ -99,7 +100,9 @@ def mel_weight_matrix(call: Call) -> Close:
 
 def _band_in_spectrum(call: Call) -> bool:
     _, length, rate, lower, upper = (_number(call, index) for index in range(5))
-    return bool(length and 0 <= lower <= upper and (length + 1) * upper / rate < (length // 2 + 1) * (1 - 1e-6))
+    return bool(
+        min(length, rate) > 0 and 0 <= lower <= upper and (length + 1) * upper / rate < (length // 2 + 1) * (1 - 1e-6)
+    )
 
 
 declare(
@@ -109,9 +112,7 @@ declare(
         type_allowed("output_datatype"),
         *(rule for index, name in enumerate(_MEL_INPUTS) for rule in single_value(index, name=name)),
         _at_least(0, 0, name="num_mel_bins"),
-        _at_least(1, 0, name="dft_length"),
-        _at_least(2, 1, name="sample_rate"),
-        Assumption("band-in-spectrum", _band_in_spectrum, "The edges are in order and within the spectrum."),
+        Assumption("band-in-spectrum", _band_in_spectrum, "The edges are in order and within a spectrum that exists."),
     ],
     mel_weight_matrix,
 )
