@@ -52,7 +52,7 @@ def excused(when: Callable[[Call], object], *rules: Rule) -> list[Rule]:
             until=rule.until,
         )
 
-    return [each for rule in rules for each in (harmless(rule), rule)]
+    return [each for rule in rules for each in ((rule,) if isinstance(rule, Assumption) else (harmless(rule), rule))]
 
 
 def is_empty(call: Call) -> bool:

@@ -12,7 +12,7 @@ from hypothesis_onnx import dtypes, values
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BOOL, BY_CODE, BY_NAME, CODE, FLOATS, INTEGERS, STRING, Array, DType, Shape
+from hypothesis_onnx.dtypes import BOOL, BY_CODE, BY_NAME, CODE, FLOAT, FLOATS, INTEGERS, STRING, Array, DType, Shape
 from hypothesis_onnx.ops.unary import FLAG, operand, operand_shape
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
@@ -105,10 +105,21 @@ def _to_power_of_two(call: Call, x: Array) -> Close:
 
 
 def _to_float(call: Call, x: Array, to: DType) -> Any:
-    if to == _POWERS_OF_TWO:
-        return _to_power_of_two(call, x)
     if to.itemsize > 2:
         return x.astype(to)
+    result = _to_narrow_float(call, x, to)
+    single = wide(x.astype(FLOAT))
+    if call[0].dtype.itemsize < 4 or np.array_equal(single, x, equal_nan=True):
+        return result
+    # Runtimes convert through float32, which may move a value onto a tie and so round it twice.
+    twice = _to_narrow_float(call, single, to)
+    result.free = result.free | ((twice.value != result.value) & ~(np.isnan(twice.value) & np.isnan(result.value)))
+    return result
+
+
+def _to_narrow_float(call: Call, x: Array, to: DType) -> Close:
+    if to == _POWERS_OF_TWO:
+        return _to_power_of_two(call, x)
     spacing, top = _spacing(x, to), dtypes.largest(to)
     value = np.rint(x / spacing) * spacing
     if to == _FLOAT4:
@@ -117,7 +128,7 @@ def _to_float(call: Call, x: Array, to: DType) -> Any:
         # Opset 24 changed what infinities become in the types that have no negative zero.
         changed = np.isinf(x) & (call.opset < 24 and dtypes.NAME[to].endswith("uz"))
         return Close(np.clip(value, -top, top), to, 0, free=changed)
-    return np.where(np.abs(value) > top, value * np.inf, value).astype(to)
+    return Close(wide(np.where(np.abs(value) > top, value * np.inf, value).astype(to)), to, 0, free=np.False_)
 
 
 def _to_integer(x: Array, to: DType) -> Close:

@@ -11,7 +11,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import Array, DType, Shape
 from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty, rank_between
 from hypothesis_onnx.windows import Axis, borrowed, draw_windows, gather, taps, window_axes, window_rules
 
 _BLOCKED_CHANNELS = (4, 8, 16, 12, 17, 20, 24, 32, 33, 48, 64)
@@ -150,7 +150,7 @@ GEOMETRY_RULES = [
         "The number of feature maps is a multiple of group.",
     ),
     CHANNELS_PRESENT,
-    *borrowed(window_rules(spatial_extents, kernel_extents)),
+    *excused(is_empty, *borrowed(window_rules(spatial_extents, kernel_extents))),
 ]
 
 
@@ -240,12 +240,7 @@ def _parameters(call: Call) -> list[float]:
 
 FUSED_RULES = [
     *CONV_RULES,
-    Assumption(
-        "addend-read",
-        lambda call: len(call[0]) or call.optional(3) is None or call[3].shape == conv_shape(call),
-        "With an empty batch nothing is added, and runtimes return before they look at the addend.",
-    ),
-    has_shape(3, conv_shape, name="addend", described="that of the output"),
+    *excused(is_empty, has_shape(3, conv_shape, name="addend", described="that of the output")),
     Rule(
         "activation-known",
         lambda call: call.attrs.get("activation", "Relu") in _ACTIVATIONS,

@@ -10,7 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty, rank_between
 
 
 def draw_image_shape(draw: Choices) -> Shape:
@@ -90,7 +90,7 @@ declare(
     "ImageScaler",
     image_scaler_calls,
     [
-        rank_between(0, 4, 4, name="input"),
+        *excused(is_empty, has_rank(0, 4, name="input")),
         Assumption("bias-given", lambda call: call.attrs.get("bias"), "The schema gives no default for bias."),
         Rule(
             "bias-length", lambda call: len(call.attrs["bias"]) == call[0].shape[1], "bias has one entry per channel."

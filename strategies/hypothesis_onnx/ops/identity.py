@@ -29,7 +29,9 @@ def _value(draw: Draw, type_name: str) -> Any:
 def copy_calls(draw: Draw) -> Call:
     # Models pass containers through Identity; the other operators are internal, and mostly meet tensors.
     any_kind = draw.chance(0.5 if draw.schema.op_type == "Identity" else 0.08)
-    return draw.call(_value(draw, draw.type(0, kind="" if any_kind else "tensor")))
+    type_name = draw.type(0, kind="" if any_kind else "tensor")
+    # The internal operators infer only the types of tensors.
+    return draw.call(_value(draw, type_name), output_types=() if type_name.startswith("tensor") else (type_name,))
 
 
 for _operator in ("Identity", "MemcpyFromHost", "MemcpyToHost", "com.microsoft::SampleOp"):

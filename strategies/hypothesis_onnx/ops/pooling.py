@@ -10,9 +10,10 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array, Shape
+from hypothesis_onnx.ops.global_pooling import FEW_SPATIAL_AXES
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import Assumption, Error, Rule, flags, rank_between
-from hypothesis_onnx.windows import Taps, draw_windows, gather, taps, window_axes, window_rules
+from hypothesis_onnx.windows import Axis, Taps, draw_windows, gather, taps, window_axes, window_rules
 
 
 def pool_calls(draw: Draw) -> Call:
@@ -26,6 +27,22 @@ def pool_calls(draw: Draw) -> Call:
         storage_order=draw.maybe(draw.choice((1, 0)), 0.3),
         p=draw.maybe(draw.integer(1, 4)),
         **attrs,
+    )
+
+
+def _axes(call: Call) -> tuple[Axis, ...]:
+    return window_axes(call, call[0].shape[2:], call.attrs["kernel_shape"])
+
+
+def _pads_under_window(call: Call) -> bool:
+    given = "pads" in call.attrs
+    return all(max(axis.before, axis.after) < (axis.kernel if given else axis.span) for axis in _axes(call))
+
+
+def _same_pads_settled(call: Call) -> bool:
+    """A total pad of -1 leaves the first window in place; with less, a runtime may shift the windows or not."""
+    return not call.attrs.get("auto_pad", "").startswith("SAME") or all(
+        (axis.count - 1) * axis.stride + axis.span - axis.extent >= -1 for axis in _axes(call)
     )
 
 
@@ -44,6 +61,7 @@ POOL_RULES = [
         _KERNEL_RANK_ERRORS,
     ),
     *window_rules(lambda call: call[0].shape[2:], lambda call: call.attrs["kernel_shape"]),
+    FEW_SPATIAL_AXES,
     flags("ceil_mode", "count_include_pad", "storage_order"),
     Assumption(
         "ceil_mode-explicit",
@@ -56,23 +74,23 @@ POOL_RULES = [
         "Only the batch dimension is known to be allowed to be empty.",
         (Error("Only N can be zero"),),
     ),
-    # Listed for its error: a window that lies wholly in the padding has no value, which `pool_windows` finds.
     Assumption(
         "pads-under-window",
-        lambda call: all(
-            max(axis.before, axis.after) < axis.span
-            for axis in window_axes(call, call[0].shape[2:], call.attrs["kernel_shape"])
-        ),
-        "A pad as wide as the window leaves a place for a window with nothing in it.",
+        _pads_under_window,
+        "A pad as wide as the kernel can leave a window with nothing in it, so ONNX Runtime refuses it.",
         (Error("Pad should be smaller than kernel"),),
+    ),
+    Assumption(
+        "same-pads-settled",
+        _same_pads_settled,
+        "The spec's formula for SAME gives a negative pad, and it does not say whether that crops or counts as 0.",
     ),
 ]
 
 
 def pool_windows(call: Call) -> tuple[Shape, Taps]:
     """The output's shape and the windows of a pooling call."""
-    x = call[0]
-    axes = window_axes(call, x.shape[2:], call.attrs["kernel_shape"])
+    x, axes = call[0], _axes(call)
     shape = fits((*x.shape[:2], *[axis.count for axis in axes]), x.dtype)
     windows = taps(axes, x.shape[0] * x.shape[1])
     if any(axis.dilation > 1 for axis in axes) and not windows.inside.any(axis=1).all():
@@ -136,7 +154,7 @@ declare(
 def masked_pool_calls(draw: Draw) -> Call:
     spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=False)
     planes = (draw.extent(high=2), draw.integer(1, 3))
-    mask_planes = draw.choice((planes, (1, 1), (1, planes[1]), (draw.integer(1, 2), draw.integer(1, 3))))
+    mask_planes = draw.choice((planes, (1, 1), (1, planes[1])) * 6 + ((draw.integer(1, 2), draw.integer(1, 3)),))
     mask = (draw.tensor(INT32, (*mask_planes, *spatial), between=(0, draw.choice((3, 1, 9)))) != 0).astype(INT32)
     mask.reshape(-1, math.prod(spatial))[:, 0] = 1
     return draw.call(draw.tensor(0, (*planes, *spatial)), mask, **attrs)
@@ -147,8 +165,9 @@ def masked_max_pool(call: Call) -> Close:
     shape, windows = pool_windows(call)
     if not x.size:
         return Close(np.zeros(shape), FLOAT)
-    planes = mask.reshape(-1, *x.shape[2:])
-    planes = planes[np.arange(x.shape[0] * x.shape[1]) % len(planes)].reshape(x.shape)
+    if mask.shape[:2] not in (x.shape[:2], (1, x.shape[1]), (1, 1)):
+        raise UnspecifiedError("masks that repeat in turn and masks that broadcast give other results")
+    planes = np.broadcast_to(mask, x.shape)
     if not planes.reshape(*x.shape[:2], -1)[..., 0].all():
         raise UnspecifiedError("a channel's mask starts with a zero")
     open_cells = gather(planes != 0, windows.position, True)

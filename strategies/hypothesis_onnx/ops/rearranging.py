@@ -87,7 +87,7 @@ def space_to_depth(call: Call) -> Array:
 
 
 _BLOCK_RULES = (
-    has_rank(0, 4, name="input"),
+    *excused(is_empty, has_rank(0, 4, name="input")),
     Rule("blocksize-positive", lambda call: call.attr("blocksize") > 0, "blocksize is at least 1."),
     one_of("mode", "DCR", "CRD"),
     Assumption("blocksize-squares", lambda call: call.attr("blocksize") < 2**31 or call[0].size, "blocksize² fits."),
@@ -148,7 +148,10 @@ declare(
     expand_calls,
     [
         flat_list(1, name="shape"),
-        Rule("shape-non-negative", lambda call: min(_target(call), default=0) >= 0, "No dimension is negative."),
+        *excused(
+            lambda call: is_empty(call) or 0 in _target(call),
+            Rule("shape-non-negative", lambda call: min(_target(call), default=0) >= 0, "No dimension is negative."),
+        ),
         Rule(
             "shape-broadcasts",
             lambda call: broadcast(call[0].shape, _target(call)) is not None,

@@ -12,7 +12,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOATS, Array, DType, Shape
 from hypothesis_onnx.ops.unary import FLAG, operand
-from hypothesis_onnx.results import Close, fits, wide
+from hypothesis_onnx.results import Close, Satisfying, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, single_value
 
 # Adds or multiplies groups of elements with a NumPy ufunc: along some axes, or cumulatively along one.
@@ -131,11 +131,23 @@ def _of_sum(
     return _near_integer(np.where(free, np.nan, value), each.dtype, slack)
 
 
-def _extreme(ufunc: np.ufunc, end: int) -> Callable[[_Reduction], Array]:
-    def reference(each: _Reduction) -> Array:
+def _extreme(ufunc: np.ufunc, end: int) -> Callable[[_Reduction], Array | Satisfying]:
+    def reference(each: _Reduction) -> Array | Satisfying:
         dtype = each.dtype
         ends = (-np.inf, np.inf) if dtype in FLOATS else (False, True) if dtype == BOOL else dtypes.integer_range(dtype)
-        return each.fold(ufunc, each.data, initial=dtype.type(ends[end]))
+        result = each.fold(ufunc, each.data, initial=dtype.type(ends[end]))
+        if dtype not in FLOATS or not (unordered := np.isnan(result)).any():
+            return result
+        # The spec does not order NaN, so it may win or be skipped, but not depending on where it stands.
+        missing = np.isnan(each.data)
+        skipping = each.fold(ufunc, np.where(missing, dtype.type(ends[end]), each.data))
+        decided = ~each.fold(np.logical_and, np.asarray(missing))
+
+        def check(actual: Array, _: list[Any]) -> bool:
+            wins = np.where(unordered, np.isnan(actual), actual == result)
+            return bool((wins | ~decided).all() or ((actual == skipping) | ~decided).all())
+
+        return Satisfying(dtype, result.shape, check)
 
     return reference
 

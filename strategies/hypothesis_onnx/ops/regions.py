@@ -22,7 +22,7 @@ from hypothesis_onnx.interpolation import (
     weighted_reads,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, one_of
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty, one_of
 
 _SPATIAL_SCALES = (None, None, 1, 0.5, 2, 0.0625, 0.3)
 # What one turn of a Python loop costs, in elements of vectorised work.
@@ -49,7 +49,7 @@ def _draw_scaled_boxes(draw: Draw, x: Array, *, ordered: bool) -> tuple[Array, f
 
 def _images_rules(columns: int) -> list[Rule]:
     return [
-        has_rank(0, 4, name="input"),
+        *excused(is_empty, has_rank(0, 4, name="input")),
         has_shape(1, lambda call: (*call[1].shape[:1], columns), name="rois", described=f"(num_rois, {columns})"),
     ]
 

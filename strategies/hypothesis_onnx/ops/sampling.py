@@ -31,7 +31,7 @@ from hypothesis_onnx.ops.convolution import (
     layer_call,
 )
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_shape, one_of, rank_between
 from hypothesis_onnx.values import is_tame
 
 _CUBIC_A = -0.75
@@ -67,11 +67,14 @@ declare(
     [
         Rule("size-length", lambda call: call[1].size in (4, 5), "size is (N, C, H, W) or (N, C, D, H, W)."),
         Assumption("size-vector", lambda call: call[1].ndim == 1, "size has rank 1."),
-        has_shape(
-            0,
-            lambda call: (int(call[1][0]), call[1].size - 2, call[1].size - 1),
-            name="theta",
-            described="(N, 2, 3) for a size of (N, C, H, W), and (N, 3, 4) for (N, C, D, H, W)",
+        *excused(
+            lambda call: 0 in call[1],
+            has_shape(
+                0,
+                lambda call: (int(call[1][0]), call[1].size - 2, call[1].size - 1),
+                name="theta",
+                described="(N, 2, 3) for a size of (N, C, H, W), and (N, 3, 4) for (N, C, D, H, W)",
+            ),
         ),
         Rule("size-non-negative", lambda call: call[1][2:].min() >= 0, "No dimension of an image is negative."),
         Assumption("image-present", lambda call: call[1][1:].min() > 0, "The spec spaces no grid over an empty image."),

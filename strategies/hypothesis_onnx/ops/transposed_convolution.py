@@ -20,7 +20,7 @@ from hypothesis_onnx.ops.convolution import (
     spatial_extents,
 )
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty, rank_between
 from hypothesis_onnx.windows import (
     Axis,
     borrowed,
@@ -130,13 +130,18 @@ CONV_TRANSPOSE_RULES = [
     ),
     CHANNELS_PRESENT,
     *bias_rules(2, _output_channels),
-    *borrowed(window_attribute_rules(spatial_extents, kernel_extents)),
+    *excused(is_empty, *borrowed(window_attribute_rules(spatial_extents, kernel_extents))),
     Assumption(
         "output-lists-usual",
         lambda call: (
             call.attrs.get("output_padding") != [] and len(call.attrs.get("output_shape", [1])) not in (0, call[0].ndim)
         ),
         "Runtimes commonly take an empty list for the default, and an output_shape that starts with N and C.",
+    ),
+    Assumption(
+        "output_shape-given",
+        lambda call: -1 not in call.attrs.get("output_shape", ()),
+        "Runtimes may read an extent of -1 as one to compute.",
     ),
     _length("output_padding"),
     _length("output_shape"),
@@ -330,7 +335,7 @@ declare(
         rank_between(0, 3, name="input"),
         has_shape(1, lambda call: call[0].shape, name="indices", described="that of the input"),
         _length("kernel_shape"),
-        *borrowed(window_attribute_rules(spatial_extents, lambda call: call.attrs["kernel_shape"])),
+        *excused(is_empty, *borrowed(window_attribute_rules(spatial_extents, lambda call: call.attrs["kernel_shape"]))),
         Rule(
             "output_shape-valid",
             lambda call: (shape := call.optional(2)) is None or (shape.size == call[0].ndim and shape.min() >= 0),
