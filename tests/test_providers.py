@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from building import floats, one_node
 
-from hypothesis_onnx.case import Case, Map, Node, Port, Settings, Strings
+from hypothesis_onnx.case import Map, Node, Port, Strings
 from hypothesis_onnx.dtypes import BFLOAT16
 from hypothesis_onnx.expectation import expect
 from onnxfuzz.casefile import case_text
@@ -46,18 +47,6 @@ class Adapter:
             return [-x.astype(np.float16).astype(x.dtype)]
         return [x if self.fault == "sign" else -x]
 """
-
-
-def one_node(op_type, *inputs, delivery="declared", opset=14, domain="", outputs=("y",), optimization="none", **attrs):
-    values = {f"x{index}": value for index, value in enumerate(inputs)}
-    node = Node(op_type, tuple(values), outputs, attrs, domain)
-    ports = tuple(map(Port, outputs))
-    opsets = {"": 14, domain: opset}
-    return Case((node,), opsets, values, dict.fromkeys(values, delivery), ports, Settings(optimization))
-
-
-def floats(*values):
-    return np.array(values, np.float32)
 
 
 @pytest.fixture

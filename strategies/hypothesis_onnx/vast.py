@@ -66,13 +66,15 @@ def _padded(call: Call, shape: Shape, at: Coordinates) -> Array | None:
     inner = [each - before for each, before in zip(at, call[1].tolist())]
     inside = np.all([(each >= 0) & (each < extent) for each, extent in zip(inner, call[0].shape)], axis=0)
     fill = call.optional(2)
-    return np.where(inside, call[0][tuple(each * inside for each in inner)], 0 if fill is None else fill.ravel()[0])
+    copied = call[0][tuple(each * inside for each in inner)]
+    return np.asarray(np.where(inside, copied, 0 if fill is None else fill.ravel()[0]))
 
 
 def _one_hot(call: Call, shape: Shape, at: Coordinates) -> Array:
     axis = call.attr("axis") % len(shape)
     indices = call[0].astype(INT64)[at[:axis] + at[axis + 1 :]]
-    return np.where(np.where(indices < 0, indices + shape[axis], indices) == at[axis], call[2][1], call[2][0])
+    hot = np.where(indices < 0, indices + shape[axis], indices) == at[axis]
+    return np.asarray(call[2][hot.astype(np.intp)])
 
 
 VAST = {

@@ -18,6 +18,7 @@ from onnxfuzz.oracle.passes import APPROXIMATE_PASSES, pass_at_fault
 from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
+from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
 
 _MATCH, _UNCHECKED = Judgement("match"), Judgement("unchecked")
 _FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
@@ -95,6 +96,8 @@ class GraphInquiry:
         """A missing kernel, or a refusal that no reference can object to, is a finding if rewriting caused it."""
         refusal = self._outcome.refusal
         assert refusal
+        if CPU_FALLBACK in refusal.message:  # a provider need not take every node that the optimiser makes
+            return first
         if first.verdict == "unchecked" or self._outcome.denied_memory or self._plain.outputs is None:
             return first
         return self._judge_failure(Judgement("refused-valid", None, refusals.gist(refusal)))

@@ -3,11 +3,12 @@
 import re
 
 from onnxfuzz.runtime.outcome import Refusal
+from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
 from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 
 _UNSUPPORTED = re.compile(
     r"Could not find an implementation|is not a registered function/op|No Op registered for"
-    r"|only \*guarantees\* support|is under development|fallback to CPU EP has been explicitly disabled"
+    rf"|only \*guarantees\* support|is under development|{CPU_FALLBACK}"
     r"|is not currently registered or supported"
     r"|dimension size (is )?known|must have a non null shape|shape must be known"  # a stated need for declared weights
     r"|is not currently registered or supported"

@@ -25,7 +25,7 @@ class Worker:
         blocks = runtime.blocks_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
         self.unguided_because = (
-            "native coverage needs a native library, on Linux on x86-64" if coverage and not blocks else ""
+            "native coverage needs ONNX Runtime, on Linux on x86-64" if coverage and not blocks else ""
         )
         self._process: subprocess.Popen[bytes] | None = None
         self._start()

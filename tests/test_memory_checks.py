@@ -1,0 +1,89 @@
+"""Each memory check fires. The faults are planted in a real custom-operator library, to test the harness."""
+
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from building import one_node
+
+from hypothesis_onnx.case import Settings
+from onnxfuzz.casefile import case_text
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "custom-operator"
+LOOP = "for (size_t at = 0; at < x.size; at++) y[at] = scale * x.data[at] + b.data[at % width];"
+GUARDED_HEAP = pytest.mark.skipif(platform.machine() != "x86_64", reason="this release's heap is guarded on x86-64")
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+
+
+@pytest.fixture
+def planted(tmp_path):
+    """Builds the example with another loop. Returns the arguments that name a case of it and declare it."""
+
+    def plant(code, *flags, guard="after", delivery="undeclared", width=16):
+        folder = shutil.copytree(EXAMPLE, tmp_path / "library")
+        source = (folder / "scaled_bias.c").read_text()
+        assert LOOP in source
+        (folder / "scaled_bias.c").write_text(source.replace(LOOP, code))
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", *flags, "-olibscaled_bias.so", "scaled_bias.c"], cwd=folder, check=True
+        )
+        x = np.arange(width, dtype=np.float32)
+        case = one_node("ScaledBias", x, x, domain="com.example", opset=1, delivery=delivery)
+        (tmp_path / "case.json").write_text(case_text(replace(case, settings=Settings(guard=guard))))
+        return "case.json", "--declare", folder / "my_operators.py"
+
+    return plant
+
+
+def reading(place):
+    return f"{LOOP} *(volatile float *)&{place};"
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "verdict", "words"),
+    [
+        (LOOP, {}, "match", ""),
+        (reading("x.data[x.size]"), {}, "out-of-bounds", "byte 64 of input x0"),
+        (reading("x.data[-1]"), {"guard": "before"}, "out-of-bounds", "4 bytes before input x0"),
+        (f"{LOOP} b.data[3] = 9;", {}, "out-of-bounds", "wrote to its input x1"),
+        ("for (;;);", {}, "hang", "did not end"),
+        ("abort();", {}, "crash", "SIGABRT"),
+        (f'if (!malloc(1L << 30)) return refuse("std::bad_alloc"); {LOOP}', {}, "memory", ""),
+        pytest.param(reading("y[x.size]"), {}, "out-of-bounds", "outside a tensor", marks=GUARDED_HEAP),
+        pytest.param(f"{LOOP} y[x.size] = 0;", {"width": 5}, "out-of-bounds", "past the end", marks=GUARDED_HEAP),
+        pytest.param(f"{LOOP} y[-1] = 0;", {}, "out-of-bounds", "before the start", marks=GUARDED_HEAP),
+        pytest.param(reading("b.data[16]"), {"delivery": "constant"}, "out-of-bounds", "outside", marks=GUARDED_HEAP),
+        (LOOP.replace("at = 0", "at = 1"), {}, "unstable", "unwritten memory"),
+        (f"{LOOP} y[0] += *(volatile float *)((char *)malloc(2000) + 1000);", {}, "unstable", "unwritten memory"),
+    ],
+)
+def test_a_planted_fault_gets_its_verdict(cli, planted, code, options, verdict, words):
+    (result,) = cli("replay", *planted(code, **options), json=True).json["results"]
+    assert result["verdict"] == verdict
+    assert words in result.get("happened", "")
+
+
+@pytest.mark.parametrize(("place", "within"), [("x.data[x.size]", True), ("x.data[x.size + 64]", False)])
+def test_a_read_that_padding_would_hide_is_ranked_apart(cli, planted, place, within):
+    finding = cli("shrink", *planted(reading(place), width=5), json=True).json
+    assert (finding["verdict"], finding["within_padding"]) == ("out-of-bounds", within)
+
+
+def test_a_sanitizers_report_is_the_evidence(cli, planted, tmp_path):
+    found = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
+    if not Path(found).is_file():
+        pytest.skip("the compiler has no AddressSanitizer")
+    python = tmp_path / "python"
+    preload = f'LD_PRELOAD="{found} libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0'
+    python.write_text(f'#!/bin/sh\n{preload} exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    arguments = planted(f"{LOOP} ((volatile char *)malloc(8))[8] = 0;", "-fsanitize=address", width=1)
+    finding = cli("shrink", *arguments, "--runtime", python, json=True).json
+    assert finding["verdict"] == "out-of-bounds"
+    assert "AddressSanitizer: heap-buffer-overflow" in finding["log"]
