@@ -1,0 +1,25 @@
+"""Every file of `corpus/` shows no new defect on the installed runtime, and on the old release what it records."""
+
+from pathlib import Path
+
+import pytest
+
+from onnxfuzz.casefile import read_case
+from onnxfuzz.replay import case_paths
+from onnxfuzz.testing import corpus_tests
+
+CORPUS = Path(__file__).parents[1] / "corpus"
+
+test_installed_runtime_has_no_new_finding = corpus_tests(
+    CORPUS, baseline=Path(__file__).with_name("known_defects.json")
+)
+
+
+@pytest.mark.parametrize("path", case_paths([CORPUS]), ids=lambda path: path.relative_to(CORPUS).as_posix())
+def test_old_release_gives_the_recorded_verdict(old_harness, path):
+    case, recorded = read_case(path)
+    trial = old_harness.examine(case)
+    if recorded:
+        assert (trial.verdict, trial.judgement.rule) == (recorded["verdict"], recorded["rule"])
+    else:
+        assert trial.verdict in ("match", "rejected", "unsupported")
