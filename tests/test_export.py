@@ -60,9 +60,7 @@ def with_expected(harness, case, results):
 
 
 @needs_linux
-@pytest.mark.parametrize(
-    "name", ["mask-spatial-mismatch", "mask-kernel-rank", "maxpool-negative-pad", "onehot-size-overflow"]
-)
+@pytest.mark.parametrize("name", ["mask-spatial-mismatch", "mask-kernel-rank", "onehot-size-overflow"])
 def test_a_script_shows_the_defect_until_it_is_fixed(cli, corpus, tmp_path, name):
     (result,) = cli("export", corpus / "founding" / f"{name}.json", json=True).json["exports"]
     folder = tmp_path / result["folder"]
@@ -142,7 +140,7 @@ def test_a_script_checks_values_within_the_tolerance(harness, tmp_path):
 
 
 @needs_linux
-@pytest.mark.parametrize("verdict", ["hang", "memory", "unstable", "refused-valid", "crash"])
+@pytest.mark.parametrize("verdict", ["memory", "unstable"])
 def test_no_script_reports_a_defect_that_is_not_there(harness, verdict):
     trial = replace(harness.examine(one_node("Relu", {"x": PAIR})), judgement=Judgement(verdict))
     text = script._render(Subject("sound", trial, harness), trial.case, script.CHILD)

@@ -93,9 +93,9 @@ class _Test:
         kind = self._trial.expectation.kind
         self._results = expected_results(subject)
         # Where a refusal and a result are both right, a test has to choose.
-        self._fails = kind == "invalid" or (
-            kind != "valid" and self._results is None and not self._trial.outcome.outputs
-        )
+        undecided = kind != "valid" and self._results is None
+        returned = self._trial.outcome.outputs and self._trial.verdict != "wrong-result"
+        self._fails = kind == "invalid" or (undecided and not returned)
         self._answers = [one_answer(result) for result in self._results or [None] * len(self._case.outputs)]
         self._stand_ins = [self._stand_in(index) for index in range(len(self._case.outputs))]
         if self._fits_op_tester:
