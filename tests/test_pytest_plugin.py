@@ -16,10 +16,10 @@ PROPERTIES = """
 from hypothesis import settings
 from onnxfuzz.testing import property_tests
 
-PHASES = ["generate", "shrink"]
-settings.register_profile("short", derandomize=True, max_examples=60, report_multiple_bugs=False, phases=PHASES)
+settings.register_profile("short", derandomize=True, max_examples=10, phases=["generate", "shrink"])
 settings.load_profile("short")
-test_operators = property_tests("LpPool", "Relu")
+test_sound = property_tests("Relu")
+test_defective = property_tests("OneHot", settings=settings(max_examples=3000, report_multiple_bugs=False))
 """
 CORPUS = """
 from onnxfuzz.testing import corpus_tests
@@ -63,8 +63,8 @@ def test_imports():
 
 
 def test_a_failing_property_is_stored_and_replays_under_xdist(run_pytest, cli, tmp_path):
-    result = run_pytest(PROPERTIES, *OLD, "-n", "1")
-    assert result.outcomes == {"test_operators[LpPool]": "failure", "test_operators[Relu]": "passed"}
+    result = run_pytest(PROPERTIES, *OLD, "-n", "2")
+    assert result.outcomes == {"test_defective[OneHot]": "failure", "test_sound[Relu]": "passed"}
     stored = {str(path): read_case(path).finding for path in tmp_path.glob("onnxfuzz-out/findings/*.json")}
     assert stored and all(f"onnxfuzz replay {path} --runtime 1.24.4" in result.stdout for path in stored)
     replayed = cli("replay", *stored, "--runtime", "1.24.4", json=True).json["results"]
