@@ -165,7 +165,8 @@ def attention(call: Call) -> Any:
     )
     y = stages.merged(dtype) if flat else stages.output.close(dtype, stages.overflowed)
     shown = (stages.products, stages.capped, stages.scores, stages.weights)[call.attr("qk_matmul_output_mode")]
-    return y, key, value, shown.close(dtype, stages.overflowed)
+    # Kernels may hide a key with the type's lowest value in place of -inf.
+    return y, key, value, shown.close(dtype, stages.overflowed | (shown.value == -np.inf))
 
 
 _RULES = [

@@ -234,6 +234,8 @@ def _beams_of(decoder: _Decoder, row: int, history: Array) -> list[tuple[float, 
 def beam_search(call: Call) -> tuple[Any, ...]:
     decoder = _Decoder(call)
     batch, returned, steps = decoder.batch, setting(call, "num_return_sequences"), decoder.length - decoder.start
+    # Kernels reserve scratch space that grows with the square of the number of beams.
+    affordable(batch * setting(call, "num_beams") ** 2 * 400)
     shape = fits((batch, returned, decoder.length), INT32)
     history = np.full(fits((steps, batch, setting(call, "num_beams"), decoder.vocabulary), FLOAT), -np.inf)
     silence = None

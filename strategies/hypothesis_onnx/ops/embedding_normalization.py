@@ -11,7 +11,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array
 from hypothesis_onnx.ops.standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty, single_value
 
 _IDS, _SEGMENT_IDS, _WORDS, _POSITIONS, _SEGMENTS, _GAMMA, _BETA, _MASK, _POSITION_IDS = range(9)
 _TABLES = {_WORDS: "word_embedding", _POSITIONS: "position_embedding", _SEGMENTS: "segment_embedding"}
@@ -91,12 +91,13 @@ def embed_layer_normalization(call: Call) -> tuple[Close, ...]:
     return rows.affine(dtype, _weight(call, _GAMMA), _weight(call, _BETA)), words, Close(total, dtype, scale=terms)
 
 
-def _segments_together(*positions: int) -> Rule:
-    return Rule(
+def _segments_together(*positions: int) -> list[Rule]:
+    rule = Rule(
         "segments-together",
         lambda call: call.optional(_SEGMENT_IDS) is None or all(call.optional(at) is not None for at in positions),
         "segment_ids needs the other segment inputs.",
     )
+    return excused(is_empty, rule)
 
 
 _SHAPE_RULES = [
@@ -137,7 +138,7 @@ declare(
     embedding_calls,
     [
         *_SHAPE_RULES,
-        _segments_together(_SEGMENTS),
+        *_segments_together(_SEGMENTS),
         Rule(
             "position_ids-shape",
             lambda call: (
@@ -159,7 +160,7 @@ declare(
     quantized_embedding_calls,
     [
         *_SHAPE_RULES,
-        _segments_together(_SEGMENTS, _SEGMENTS + _TO_SCALE, _SEGMENTS + _TO_ZERO_POINT),
+        *_segments_together(_SEGMENTS, _SEGMENTS + _TO_SCALE, _SEGMENTS + _TO_ZERO_POINT),
         Assumption(
             "segment-quantization-used",
             lambda call: (

@@ -179,14 +179,19 @@ def _activated(call: Call, values: Array, error: Array) -> tuple[Array, Array]:
     return values * sigmoid(values) if name == "silu" else np.maximum(values, 0) if name == "relu" else values, error
 
 
-def mixture(call: Call, first: Layer, second: Layer, router_weights: Array | None = None) -> Close:
-    """Each token through its k likeliest experts, weighted by the softmax of the logits or by `router_weights`."""
+def mixture(
+    call: Call, first: Layer, second: Layer, router_weights: Array | None = None, *, as_given: bool = False
+) -> Close:
+    """Each token through its k likeliest experts, weighted by the softmax of the logits or by `router_weights`.
+
+    Weights that are used `as_given` are not normalised.
+    """
     dtype, logits = call[0].dtype, wide(call[1])
     affordable(len(logits) * first.weights.size / 8)
     chosen, free = highest(logits, call.attr("k"), 1e-6)
     powers = np.exp(logits - logits.max(1, keepdims=True))
     shares = (powers / powers.sum(1, keepdims=True) if router_weights is None else wide(router_weights)) * chosen
-    if call.attr("normalize_routing_weights"):
+    if call.attr("normalize_routing_weights") and not as_given:
         total = shares.sum(1, keepdims=True)
         free, shares = free | (total < 1e-6), shares / np.maximum(total, 1e-6)
     tokens = wide(call[0]).reshape(len(logits), hidden_size(call))

@@ -35,7 +35,7 @@ from hypothesis_onnx.ops.linear_recurrence import (
     recur,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, one_of
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_rank, has_shape, one_of
 
 _BOUNDS, _DECAY, _BETA, _STATE, _A_LOG, _DT_BIAS, _CAPTURED, _ACTIVE = range(3, 11)
 _GATE_ACTIVATIONS = ("none", "softplus", "sigmoid", "qwen", "kda")
@@ -205,6 +205,12 @@ def _operands_agree(call: Call) -> bool:
     return bool(whole and heads > 0 and value_heads % heads == 0)
 
 
+def _tokens_regrouped(call: Call) -> bool:
+    """Whether key or value holds the tokens of query in other rows, which is the same layout in memory."""
+    groupings = {call[at].shape[:-2] for at in range(3)} if has(call, 1) else set()
+    return len(groupings) > 1 and len(set(map(math.prod, groupings))) == 1
+
+
 def _requests_fit(call: Call) -> bool:
     tokens = _sizes(call).tokens
     if not has(call, _BOUNDS):
@@ -236,7 +242,12 @@ declare(
         has_rank(_STATE, 4, name="initial_state"),
         has_rank(_BOUNDS, 1, name="cu_seqlens"),
         not_empty(0, 2, _STATE),
-        Rule("operands-agree", _operands_agree, "query and key are alike, and value has a multiple of their heads."),
+        *excused(
+            _tokens_regrouped,
+            Rule(
+                "operands-agree", _operands_agree, "query and key are alike, and value has a multiple of their heads."
+            ),
+        ),
         Rule("requests", _requests_fit, "cu_seqlens rises from 0 to total_tokens, or the batch divides the tokens."),
         has_shape(
             _STATE,

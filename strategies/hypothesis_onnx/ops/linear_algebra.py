@@ -11,11 +11,14 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, Array, Shape
 from hypothesis_onnx.ops.products import check_size, matrix_sizes, rounded_sum
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty, rank_between
 
 _SQUARE_RULES = (
     rank_between(0, 2, name="X"),
-    Rule("square", lambda call: call[0].shape[-1] == call[0].shape[-2], "The last two dimensions of X are equal."),
+    *excused(
+        is_empty,
+        Rule("square", lambda call: call[0].shape[-1] == call[0].shape[-2], "The last two dimensions of X are equal."),
+    ),
 )
 
 

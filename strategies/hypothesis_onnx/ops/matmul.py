@@ -24,7 +24,7 @@ from hypothesis_onnx.ops.products import (
     transposed,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags
 from hypothesis_onnx.shapes import broadcastable_to
 from hypothesis_onnx.values import is_tame
 
@@ -229,10 +229,13 @@ declare(
             ),
             "The kernel supports a matrix B of A's element type, and coordinates with one row per value.",
         ),
-        Rule(
-            "coordinates-range",
-            lambda call: ((_sparse(call).indices >= 0) & (_sparse(call).indices < _sparse(call).shape)).all(),
-            "The coordinates of a sparse tensor lie inside its shape.",
+        *excused(
+            lambda call: not call[1].size,
+            Rule(
+                "coordinates-range",
+                lambda call: ((_sparse(call).indices >= 0) & (_sparse(call).indices < _sparse(call).shape)).all(),
+                "The coordinates of a sparse tensor lie inside its shape.",
+            ),
         ),
         *matmul_rules(
             lambda call: (

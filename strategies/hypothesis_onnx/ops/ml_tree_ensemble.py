@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, FLOAT16, UINT8, Array
+from hypothesis_onnx.dtypes import FLOAT16, UINT8, Array
 from hypothesis_onnx.ops.ml_attributes import ML, NO_EMPTY_LIST, elements, is_given, size, weights
 from hypothesis_onnx.ops.ml_forests import (
     AGGREGATES,
@@ -23,7 +23,7 @@ from hypothesis_onnx.ops.ml_forests import (
 )
 from hypothesis_onnx.ops.ml_scores import TRANSFORMS, draw_transform, transformed
 from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, one_of, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, one_of, rank_between
 
 _SIDES = ("false", "true")
 _NODE_LISTS = (
@@ -31,7 +31,6 @@ _NODE_LISTS = (
     *(f"nodes_{side}{kind}" for side in _SIDES for kind in ("nodeids", "leafs")),
 )
 _FLAG_LISTS = ("nodes_falseleafs", "nodes_trueleafs", "nodes_missing_value_tracks_true")
-_FIXED_TYPES = {"nodes_modes": UINT8, "nodes_hitrates": FLOAT}
 # Small sets become chains of comparisons or bit masks, and the others hash sets.
 _MEMBER_SETS = ((1,), (1, 2), (3, 0, 2), (1, 3, 5, 8), (0.5, 2), (2, 31), (-1, 1), (4, 1000), tuple(range(1, 64, 2)))
 
@@ -65,7 +64,7 @@ def tree_ensemble_calls(draw: Draw) -> Call:
         nodes_falsenodeids=[index[node.false] for node in listed],
         nodes_falseleafs=[nodes[node.false].mode == LEAF for node in listed],
         nodes_missing_value_tracks_true=draw.integers(len(listed), 0, 1) if draw.chance(0.4) else None,
-        nodes_hitrates=draw.maybe(np.ones(len(listed), FLOAT), 0.2 if dtype == FLOAT else 0.02),
+        nodes_hitrates=draw.maybe(np.ones(len(listed), dtype), 0.2),
         membership_values=np.array(members, dtype) if members else None,
         leaf_targetids=draw.integers(len(leaves), 0, width - 1),
         leaf_weights=draw_leaf_weights(draw, len(leaves), transform).astype(dtype),
@@ -106,6 +105,11 @@ def _child_branches(call: Call) -> list[list[int]]:
 def _tested_features_exist(call: Call) -> bool:
     nodes = zip(call.attrs["nodes_featureids"], _links(call, "false"), _links(call, "true"))
     return all(false == true or 0 <= feature < call[0].shape[1] for feature, false, true in nodes)
+
+
+def _reached_targets_exist(call: Call) -> bool:
+    leaves = [position for side in _SIDES for to_leaf, position in _links(call, side) if to_leaf]
+    return all(0 <= call.attrs["leaf_targetids"][leaf] < call.attrs["n_targets"] for leaf in leaves)
 
 
 def _member_sets(call: Call) -> list[list[float]]:
@@ -199,11 +203,11 @@ declare(
         Assumption(
             "tensor-forms",
             lambda call: all(
-                value.ndim == 1 and value.dtype == _FIXED_TYPES.get(name, call[0].dtype)
+                value.ndim == 1 and value.dtype == (UINT8 if name == "nodes_modes" else call[0].dtype)
                 for name, value in call.attrs.items()
                 if isinstance(value, np.ndarray)
             ),
-            "Tensor attributes are flat. Modes are uint8, hit rates float, and other numbers have the type of X.",
+            "Tensor attributes are flat. Modes are uint8, and other numbers have the type of X.",
         ),
         Assumption(
             "flag-values",
@@ -229,10 +233,13 @@ declare(
             lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
             "The spec does not say which feature id a node has whose branches are the same.",
         ),
-        Rule(
-            "targets-range",
-            lambda call: 0 <= min(ids := call.attrs["leaf_targetids"]) <= max(ids) < call.attrs["n_targets"],
-            "Each of leaf_targetids must be in range [0, n_targets).",
+        *excused(
+            _reached_targets_exist,
+            Rule(
+                "targets-range",
+                lambda call: 0 <= min(ids := call.attrs["leaf_targetids"]) <= max(ids) < call.attrs["n_targets"],
+                "Each of leaf_targetids must be in range [0, n_targets).",
+            ),
         ),
         Rule(
             "membership-sets",

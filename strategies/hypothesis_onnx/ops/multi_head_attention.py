@@ -33,7 +33,7 @@ from hypothesis_onnx.ops.multi_head_calls import (
     multi_head_calls,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_rank, has_shape, single_value
 
 
 def _operands(call: Call) -> list[Array]:
@@ -179,10 +179,13 @@ def _cache_rules(at: Inputs) -> list[Rule]:
             ),
             "A shared buffer holds the past tokens and the new ones.",
         ),
-        Rule(
-            "cache_indirection-shape",
-            lambda call: not has(call, at.indirection) or indirection_fits(call),
-            "The shape of cache_indirection is (batch_size / beam_width, beam_width, max_sequence_length).",
+        *excused(
+            lambda call: not has(call, at.past_length),
+            Rule(
+                "cache_indirection-shape",
+                lambda call: not has(call, at.indirection) or indirection_fits(call),
+                "The shape of cache_indirection is (batch_size / beam_width, beam_width, max_sequence_length).",
+            ),
         ),
         Assumption(
             "present-with-past",

@@ -250,7 +250,7 @@ _BNB4_VALUES = (
 
 
 def bnb4_calls(draw: Draw) -> Call:
-    block_size, trans_b = draw.choice(_BLOCK_SIZES), draw.choice((None, 1, None, 1, 1, 0))
+    block_size, trans_b = draw.choice(_BLOCK_SIZES), 0 if draw.chance(0.05) else draw.maybe(1)
     rows, terms, columns = matrix_sizes(draw, low=1)
     return draw.call(
         draw.tensor(0, row_shape(draw, rows, columns if trans_b == 0 else terms)),

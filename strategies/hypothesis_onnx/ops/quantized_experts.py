@@ -1,10 +1,12 @@
 """QMoE: a mixture of experts with integer or 4-bit float weights."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hypothesis_onnx import dtypes
+from hypothesis_onnx.alternatives import either
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
@@ -247,7 +249,9 @@ def qmoe(call: Call) -> Close | Satisfying:
     storage = _storage(call)
     if _is_interleaved(storage) and any(np.ptp(unpack(call[each.weights], storage.bits)) for each in _LAYERS):
         return Satisfying(call[0].dtype, call[0].shape)
-    return mixture(call, _layer(call, _FIRST), _layer(call, _SECOND), call.optional(_ROUTER_WEIGHTS))
+    mixed = partial(mixture, call, _layer(call, _FIRST), _layer(call, _SECOND), call.optional(_ROUTER_WEIGHTS))
+    # The contract does not say whether normalize_routing_weights covers router_weights.
+    return mixed() if call.optional(_ROUTER_WEIGHTS) is None else either(mixed, partial(mixed, as_given=True))
 
 
 declare(

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, Array
 from hypothesis_onnx.ops.generated_types import draw_type_code, generated_type, type_allowed
 from hypothesis_onnx.results import Satisfying, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, has_rank
@@ -20,6 +20,9 @@ _SEEDS = (None, 0.0, 1.0, 0.5, -3.0, 2.0**31)
 
 
 def random_calls(draw: Draw) -> Call:
+    if draw.has("shape") and draw.dtype("T") == FLOAT16:
+        # float16 has no kernel, and without an input no casts stand in for one.
+        draw.bound["T"] = "tensor(float)"
     shape = (40, 50) if draw.chance(0.04) else draw.shape()
     start, spread = draw.choice((None, 0.0, -2.0, 0.5, -1000.0)), draw.choice((None, 1.0, 0.001, 30.0))
     attrs: dict[str, Any] = {"seed": draw.choice(_SEEDS), "mean": start, "scale": spread, "low": start}
@@ -60,8 +63,12 @@ def random_uniform(call: Call) -> Satisfying:
     return _sample(call, (low + high) / 2, (high - low) / 2, (high - low) / math.sqrt(12))
 
 
-_RANDOM_RULES = (
+_TYPE_RULES = (
+    Assumption("dtype-fits", lambda call: abs(call.attr("dtype", 1)) < 2**31, "A type's code has 32 bits."),
     type_allowed("dtype"),
+)
+_RANDOM_RULES = (
+    *_TYPE_RULES,
     Rule("shape-sizes", lambda call: min(call.attr("shape") or [0]) >= 0, "No dimension of a shape is negative."),
     Assumption("shape-filled", lambda call: call.inputs or call.attr("shape"), "An empty list may count as left out."),
     Assumption(
@@ -113,7 +120,7 @@ declare(
     "Multinomial",
     multinomial_calls,
     [
-        type_allowed("dtype"),
+        *_TYPE_RULES,
         has_rank(0, 2, name="input"),
         Rule("sample_size-count", lambda call: call.attr("sample_size") >= 0, "sample_size is a number of samples."),
         Assumption(

@@ -212,7 +212,7 @@ declare(
 
 def stft_calls(draw: Draw) -> Call:
     length, step, parts = draw.extent(low=1, high=33), draw.choice((1, 2, 3, 8, 40)), draw.integer(1, 2)
-    windowed, spelled = draw.choice(((False, True), (True, False), (True, True)) * 8 + ((False, False),))
+    windowed, spelled = draw.choice(((False, True), (True, False), (True, True)) * 16 + ((False, False),))
     samples = length + draw.integer(0, 3 * step) * (windowed or spelled)
     return draw.call(
         draw.tensor(0, (draw.extent(high=4), samples, parts)),

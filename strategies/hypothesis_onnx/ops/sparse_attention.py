@@ -121,6 +121,11 @@ declare(
         *operand_rules(_TOTAL, _COS),
         not_empty(1),
         has_shape(PAST_KEY, partial(past_shape, 1), name="past_key", described="(batch, kv_num_heads, length, head)"),
+        Assumption(
+            "caches-returned",
+            lambda call: call.wants(1) and call.wants(2),
+            "The present outputs share the memory of the past inputs.",
+        ),
         Rule("block-positive", lambda call: call.attrs["sparse_block_size"] > 0, "A block holds at least one token."),
         Assumption(
             "block-known",
@@ -139,6 +144,11 @@ declare(
         Rule("total-range", _total_fits, "total_sequence_length covers the query, and fits the cache and the layout."),
         has_shape(_KEY_TOTALS, lambda call: call[0].shape[:1], name="key_total_sequence_lengths", described="(batch)"),
         Rule("key-totals-range", _key_totals_fit, "Each key length covers the new tokens and is at most the total."),
+        Assumption(
+            "total-reached",
+            lambda call: call[_KEY_TOTALS].max() == number(call, _TOTAL),
+            "total_sequence_length is the largest of the key lengths.",
+        ),
         Assumption("layout-causal", _is_causal_layout, "A layout lists each block once, and none in the future."),
     ],
     sparse_attention,

@@ -11,7 +11,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, STRING, Array
 from hypothesis_onnx.ops.ml_attributes import NO_EMPTY_LIST, distinct, elements, exactly_one, holds_count, size, weights
 from hypothesis_onnx.results import Close, affordable, fits
-from hypothesis_onnx.rules import Assumption, Rule, flags, one_of, rank_between
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, one_of, rank_between
 
 _POOLS = ("pool_int64s", "pool_strings")
 _WORD = 0xFFFFFFFF
@@ -117,7 +117,10 @@ declare(
             "The pool starts with its 1-grams, and holds each n-gram once.",
         ),
         Rule("ngram_indexes-range", lambda call: min(call.attr("ngram_indexes")) >= 0, "No coordinate is negative."),
-        *holds_count("ngram_indexes", lambda call: len(_grams(call)), "a coordinate for each n-gram of the pool"),
+        *excused(
+            is_empty,
+            *holds_count("ngram_indexes", lambda call: len(_grams(call)), "a coordinate for each n-gram of the pool"),
+        ),
         Rule(
             "weights-length",
             lambda call: size(call, "weights") in (0, size(call, "ngram_indexes")),

@@ -106,7 +106,7 @@ def _beam_request(draw: Draw, family: int) -> _Request:
     request = _Request(draw, family, fewest_words=2)
     beams = draw.choice((1, 2, 2, 3, 4)) if not draw.chance(0.02) else min(request.vocabulary - 1, 128)
     # The schema makes min_length and length_penalty optional, but nearly every real model gives both.
-    if request.inputs["min_length"] is None and not draw.chance(0.02):
+    if request.inputs["min_length"] is None and not draw.chance(0.01):
         request.inputs["min_length"] = request.integer(0)
     request.inputs.update(
         num_beams=request.integer(beams),
