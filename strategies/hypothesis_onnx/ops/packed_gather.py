@@ -10,6 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, FLOATS, UINT8, Array, DType, Shape
 from hypothesis_onnx.ops.ggml_formats import FORMATS
+from hypothesis_onnx.ops.movement import with_extent
 from hypothesis_onnx.ops.quantization import (
     block_count,
     is_block_size,
@@ -36,10 +37,6 @@ def _takes_zero_points(schema: Schema, dtype: DType) -> bool:
     return dtype not in FLOATS and (dtype != UINT8 or "bits" in schema.attributes)
 
 
-def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis:][1:])
-
-
 def block_gather_calls(draw: Draw) -> Call:
     dtype, block_size = draw.dtype(), draw.choice((16, 16, 32, 64, 128))
     in_bytes = dtype == UINT8
@@ -49,18 +46,18 @@ def block_gather_calls(draw: Draw) -> Call:
     )
     bits = draw.choice(_byte_widths(draw.schema)) if in_bytes else 8
     extent = block_size * draw.integer(1, 3) - draw.choice((0, 0, 1, 7, block_size - 1))
-    shape = _with_extent(shape, axis, packed_length(extent, bits))
+    shape = with_extent(shape, axis, packed_length(extent, bits))
     if dtype in FLOATS and draw.chance(0.2):
         block_size = 0
     blocks = block_count(shape[axis] * 8 // bits, block_size) if block_size else 1
     shared = tuple(1 if dtype in FLOATS and draw.chance(0.3) else each for each in shape)
     rows = shape[gather_axis]
     beyond = released_since(draw.schema, 32) and draw.chance(0.15)
-    zero_points = _with_extent(shape, axis, packed_length(blocks, bits))
+    zero_points = with_extent(shape, axis, packed_length(blocks, bits))
     return draw.call(
         draw.tensor(dtype, shape),
         draw.tensor(1, draw.shape(0, 2, limit=6), between=(-rows - beyond, rows - 1 + beyond)),
-        scales(draw, _with_extent(shared, axis, blocks), draw.dtype(2)),
+        scales(draw, with_extent(shared, axis, blocks), draw.dtype(2)),
         draw.tensor(dtype, zero_points) if _takes_zero_points(draw.schema, dtype) and draw.chance(0.6) else None,
         bits=bits if in_bytes else None,
         block_size=block_size,
@@ -82,7 +79,7 @@ def _table_shape(call: Call) -> Shape:
 def _scales_fit(call: Call) -> bool:
     shape, block_size = _table_shape(call), call.attr("block_size")
     axis = call.attr("quantize_axis") % len(shape)
-    wanted = _with_extent(shape, axis, block_count(shape[axis], block_size) if block_size else 1)
+    wanted = with_extent(shape, axis, block_count(shape[axis], block_size) if block_size else 1)
     return call[2].ndim == len(shape) and all(
         extent == full or (extent == 1 and at != axis and call[0].dtype in FLOATS)
         for at, (extent, full) in enumerate(zip(call[2].shape, wanted))
@@ -117,7 +114,7 @@ def block_gather(call: Call) -> Close:
         offsets = spread(unpack(call[3], bits))
     table = (wide(unpack(call[0], bits)) - offsets) * spread(call[2])
     # An index that is out of range selects a slice of zeros, which goes after the others.
-    table = np.concatenate([table, np.zeros(_with_extent(shape, gather_axis, 1))], gather_axis)
+    table = np.concatenate([table, np.zeros(with_extent(shape, gather_axis, 1))], gather_axis)
     rows = np.where(_in_range(call), call[1] % shape[gather_axis], -1)
     return Close(np.asarray(table.take(rows, gather_axis)), dtype, ulps=1)
 
