@@ -15,6 +15,8 @@ from onnxfuzz.errors import OnnxfuzzError
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 LARGEST_MODEL = 2 << 30  # protobuf's own limit
 LARGEST_TEXT = 64 << 20
+# The weights of a larger model stay constants, since each way of delivering them takes seconds.
+_MOST_ELEMENTS_REDELIVERED = 1 << 20
 
 
 class ForeignModel(NamedTuple):
@@ -52,6 +54,8 @@ class ModelReader:
 def variations(case: Case) -> list[Case]:
     """The model as written and in every delivery, each with optimisation off and on."""
     tensors = [name for name, value in case.values.items() if isinstance(value, np.ndarray)]
+    if case.elements > _MOST_ELEMENTS_REDELIVERED:
+        tensors = [name for name in tensors if name in case.feeds]
     deliveries: list[dict[str, Delivery]] = [case.delivery]
     ways: tuple[Delivery, ...] = ("undeclared", "declared", "constant")
     for way in ways:

@@ -22,6 +22,7 @@ from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
 
 _MATCH, _UNCHECKED = Judgement("match"), Judgement("unchecked")
 _FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
+_ELEMENTS_AT_FULL_EFFORT = 20_000
 # Errors grow with the root of a graph's length. Within this many ulps for each, outputs agree without more ado.
 _ULPS_PER_NODE = 16
 
@@ -43,7 +44,9 @@ class GraphInquiry:
         self, runner: Runner, case: Case, expectation: Expectation, outcome: Outcome, *, thorough: bool, blaming: bool
     ) -> None:
         self._runner, self._case, self._expectation, self._outcome = runner, case, expectation, outcome
-        self._samples = _THOROUGH_SAMPLES if thorough else _QUICK_SAMPLES
+        most = _THOROUGH_SAMPLES if thorough else _QUICK_SAMPLES
+        # A large case has many roundings, which average out. Its finding is judged again once it has shrunk.
+        self._samples = min(most, max(_FIRST_SAMPLES, most * _ELEMENTS_AT_FULL_EFFORT // (case.elements + 1)))
         self._blaming = blaming and case.settings.optimization != "none"
 
     def judgement(self, first: Judgement) -> Judgement:

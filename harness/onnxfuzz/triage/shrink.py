@@ -9,13 +9,14 @@ import numpy as np
 from hypothesis_onnx.case import Case
 from onnxfuzz.harness import QUICK, Encoded, Harness, Limits, Trial
 from onnxfuzz.triage.pruning import fewer_nodes
-from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, usual_kernel
+from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, smaller_extents, usual_kernel
 
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
 CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
 _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
-_SMALL_GRAPH = 2
+# A piece of a real model costs no more than a case of this size, or no effort would be left to cut it down.
+_LARGE = 32_000
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
 
@@ -35,6 +36,8 @@ class Shrinker:
             while self._effort > 0:
                 before = self.best
                 self._remove_nodes()
+                if self.best.case.elements > _LARGE:
+                    self._apply(smaller_extents)
                 self._apply(retyping, moves_code=True)
                 for reduction in REDUCTIONS:
                     self._apply(reduction)
@@ -67,10 +70,9 @@ class Shrinker:
         self._tried.add(key)
         trial = self._harness.examine(case, self._limits, fresh=False)
         death = trial.outcome.death
-        # Every node that a large model loses makes all later steps cheaper, so its size is not held against it.
-        if len(case.nodes) == len(self.best.case.nodes) or len(case.nodes) <= _SMALL_GRAPH:
-            self._effort -= min(case.elements // _ELEMENTS_PER_RUN, _COST_OF_TIME_OUT)
-        self._effort -= 1 + trial.outcome.peak_memory // _BYTES_PER_RUN
+        self._effort -= (
+            1 + min(case.elements, _LARGE) // _ELEMENTS_PER_RUN + trial.outcome.peak_memory // _BYTES_PER_RUN
+        )
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
