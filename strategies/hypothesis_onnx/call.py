@@ -10,6 +10,7 @@ import numpy as np
 from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, Value
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.schema import COMPANION_OPSET, Schema
+from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 
 @dataclass(slots=True)
@@ -64,6 +65,9 @@ class Call:
                 names.append(name)
                 values[name] = value
                 delivery[name] = way if type(value) is np.ndarray else "undeclared"
+        for index in SHARED_BUFFERS.get(schema.op_type, ()):
+            if index < len(names) and delivery.get(names[index]) == "constant":
+                delivery[names[index]] = "declared"
         outputs, ports = _outputs(schema, self.outputs, self.output_types)
         node = Node(schema.op_type, tuple(names), outputs, self.attrs, schema.domain)
         return Case((node,), self.opsets, values, delivery, ports, settings)

@@ -47,6 +47,8 @@ class Job:
             load_declarations(source)
         self.other = Harness(plan.against, memory=plan.memory) if plan.against else None
         self.harness = Harness(plan.runtime, memory=plan.memory, coverage=plan.guided or plan.count_blocks)
+        # A breakpoint fires once, so blocks that triage reached would be lost to the campaign.
+        self._uninstrumented = None if plan.guided or plan.count_blocks else self.harness
         self.families = plan.families
         self.knowledge: dict[str, Knowledge] = {}
         self.history: deque[Case] = deque(maxlen=_HISTORY)
@@ -66,19 +68,19 @@ class Job:
         """The finding, if there is one, and the seconds that it took."""
         self.history.clear()
         began = time.perf_counter()
-        harness = self.harness
+        harness = self._uninstrumented = self._uninstrumented or Harness(self.plan.runtime, memory=self.plan.memory)
         if self.other and suspect.change:
             pair = (harness, self.other) if suspect.change == REGRESSED else (self.other, harness)
             harness = OnlyFailingOn(*pair)
         return triage(harness, suspect.case, suspect.history, effort), time.perf_counter() - began
 
     def close(self) -> None:
-        for harness in filter(None, (self.harness, self.other)):
+        for harness in filter(None, (self.harness, self._uninstrumented, self.other)):
             harness.close()
 
     def abort(self) -> None:
         """Like `close`, but safe while the job is at work."""
-        for harness in filter(None, (self.harness, self.other)):
+        for harness in filter(None, (self.harness, self._uninstrumented, self.other)):
             harness.worker.abort()
 
 

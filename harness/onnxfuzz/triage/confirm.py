@@ -23,12 +23,23 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
     trial = trial.culprit or trial
     shrunk = Shrinker(harness, trial, effort).shrink()
     # What is stored must fail when it is replayed, so it gets a replay's limits.
+    confirmed = None
     for each in (shrunk,) if shrunk is trial else (shrunk, trial):
-        confirmed = harness.examine(each.case)
-        if confirmed.judgement.is_finding:
-            confirmed = confirmed.culprit or confirmed
-            return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
-    return None
+        alone = harness.examine(each.case)
+        if alone.judgement.is_finding:
+            steady = _is_steady(harness, alone)
+            confirmed = alone if steady or not confirmed else confirmed
+            if steady:
+                break
+    if confirmed is None:
+        return None
+    confirmed = confirmed.culprit or confirmed
+    return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
+
+
+def _is_steady(harness: Harness, trial: Trial) -> bool:
+    """Whether a verdict repeats. One that depends on what lies on the stack makes a poor reproducer."""
+    return trial.verdict == "hang" or harness.examine(trial.case, fresh=False).verdict == trial.verdict
 
 
 def _with_history(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:

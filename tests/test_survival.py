@@ -1,0 +1,130 @@
+"""Campaigns under signals, a full disk, and on a Dask cluster over loopback."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+from conftest import OLD_RELEASE
+
+from onnxfuzz.casefile import read_case
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux's signals and limits")
+RUN = ("run", "--ops", "OneHot,MaxpoolWithMask", "--no-guidance", "--seed", "1")
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+@pytest.fixture
+def processes(tmp_path):
+    """Starts modules with a mark in the environment, by which `.alive()` finds all that descend from them."""
+
+    class Processes:
+        mark = uuid.uuid4().hex
+
+        def start(self, *arguments, cwd=tmp_path, **environment):
+            command = [sys.executable, "-m", *map(str, arguments)]
+            env = {**os.environ, "TEST_MARK": self.mark, **environment}
+            with open(tmp_path / f"{arguments[0]}.log", "a") as log:
+                return subprocess.Popen(command, cwd=cwd, env=env, stdout=log, stderr=log)
+
+        def alive(self):
+            every = psutil.process_iter(["environ"])
+            return [each for each in every if (each.info["environ"] or {}).get("TEST_MARK") == self.mark]
+
+    started = Processes()
+    yield started
+    for process in started.alive():
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def findings_in(tmp_path):
+    return set((tmp_path / "onnxfuzz-out" / "findings").glob("*.json"))
+
+
+def test_ctrl_c_gives_a_summary(processes, tmp_path):
+    campaign = processes.start("onnxfuzz", *RUN, "--time", "1h", "--runtime", OLD_RELEASE)
+    until(lambda: findings_in(tmp_path))
+    campaign.send_signal(signal.SIGINT)
+    assert campaign.wait(60) == 1
+    assert "Interrupted after" in (tmp_path / "onnxfuzz.log").read_text()
+    until(lambda: not processes.alive())
+
+
+def test_killing_any_process_loses_nothing_and_leaves_nothing(processes, cli, tmp_path):
+    campaign = processes.start("onnxfuzz", *RUN, "--time", "1h", "--jobs", 1, "--runtime", OLD_RELEASE)
+
+    def kill_at(depth):
+        with suppress(psutil.Error, IndexError):
+            victim = psutil.Process(campaign.pid)
+            for _ in range(depth):
+                victim = victim.children()[0]
+            victim.kill()
+            return True
+
+    # An executor, its supervisor, the job, and then the coordinator.
+    for depth in (3, 2, 1, 0):
+        before = len(findings_in(tmp_path))
+        until(lambda before=before: len(findings_in(tmp_path)) > before)
+        until(lambda depth=depth: kill_at(depth))
+    campaign.wait()
+    until(lambda: not processes.alive())
+    stored = {read_case(path).finding["signature"] for path in findings_in(tmp_path)}
+    resumed = cli(*RUN, "--cases", 1, "--runtime", OLD_RELEASE, json=True)
+    assert stored <= {finding["signature"] for finding in resumed.json["findings"]}
+
+
+def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(cli, tmp_path, old_harness):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+
+    result = cli(*RUN, "--cases", 2000, "--runtime", OLD_RELEASE, preexec_fn=fill_disk)
+    assert result.returncode == 2
+    assert "Cannot write" in result.stderr and "Traceback" not in result.stderr
+    assert not list((tmp_path / "onnxfuzz-out" / "findings").iterdir())
+
+
+def test_two_campaigns_share_a_folder(processes, tmp_path):
+    both = [processes.start("onnxfuzz", *RUN, "--cases", 800, "--jobs", 1, "--runtime", OLD_RELEASE) for _ in range(2)]
+    assert [each.wait(120) for each in both] == [1, 1]
+    assert all(read_case(path).finding for path in findings_in(tmp_path))
+    assert json.loads((tmp_path / "onnxfuzz-out" / "campaign.json").read_text())["cases"] == 800
+
+
+def test_a_cluster_refuses_another_version_and_survives_a_lost_worker(processes, cli, tmp_path, old_harness):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    loopback = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    file = tmp_path / "scheduler.json"
+    processes.start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", file)
+    address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+    worker = ("dask", "worker", address, *loopback, "--nthreads", 1, "--no-nanny")
+    doomed = processes.start(*worker, cwd=elsewhere)
+    processes.start(*worker, cwd=elsewhere)
+    processes.start(*worker, cwd=elsewhere, PYTHONPATH=old_harness.runtime.site)
+    until(lambda: (tmp_path / "dask.log").read_text().count("Registered to") == 3)
+    arguments = (*RUN, "--cases", 6000)
+    campaign = processes.start("onnxfuzz", *arguments, "--cluster", address, "--json", "cluster.json")
+    until(lambda: findings_in(tmp_path))
+    doomed.kill()
+    assert campaign.wait(240) == 1
+    assert f"it has onnxruntime {OLD_RELEASE}" in (tmp_path / "onnxfuzz.log").read_text()
+    remote = json.loads((tmp_path / "cluster.json").read_text())
+    local = cli(*arguments, "--out", "local", json=True).json
+    assert remote["operators"] == local["operators"]
+    assert [each["id"] for each in remote["findings"]] == [each["id"] for each in local["findings"]]
+    assert not list(elsewhere.rglob("*.json"))
