@@ -125,7 +125,8 @@ def draw_windows(
     """The spatial shape of an input, and window attributes that suit it."""
     kernel = [min(draw.choice(kernels), 9 - 2 * min(rank, 3)) for _ in range(rank)]
     dilations = draw.integers(rank, 1, 3 if rank < 3 else 2) if dilated and draw.chance(0.3) else None
-    strides = draw.integers(rank, 1, 3) if draw.chance() else None
+    # A stride well over the kernel's size skips elements, and leaves SAME nothing to pad.
+    strides = draw.integers(rank, 1, 5 if draw.chance(0.2) else 3) if draw.chance() else None
     auto_pad = draw.choice((None,) * 6 + ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     pads = None
     if auto_pad in (None, "NOTSET") and draw.chance(0.6):
@@ -199,11 +200,11 @@ def window_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
         Assumption(
             "window-fits",
             lambda call: all(
-                axis.extent > 0
-                and axis.span <= axis.extent + axis.before + axis.after < 2**31 > max(axis.stride, axis.dilation)
+                axis.extent > 0 < axis.count
+                and max(axis.extent + axis.before + axis.after, axis.span, axis.stride, axis.dilation) < 2**31
                 for axis in window_axes(call, spatial(call), kernel(call))
             ),
-            "The spec's output size has a meaning only when a window fits the padded input, at ordinary sizes.",
+            "The spec's output size has a meaning only when it is positive, at ordinary sizes.",
         ),
     ]
 

@@ -72,7 +72,8 @@ def sequence_insert_calls(draw: Draw) -> Call:
     sequence = _sequence(draw, draw.dtype(0))
     count = len(sequence.items)
     position = draw.maybe(draw.array(count - draw.integer(0, 2 * count), 2), 0.8)
-    return draw.call(sequence, _item(draw, sequence.dtype), position)
+    # The schema lets the two types differ, and no mutation changes a type.
+    return draw.call(sequence, _item(draw, draw.dtype(1) if draw.chance(0.02) else sequence.dtype), position)
 
 
 def sequence_insert(call: Call) -> Sequence:

@@ -1,6 +1,7 @@
 """Operators whose output size depends on the values: NonZero and Unique."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array, Shape
 from hypothesis_onnx.ops.movement import data_shape, zeros_like
-from hypothesis_onnx.results import Close, UnspecifiedError, wide
+from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags, has_rank
 
 
@@ -67,16 +68,30 @@ def _unique(data: Array, axis: int | None, *, ascending: bool) -> tuple[Array | 
     return values, first, np.array(inverse, INT64), np.array([len(positions) for positions in members], INT64)
 
 
+def unique(call: Call) -> tuple[Any, ...]:
+    data, axis = call[0], call.attr("axis")
+    if not _holds_nan(data):
+        return _unique(data, axis, ascending=call.attr("sorted"))
+    if axis is not None:
+        raise UnspecifiedError("the spec does not say how slices that hold NaN compare")
+
+    def keeps_every_value(actual: Array, _: list[Any]) -> bool:
+        return np.array_equal(np.unique(wide(actual)), np.unique(wide(data)), equal_nan=True)
+
+    # One NaN may or may not equal another, but it equals no number.
+    return Satisfying(data.dtype, (-1,), keeps_every_value), *[Satisfying(INT64, (-1,))] * 3
+
+
+def _holds_nan(data: Array) -> bool:
+    return data.dtype in FLOATS and bool(np.isnan(data).any())
+
+
 def contrib_unique(call: Call) -> tuple[Array | Close, Array, Array]:
     values, _, inverse, counts = _unique(call[0], None, ascending=False)
     return values, inverse, counts
 
 
-_COMPARABLE = Assumption(
-    "comparable",
-    lambda call: call[0].dtype.kind != "c" and not (call[0].dtype in FLOATS and np.isnan(call[0]).any()),
-    "The spec does not say how NaN or complex numbers compare.",
-)
+_COMPARABLE = Assumption("comparable", lambda call: call[0].dtype.kind != "c", "Complex numbers have no order.")
 _AXIS = axis_in_range()
 declare(
     "Unique",
@@ -86,13 +101,17 @@ declare(
         flags("sorted"),
         _COMPARABLE,
     ],
-    lambda call: _unique(call[0], call.attr("axis"), ascending=call.attr("sorted")),
+    unique,
     extremes=True,
 )
 declare(
     "com.microsoft::Unique",
     lambda draw: draw.call(_repetitive(draw, (draw.extent(high=257),), None), outputs=3),
-    [has_rank(0, 1, name="x"), _COMPARABLE],
+    [
+        has_rank(0, 1, name="x"),
+        _COMPARABLE,
+        Assumption("numbers", lambda call: not _holds_nan(call[0]), "The contract does not say how NaN compares."),
+    ],
     contrib_unique,
     extremes=True,
 )
