@@ -71,7 +71,7 @@ def test_a_failing_property_is_stored_and_replays_under_xdist(run_pytest, cli, t
     assert [each["signature"] for each in replayed] == [finding["signature"] for finding in stored.values()]
 
 
-def test_a_native_crash_fails_one_test_and_quiet_shows_only_its_signature(run_pytest, cases, tmp_path):
+def test_a_native_crash_fails_one_test_and_quiet_does_not_tell_how(run_pytest, cases, tmp_path):
     (cases / "cut.json").write_text('{"onnxfuzz_case": 1, "nod')
     result = run_pytest(CORPUS, *OLD, "--onnxfuzz-quiet")
     assert result.outcomes == {
@@ -79,8 +79,9 @@ def test_a_native_crash_fails_one_test_and_quiet_shows_only_its_signature(run_py
         "test_corpus[cut.json]": "failure",
         "test_corpus[sound.json]": "passed",
     }
-    assert CRASH in result.stdout
-    assert "kernel_shape" not in result.stdout + (tmp_path / "junit.xml").read_text()
+    assert "MaxpoolWithMask: crash" in result.stdout
+    published = result.stdout + (tmp_path / "junit.xml").read_text()
+    assert "kernel_shape" not in published and "kernel-rank" not in published
 
 
 def test_an_accepted_finding_is_an_expected_failure(run_pytest, cases, tmp_path):

@@ -16,7 +16,7 @@ _SETTINGS = {
     "baseline": ("FILE", "The findings that are accepted."),
     "out": ("DIR", "Where failing cases are stored. Default: onnxfuzz-out."),
 }
-_QUIET = "Show the signature of a finding and never its case, for logs that others can read."
+_QUIET = "Name each finding and never show its case, for logs that others can read."
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -66,12 +66,14 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and call.excinfo and "onnxfuzz.testing" in sys.modules:
+        from onnxfuzz.report.terminal import public_name
         from onnxfuzz.testing import findings_in, store_findings
 
         errors = findings_in(call.excinfo.value)
         commands = store_findings(errors, _path(item.config, "out") or item.config.rootpath / "onnxfuzz-out")
         if errors and item.config.getoption("onnxfuzz_quiet"):
-            report.longrepr, report.sections = "\n".join(error.finding.signature for error in errors), []
+            report.longrepr = "\n".join(public_name(error.finding.signature) for error in errors)
+            report.sections = []
         elif commands:
             report.sections.append(("onnxfuzz: reproduce", "\n".join(commands)))
     return report

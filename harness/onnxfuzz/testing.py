@@ -116,14 +116,14 @@ def property_tests(
     # The harness limits each case in CPU time itself, and a worker's start would look like a slow example.
     patient = [*parent.suppress_health_check, hypothesis.HealthCheck.too_slow]
 
-    @pytest.mark.parametrize("operator", operators)
     @hypothesis.settings(parent, deadline=None, suppress_health_check=patient)
     @hypothesis.given(data=st.data())
     def test_operator(onnxfuzz: Checker, operator: str, data: st.DataObject) -> None:
         drawn = data.draw(onnxfuzz.cases(operator).map(_Drawn))
         onnxfuzz.accepting(accepted).check(drawn.case)
 
-    return test_operator
+    test: Test = pytest.mark.parametrize("operator", operators)(test_operator)
+    return test
 
 
 def corpus_tests(folder: AnyPath, *, baseline: AnyPath | None = None) -> Test:

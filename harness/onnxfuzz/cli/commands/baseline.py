@@ -1,5 +1,6 @@
 """`onnxfuzz baseline`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,6 @@ from onnxfuzz.report.terminal import say
 command = typer.Typer(help="Accept known findings, so that only new ones fail.", no_args_is_help=True)
 
 _DEFAULT_FILE = Path("onnxfuzz-baseline.json")
-_TESTED = ("runtime", "provider")
 FileOption = Annotated[Path, typer.Option("--baseline", metavar="FILE", help="The baseline.")]
 
 
@@ -74,13 +74,18 @@ def _signatures_in(path: Path) -> list[str]:
         records = [record for each in folder.stored_findings() for record in _records_in(each)]
         if folder.summary.exists():
             # A folder keeps what other runtimes did, and accepting that would hide its return.
-            latest = read_json(folder.summary, "result", LARGEST_FILE)
-            records = [each for each in records if all(each.get(key) == latest.get(key) for key in _TESTED)]
+            latest = _tested(read_json(folder.summary, "result", LARGEST_FILE))
+            records = [each for each in records if _tested(each) == latest]
     else:
         records = [record for each in sorted(path.glob("*.json")) for record in _records_in(each)]
         if not records and path.name != "findings":
             raise OnnxfuzzError(f"There is no finding in {path}.")
     return [record["signature"] for record in records if isinstance(record.get("signature"), str)]
+
+
+def _tested(record: dict[str, Any]) -> tuple[object, str]:
+    """The runtime, and the provider without the options that a finding lists after it."""
+    return record.get("runtime"), re.split(r"\W", str(record.get("provider")))[0]
 
 
 def _records_in(path: Path) -> list[dict[str, Any]]:
