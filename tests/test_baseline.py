@@ -80,11 +80,12 @@ def test_accepted_findings_stop_failing_and_keep_their_reasons(cli, corpus, tmp_
 
 
 def test_a_campaign_passes_once_it_is_accepted_and_misses_what_is_fixed(cli, corpus, tmp_path):
-    run = ("run", "--ops", "LpPool", "--no-guidance", "--cases", 300, "--seed", 1, "--jobs", 1)
-    # A folder keeps what an earlier campaign found on another runtime.
+    run = ("run", "--ops", "LpPool,MaxpoolWithMask", "--no-guidance", "--cases", 20, "--seed", 1, "--jobs", 1)
+    # A folder keeps what an earlier campaign found on another runtime: one defect is fixed since, and one is not.
     fixed, findings = corpus / "founding" / "lppool-negative-pad.json", tmp_path / "onnxfuzz-out" / "findings"
     findings.mkdir(parents=True)
     shutil.copy(fixed, findings)
+    shutil.copy(corpus / "founding" / "mask-second-channel.json", findings)
     fixed_signature = read_case(fixed).finding["signature"]
     first = cli(*run, json=True)
     assert first.returncode == 1
