@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from running import ONNXFUZZ
 
-ONNXFUZZ = [sys.executable, "-m", "onnxfuzz"]
 SAMPLES_PER_LINE = 150
 
 

@@ -55,7 +55,8 @@ class Campaign:
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.timeline: list[Moment] = []
-        self.cpu_seconds = 0.0
+        self.cpu_seconds = self.own_cpu_seconds = 0.0
+        self.slices = 0
         self.interrupted = False
         self._notify = notify
         self._began, self._ended = time.perf_counter(), 0.0
@@ -64,7 +65,7 @@ class Campaign:
         # One suspect of a signature is triaged at a time, since its finding may explain those that wait.
         self._suspects: dict[str, deque[Suspect]] = {}
         self._out_of_order: dict[int, tuple[Slice, SliceResult | None]] = {}
-        self._issued = self._absorbed = self._barren = self._losses = self._rechecks = 0
+        self._absorbed = self._barren = self._losses = self._rechecks = 0
         self._said_unguided = False
         # A resumed campaign must not draw the same cases again.
         self._resumed_at = self.guidance.stored if plan.guided else 0
@@ -85,7 +86,7 @@ class Campaign:
         declarations()
         self._recheck_stored_findings()
         pool = start_pool()
-        self._began = time.perf_counter()
+        self._began, cpu_before = time.perf_counter(), time.process_time()
         try:
             while self._dispatch(pool):
                 for future in wait(self._running, timeout=_POLL_SECONDS, return_when=FIRST_COMPLETED).done:
@@ -98,6 +99,7 @@ class Campaign:
             pool.close()
             self._ended = time.perf_counter()
             self.cpu_seconds = sum(os.times()[:4]) + pool.remote_cpu_seconds
+            self.own_cpu_seconds = time.process_time() - cpu_before
             self.timeline.append(self._moment())
 
     def _recheck_stored_findings(self) -> None:
@@ -140,9 +142,9 @@ class Campaign:
 
     def _next_slice(self, length: float) -> Slice:
         target, cases, seconds = self.schedule.next(length)
-        stream = f"{self.plan.seed} {self.plan.shard} {self._resumed_at} {self._issued}"
-        work = Slice(self._issued, stream, target, cases, seconds, copy.deepcopy(self.ledger.about(target)))
-        self._issued += 1
+        stream = f"{self.plan.seed} {self.plan.shard} {self._resumed_at} {self.slices}"
+        work = Slice(self.slices, stream, target, cases, seconds, copy.deepcopy(self.ledger.about(target)))
+        self.slices += 1
         if self.plan.guided or self.plan.count_blocks:
             self.guidance.resume(work)
         if self.plan.guided:

@@ -27,6 +27,8 @@ def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:
         "interrupted": campaign.interrupted,
         "seconds": round(campaign.seconds, 3),
         "cpu_seconds": round(campaign.cpu_seconds, 3),
+        "coordinator_cpu_seconds": round(campaign.own_cpu_seconds, 3),
+        "slices": campaign.slices,
         "cases": tally.cases,
         "verdicts": dict(tally.verdicts.most_common()),
         "operators": {operator: dict(counts) for operator, counts in tally.by_operator.items()},
