@@ -26,6 +26,7 @@ _HISTORY = 48
 # A user's whole model is too large to keep for its coverage, or to queue many times over.
 _LARGE_ELEMENTS, _LARGE_BYTES = 100_000, 4 << 20
 _SUSPECTS_PER_SIGNATURE = 2
+_SLICES_PER_SECOND_LOOK = 3
 # Once an operator is known to hang, waiting longer would only find that hang again.
 _IMPATIENT = QUICK._replace(seconds=0.012)
 
@@ -114,6 +115,7 @@ class SliceBench:
         self._in_graphs: set[str] = set()
         self._changes: dict[tuple[str, ...], tuple[str, Change, Case]] = {}
         self._drawn = 0
+        self._looks_again = work.index % _SLICES_PER_SECOND_LOOK == 1
         self._seen: set[int] = set()
         self._rows: dict[tuple[object, ...], int] = {}
         self._row_of_case: dict[int, int] = {}  # by fingerprint
@@ -232,7 +234,10 @@ class SliceBench:
             symptom = symptom._replace(signature=f"{symptom.signature} ({change})")
         known = self._job.knowledge.get(symptom.signature)
         if known and known.explains(symptom):
-            return
+            again = self._looks_again and symptom.signature not in self._suspects and known.second_look(symptom)
+            if not again:
+                return
+            symptom, self._looks_again = again, False
         kept = self._suspects.setdefault(symptom.signature, [])
         kept.append((len(self._row_of_case), Suspect(target, symptom, trial.case, tuple(self._job.history), change)))
         kept.sort(key=lambda entry: entry[1].case.elements)

@@ -72,7 +72,7 @@ def show_campaign(console: Console, campaign: "Campaign", result: dict[str, Any]
         _show_changes(console, campaign, campaign.plan.against, verbose)
     _show_totals(console, campaign, verbose, quiet)
     show_baseline(console, len(accepted), result.get("not_seen", []), quiet)
-    if any(finding.verdict in FATAL for finding in findings):
+    if any(finding.verdict in FATAL for finding in findings) and not campaign.plan.runtime.adapter:
         say(console, SECURITY_NOTE)
     noun = "new finding" if "not_seen" in result else "finding"
     outcome = f"{plural(len(findings), noun)} with {plural(len(groups), 'cause')}, in {campaign.folder.findings}"

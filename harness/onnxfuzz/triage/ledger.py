@@ -12,8 +12,8 @@ from onnxfuzz.triage.finding import FATAL, TOLD_BY_TRAITS, Finding
 from onnxfuzz.triage.traits import graph_traits, traits
 
 # Templates give one defect a place in the code for each type, so a signature's findings are capped.
-_MOST_FINDINGS = {**dict.fromkeys(FATAL, 3), **dict.fromkeys(TOLD_BY_TRAITS, 6)}
-_MOST_ATTEMPTS = {"hang": 3, "memory": 4, **dict.fromkeys(FATAL, 6)}
+_MOST_FINDINGS = {**dict.fromkeys(FATAL, 4), **dict.fromkeys(TOLD_BY_TRAITS, 10)}
+_MOST_ATTEMPTS = {"hang": 3, "memory": 4, **dict.fromkeys(FATAL, 8), **dict.fromkeys(TOLD_BY_TRAITS, 24)}
 _USUAL_ATTEMPTS = 14
 
 
@@ -55,6 +55,14 @@ class Knowledge:
     explained: set[tuple[int | None, frozenset[str]]] = field(default_factory=set)
     findings: int = 0
     attempts: int = 0
+
+    def second_look(self, symptom: Symptom) -> Symptom | None:
+        """A symptom that only its traits explain, in a form that nothing does.
+
+        Traits are coarse: a case may have all that a known defect needs, and yet fail for another.
+        """
+        unexplained = symptom._replace(site=-1 - self.attempts)
+        return unexplained if symptom.verdict in TOLD_BY_TRAITS and not self.explains(unexplained) else None
 
     def explains(self, symptom: Symptom) -> bool:
         excess = self.attempts - _MOST_ATTEMPTS.get(symptom.verdict, _USUAL_ATTEMPTS)
