@@ -17,7 +17,10 @@ from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
 def _row_length(draw: Draw) -> int:
-    return draw.choice((256, 768, 1025)) if draw.chance(0.03) else draw.extent(low=1)
+    if draw.chance(0.03):
+        return draw.choice((256, 768, 1025))
+    # A row of one element says little about the statistics.
+    return draw.extent(low=1 if draw.chance(0.1) else 2)
 
 
 def _wide_or(call: Call, index: int, absent: float) -> Any:

@@ -10,8 +10,10 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOATS, INT64, Array, DType, epsilon
 from hypothesis_onnx.ops.generated_types import draw_type_code, generated_type, type_allowed
+from hypothesis_onnx.ops.quantization import released_since
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, rank_between, single_value
+from hypothesis_onnx.schema import Schema
 
 _COSINE_SUMS = {
     "HannWindow": (0.5, -0.5),
@@ -141,10 +143,17 @@ def _real_or_complex(name: str) -> Rule:
     )
 
 
+def _inverts_one_side(schema: Schema) -> bool:
+    """ONNX first forbade inverse together with onesided, and then allowed it without a new version."""
+    return released_since(schema, 25)
+
+
 def dft_calls(draw: Draw) -> Call:
     shape = list(draw.shape(0, 2, low=1, limit=9))
     axis = draw.integer(0, len(shape))
     inverse, onesided = draw.choice(((None, None), (1, None), (0, 1), (None, 0), (1, 0), (None, 1), (1, 1)))
+    if onesided and not _inverts_one_side(draw.schema):
+        inverse = None
     shape.insert(axis, draw.extent(low=2 if inverse and onesided else 1, high=129))
     shape.append(1 + bool(inverse) if onesided else draw.integer(1, 2))
     length = draw.array(draw.extent(low=1, high=65), 1) if draw.chance(0.4) else None
@@ -195,6 +204,11 @@ declare(
         ),
         _at_least(1, 1, name="dft_length"),
         flags("inverse", "onesided"),
+        Assumption(
+            "onesided-forward",
+            lambda call: not (call.attr("onesided") and call.attr("inverse")) or _inverts_one_side(call.schema),
+            "Older releases of ONNX have no inverse of a one-sided spectrum.",
+        ),
         Assumption(
             "onesided-input",
             lambda call: not call.attr("onesided") or call[0].shape[-1] == 1 + call.attr("inverse"),
