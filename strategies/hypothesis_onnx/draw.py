@@ -125,6 +125,12 @@ class Draw(Choices):
             chosen = self.bound[key] = options[int(self.fraction() * len(options))]
         return chosen
 
+    def favour(self, index: int, type_name: str, probability: float) -> None:
+        """Now and then give an input this type, if it has a kernel and no type is drawn yet."""
+        key = self.schema.input(index).type
+        if key not in self.bound and type_name in self.variant.types[key] and self.chance(probability):
+            self.bound[key] = type_name
+
     def dtype(self, parameter: str | int = 0) -> DType:
         """The element type of `type(parameter)`."""
         return _element_dtypes[self.type(parameter)]

@@ -36,6 +36,7 @@ TAME_FLOAT_STYLES = ("whole", "normal", *_TAME_FLOATS)
 FLOAT_STYLES = (*TAME_FLOAT_STYLES, "special", "special", "vast")
 TAME_INTEGER_STYLES = ("whole", "whole", "bytes", "bits", "negative")
 INTEGER_STYLES = (*TAME_INTEGER_STYLES, "limits", "limits", "words", "any")
+LONG_STYLES = (*INTEGER_STYLES, "words", "words", "words")
 BYTE_STYLES = ("whole", "any", "any", "limits")
 
 _tame_pools: set[int] = set()
@@ -47,7 +48,9 @@ def styles(dtype: DType, extremes: bool) -> tuple[str, ...]:
     if dtype in FLOATS:
         return FLOAT_STYLES if extremes else TAME_FLOAT_STYLES
     if dtype in INTEGERS:
-        return BYTE_STYLES if dtype.itemsize == 1 else INTEGER_STYLES if extremes else TAME_INTEGER_STYLES
+        if dtype.itemsize == 1:
+            return BYTE_STYLES
+        return TAME_INTEGER_STYLES if not extremes else LONG_STYLES if dtype.itemsize == 8 else INTEGER_STYLES
     return ("whole", "sparse")
 
 

@@ -83,7 +83,7 @@ def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int,
         # Unlike a pool's, these windows may lie wholly in the padding.
         attrs["pads"][draw.integer(0, 2 * rank - 1)] += draw.integer(1, 4)
     # SAME with dilation is valid, but runtimes that refuse it should not cost many cases.
-    if attrs["auto_pad"] in ("SAME_UPPER", "SAME_LOWER") and not draw.chance(0.3):
+    if attrs["auto_pad"] in ("SAME_UPPER", "SAME_LOWER") and not draw.chance(0.8):
         attrs["dilations"] = None
     attrs["kernel_shape"] = draw.maybe(kernel)
     attrs["group"] = groups if groups > 1 else draw.maybe(1, 0.2)

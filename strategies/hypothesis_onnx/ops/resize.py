@@ -83,27 +83,30 @@ def _draw_mode(draw: Draw) -> dict[str, Any]:
 
 
 @cache
-def _delicate_lengths() -> list[tuple[int, int]]:
-    """Extents and sizes for which a rounded scale moves some coordinate off the half or whole number that it is."""
+def _delicate_lengths(*, centred: bool, step: float) -> list[tuple[int, int]]:
+    """Extents and sizes for which a rounded scale moves some coordinate off the `step` of a rounding."""
     extents, sizes = np.arange(1, 49)[:, None, None], np.arange(1, 49)[:, None]
-    halves = np.arange(96)
+    halves = np.arange(centred, 96, 2)
     exact = halves * extents / sizes
     rounded = halves.astype(FLOAT) / (sizes / extents).astype(FLOAT)
-    moved = (halves < 2 * sizes) & (exact % 1 == 0) & (rounded != exact)
+    moved = (halves < 2 * sizes) & ((exact - centred) / 2 % 1 == step) & (rounded != exact)
     return [(extent + 1, size + 1) for extent, size in np.argwhere(moved.any(axis=2)).tolist()]
 
 
 def _tie_call(draw: Draw) -> Call:
     """Nearest resizing of one axis, with coordinates on the steps of the rounding."""
-    extent, size = draw.choice(_delicate_lengths())
+    transformation = draw.choice((None, None, "asymmetric", "align_corners", "pytorch_half_pixel"))
+    rounding = draw.choice([*ROUNDINGS, "round_prefer_floor", "round_prefer_ceil"])
+    centred = transformation not in ("asymmetric", "align_corners")
+    extent, size = draw.choice(_delicate_lengths(centred=centred, step=ROUNDINGS[rounding][1]))
     outer = (1,) * draw.choice((0, 1, 3))
     unused = (draw.array([], 1), draw.array([], FLOAT)) if draw.opset < 13 else (None, None)
     return draw.call(
         draw.tensor(0, (*outer, extent), between=(0, 100)),
         *unused,
         draw.array([*outer, size]),
-        coordinate_transformation_mode=draw.choice((None, None, "asymmetric", "align_corners", "pytorch_half_pixel")),
-        nearest_mode=draw.choice(list(ROUNDINGS)),
+        coordinate_transformation_mode=transformation,
+        nearest_mode=rounding,
     )
 
 

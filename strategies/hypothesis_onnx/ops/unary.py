@@ -35,6 +35,9 @@ def operand_shape(draw: Draw, min_rank: int = 0) -> Shape:
 
 def operand(draw: Draw, parameter: int | DType, shape: Shape) -> Array:
     """A tensor of any style, or for floats one that the styles lack: landmarks, or a lone kind of special value."""
+    if isinstance(parameter, int):
+        # Vector units lack 64-bit arithmetic, so kernels emulate it or go through float64.
+        draw.favour(parameter, "tensor(int64)", 0.15)
     dtype = draw.dtype(parameter) if isinstance(parameter, int) else parameter
     if dtype not in FLOATS or not draw.chance(0.25):
         return draw.tensor(dtype, shape)
