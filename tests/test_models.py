@@ -100,6 +100,15 @@ def test_a_model_that_cannot_be_fuzzed_gets_one_message(cli, tmp_path, text, opt
     assert "Traceback" not in result.stderr
 
 
+def test_external_data_beyond_the_limit_is_refused_unread(cli, network):
+    model = onnx.load(network, load_external_data=False)
+    model.graph.initializer[-1].dims[0] = 1 << 30
+    network.write_bytes(model.SerializeToString())
+    result = cli("run", "--model", network, *QUICKLY)
+    assert result.returncode == 2
+    assert "external data is over the limit" in " ".join(result.stderr.split())
+
+
 def test_inputs_beside_the_model_are_used(cli, tmp_path):
     path = saved(tmp_path / "m.onnx", "g (float[n] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }")
     np.savez(tmp_path / "m.inputs.npz", x=np.ones(7, np.float32))

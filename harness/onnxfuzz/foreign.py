@@ -1,6 +1,7 @@
 """Read `.onnx` and `.onnxtxt` files, and vary how their tensors reach the runtime."""
 
 import dataclasses
+import math
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypothesis_onnx.case import Case, Delivery, Settings
+from hypothesis_onnx.dtypes import BY_CODE, PACKED_BITS
 from onnxfuzz.errors import OnnxfuzzError
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
@@ -96,6 +98,8 @@ def _read(path: Path) -> ForeignModel:
             model = onnx.parser.parse_model(path.read_text("utf-8-sig"))
         else:
             model = onnx.load_model_from_string(path.read_bytes())
+        if _external_bytes(model) > LARGEST_MODEL:
+            raise ValueError(f"its external data is over the limit of {LARGEST_MODEL >> 20} MB")
         # onnx refuses external data that lies outside this folder.
         onnx.load_external_data_for_model(model, str(path.parent))
         if model.functions:
@@ -106,6 +110,15 @@ def _read(path: Path) -> ForeignModel:
         cause = error.args[0] if error.args and isinstance(error.args[0], bytes) else error
         text = cause.decode(errors="replace") if isinstance(cause, bytes) else getattr(cause, "strerror", None) or cause
         raise OnnxfuzzError(f"Cannot read {path}: {' '.join(str(text).split())[:300]}") from None
+
+
+def _external_bytes(model: Any) -> float:
+    """The weights become part of each case's model, so they too must fit protobuf's limit."""
+    return sum(
+        math.prod(tensor.dims) * PACKED_BITS.get(dtype, 8 * dtype.itemsize) / 8
+        for tensor in model.graph.initializer
+        if tensor.external_data and (dtype := BY_CODE.get(tensor.data_type)) is not None
+    )
 
 
 def _input_sets(path: Path, model: Any) -> list[dict[str, Any]]:
