@@ -55,7 +55,7 @@ class Campaign:
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.timeline: list[Moment] = []
-        self.cpu_seconds = self.own_cpu_seconds = 0.0
+        self.cpu_seconds = self.own_cpu_seconds = self.triage_seconds = 0.0
         self.slices = 0
         self.interrupted = False
         self._notify = notify
@@ -179,7 +179,7 @@ class Campaign:
         taken = self.tally.add(result, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
         gained = self.guidance.add(result.covering)
-        self.schedule.spent(work.target, result.seconds, gained if self.plan.guided else 0, work.seconds or 0.0)
+        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, gained if self.plan.guided else 0)
         self.faults |= result.faults
         for change in result.changes:
             self.changes.add(*change)
@@ -203,6 +203,7 @@ class Campaign:
             del self._suspects[signature]
 
     def _triaged(self, suspect: Suspect, stored: bool, finding: Finding | None, seconds: float) -> None:
+        self.triage_seconds += seconds
         if finding and suspect.change:
             self.changes.add_finding(suspect.change, finding)
         if suspect.change == FIXED or (suspect.change and not finding):
@@ -217,7 +218,6 @@ class Campaign:
             for signature in () if self._rechecks else list(self._suspects):
                 self._triage_next(signature)
         else:
-            self.schedule.spent(suspect.target, seconds, None)
             self._suspects[suspect.symptom.signature].popleft()
             self._triage_next(suspect.symptom.signature)
 

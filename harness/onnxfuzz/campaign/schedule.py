@@ -8,16 +8,15 @@ _FIRST_CASES, _REPEATABLE_CASES = 64, 512
 _MOST_CASES_PER_SECOND = 5000
 # A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
 _IDLE_WEIGHT, _WEIGHT_CAP = 0.35, 12.0
-# Triage ends once a target's defects are known, and where there are some there are more, so it costs less.
-_TRIAGE_CHARGE = 0.1
 _MEMORY = 0.6  # of a target's earlier gains, at each new slice
 
 
 class Schedule:
     """The next slice goes to the target that is furthest behind its share.
 
-    A share is time, so an operator that is slow, hangs or needs much shrinking starves no other. In a repeatable
-    campaign it is cases. Shares grow with the native blocks that a target has lately gained per second.
+    A share is time, so an operator that is slow or hangs starves no other. In a repeatable campaign it is cases.
+    Shares grow with the native blocks that a target has lately gained per second. Triage is not charged: the ledger
+    bounds it, and charging it would starve the operators that have the most defects.
     """
 
     def __init__(self, targets: Mapping[str, float], total_cases: int | None, repeatable: bool) -> None:
@@ -46,22 +45,18 @@ class Schedule:
         heapq.heappush(self._queue, (clock + charge / self._weight(target), position, target))
         return target, cases, None if self._repeatable else seconds
 
-    def spent(self, target: str, seconds: float, new_blocks: int | None, charged: float = 0.0) -> None:
-        """Account for a slice, or with no count of blocks, for triage."""
-        if target not in self.seconds:
-            return
+    def spent(self, target: str, seconds: float, charged: float, new_blocks: int) -> None:
+        """Account for a slice."""
         first = not self.seconds[target]
         self.seconds[target] += seconds
-        if self._repeatable:
+        # The first slice reaches what any case would, which says nothing of its cost or of what is left to gain.
+        if self._repeatable or first:
             return
-        # The first slice reaches what any case would, which says nothing of what is left to gain.
-        if new_blocks is not None and not first:
-            old = self._gain.get(target)
-            rate = new_blocks / max(seconds, 0.01)
-            self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
-            self._total_gain += self._gain[target] - (old or 0.0)
-        overrun = seconds * _TRIAGE_CHARGE if new_blocks is None else seconds - charged
-        self._debt[target] += max(overrun, 0.0) / self._weight(target)
+        old = self._gain.get(target)
+        rate = new_blocks / max(seconds, 0.01)
+        self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
+        self._total_gain += self._gain[target] - (old or 0.0)
+        self._debt[target] += max(seconds - charged, 0.0) / self._weight(target)
 
     def _weight(self, target: str) -> float:
         if target not in self._gain or self._total_gain < 1e-6:

@@ -28,6 +28,7 @@ def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:
         "seconds": round(campaign.seconds, 3),
         "cpu_seconds": round(campaign.cpu_seconds, 3),
         "coordinator_cpu_seconds": round(campaign.own_cpu_seconds, 3),
+        "triage_seconds": round(campaign.triage_seconds, 3),
         "slices": campaign.slices,
         "cases": tally.cases,
         "verdicts": dict(tally.verdicts.most_common()),

@@ -147,7 +147,7 @@ def _show_operators(console: Console, campaign: "Campaign") -> None:
         say(
             console,
             f"{operator}: {meant - refused} of {meant} meant-valid accepted; {kernels_run[operator]} of"
-            f" {len(kernels.get(operator, ()))} kernels; {cost:.0f} us a case with triage; {counted(verdicts)}",
+            f" {len(kernels.get(operator, ()))} kernels; {cost:.0f} us a case; {counted(verdicts)}",
         )
 
 
