@@ -110,8 +110,8 @@ class Campaign:
             except CaseFileError as error:
                 self._notify(f"Skipped: {error}")
                 continue
-            if (target := self.plan.families.target_of(case)) in self.plan.shares and target:
-                self._ready.append(_Task(Suspect(target, Symptom(path.name, "", None, frozenset()), case), stored=True))
+            if self.plan.families.target_of(case) in self.plan.shares:
+                self._ready.append(_Task(Suspect(Symptom(path.name, "", None, frozenset()), case), stored=True))
         self._rechecks = len(self._ready)
 
     @property

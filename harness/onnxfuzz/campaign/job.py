@@ -185,7 +185,7 @@ class SliceBench:
         case, outcome, job = trial.case, trial.outcome, self._job
         verdict = trial.verdict
         if trial.judgement.is_finding:
-            self._suspect(target, trial)
+            self._suspect(trial)
             # Under quick limits these two are only suspicions, until triage has confirmed one like them.
             known = job.knowledge.get(trial.signature)
             if verdict in ("hang", "memory") and not (known and known.findings):
@@ -222,12 +222,12 @@ class SliceBench:
             return
         failing = before if change.kind == FIXED else after
         if change.kind != CHANGED and failing.judgement.is_finding:
-            self._suspect(target, failing, change.kind)
+            self._suspect(failing, change.kind)
         # Under quick limits, running out of time or memory on one side is no difference.
         elif not any(each.outcome.denied_memory or each.timed_out for each in (before, after)):
             self._changes.setdefault((target, *change[:3]), (target, change, after.case))
 
-    def _suspect(self, target: str, trial: Trial, change: str = "") -> None:
+    def _suspect(self, trial: Trial, change: str = "") -> None:
         """Keep the smallest cases of each signature that nothing known explains."""
         symptom = Symptom.of(trial)
         if change:  # a defect of both runtimes must not explain this one away
@@ -239,7 +239,7 @@ class SliceBench:
                 return
             symptom, self._looks_again = again, False
         kept = self._suspects.setdefault(symptom.signature, [])
-        kept.append((len(self._row_of_case), Suspect(target, symptom, trial.case, tuple(self._job.history), change)))
+        kept.append((len(self._row_of_case), Suspect(symptom, trial.case, tuple(self._job.history), change)))
         kept.sort(key=lambda entry: entry[1].case.elements)
         del kept[_SUSPECTS_PER_SIGNATURE:]
 

@@ -41,7 +41,6 @@ class Symptom(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    target: str
     symptom: Symptom
     case: Case
     history: tuple[Case, ...] = ()
