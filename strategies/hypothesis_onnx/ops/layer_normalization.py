@@ -9,7 +9,7 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, Array, Shape
 from hypothesis_onnx.ops.standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_shape, one_of, rank_between
@@ -56,6 +56,10 @@ def layer_normalization(call: Call, *, centered: bool) -> Any:
     x = call[0]
     axes = tuple(range(call.attr("axis") % x.ndim, x.ndim))
     rows = standardize(wide(x), axes, call.attr("epsilon"), centered=centered)
+    if centered and x.dtype == BFLOAT16:
+        # Without a kernel this type runs the spec's function, whose variance is a difference of two means.
+        rows = rows._replace(noise=rows.noise * (1 + np.abs(rows.mean) * rows.inverse))
+        rows = rows._replace(undefined=rows.undefined | ~(rows.noise * rows.inverse < 0.25))
     y = rows.affine(call[1].dtype, wide(call[1]), _wide_or(call, 2, 0.0))
     if len(call.outputs) == 1:
         return y

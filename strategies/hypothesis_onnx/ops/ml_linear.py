@@ -258,7 +258,7 @@ declare(
 
 def svm_classifier_calls(draw: Draw) -> Call:
     features, classes = draw.extent(low=1, high=17), draw.choice((2, 3, 2, 3, 4, 5))
-    counts = None if draw.chance(0.2) else [draw.choice((1, 2, 1, 3, 0)) + (not at) for at in range(classes)]
+    counts = None if draw.chance(0.2) else [draw.choice((1, 2, 1, 3) * 4 + (0,)) + (not at) for at in range(classes)]
     vectors, pairs = sum(counts or ()), classes * (classes - 1) // 2
     probabilities = counts is not None and draw.chance(0.3)
     return draw.call(

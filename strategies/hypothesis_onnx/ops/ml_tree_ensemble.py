@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT16, UINT8, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, UINT8, Array
 from hypothesis_onnx.ops.ml_attributes import ML, NO_EMPTY_LIST, elements, is_given, size, weights
 from hypothesis_onnx.ops.ml_forests import (
     AGGREGATES,
@@ -31,6 +31,7 @@ _NODE_LISTS = (
     *(f"nodes_{side}{kind}" for side in _SIDES for kind in ("nodeids", "leafs")),
 )
 _FLAG_LISTS = ("nodes_falseleafs", "nodes_trueleafs", "nodes_missing_value_tracks_true")
+_FIXED_TYPES = {"nodes_modes": UINT8, "nodes_hitrates": FLOAT}
 # Small sets become chains of comparisons or bit masks, and the others hash sets.
 _MEMBER_SETS = ((1,), (1, 2), (3, 0, 2), (1, 3, 5, 8), (0.5, 2), (2, 31), (-1, 1), (4, 1000), tuple(range(1, 64, 2)))
 
@@ -64,7 +65,7 @@ def tree_ensemble_calls(draw: Draw) -> Call:
         nodes_falsenodeids=[index[node.false] for node in listed],
         nodes_falseleafs=[nodes[node.false].mode == LEAF for node in listed],
         nodes_missing_value_tracks_true=draw.integers(len(listed), 0, 1) if draw.chance(0.4) else None,
-        nodes_hitrates=draw.maybe(np.ones(len(listed), dtype), 0.2),
+        nodes_hitrates=draw.maybe(np.ones(len(listed), FLOAT), 0.2 if dtype == FLOAT else 0.02),
         membership_values=np.array(members, dtype) if members else None,
         leaf_targetids=draw.integers(len(leaves), 0, width - 1),
         leaf_weights=draw_leaf_weights(draw, len(leaves), transform).astype(dtype),
@@ -203,11 +204,11 @@ declare(
         Assumption(
             "tensor-forms",
             lambda call: all(
-                value.ndim == 1 and value.dtype == (UINT8 if name == "nodes_modes" else call[0].dtype)
+                value.ndim == 1 and value.dtype == _FIXED_TYPES.get(name, call[0].dtype)
                 for name, value in call.attrs.items()
                 if isinstance(value, np.ndarray)
             ),
-            "Tensor attributes are flat. Modes are uint8, and other numbers have the type of X.",
+            "Tensor attributes are flat. Modes are uint8, hit rates float, and other numbers have the type of X.",
         ),
         Assumption(
             "flag-values",
