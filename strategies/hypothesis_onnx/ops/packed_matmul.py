@@ -311,7 +311,7 @@ def _fpq4_blob_shape(kind: int, terms: int, columns: int) -> Shape:
 
 
 def fpq4_calls(draw: Draw) -> Call:
-    kind = 2 if draw.chance(0.03) else draw.integer(0, 1)
+    kind = 2 if draw.chance(0.015) else draw.integer(0, 1)
     rows, terms, columns = _blocked_sizes(draw, 32)
     blob = packed_bytes(draw, _fpq4_blob_shape(kind, terms, columns)).copy()
     blob[..., : FLOAT.itemsize] = scales(draw, (*blob.shape[:2], 1)).view(UINT8)

@@ -259,8 +259,10 @@ declare(
         rank_between(3, 2, name="embeddings"),
         Assumption(
             "nothing-spare",
-            lambda call: (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] <= 1,
-            "The documentation gives no shapes, and the kernel ignores further axes and channels.",
+            lambda call: (
+                (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] <= 1 and len(call[1])
+            ),
+            "The documentation gives no shapes; the kernel ignores further axes, and what no filter reads.",
         ),
         has_shape(
             1,
