@@ -19,7 +19,6 @@ from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target, require_atheris
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.terminal import show_finding
 from onnxfuzz.triage.ledger import Ledger
-from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 
 _FRESH_SHARE = 0.3
 
@@ -47,7 +46,7 @@ class PlainTarget:
         for _, suspect in bench.result().suspects:
             if self._ledger.explains(suspect.symptom):
                 continue
-            finding, _ = self._job.triage(suspect, CAMPAIGN_EFFORT)
+            finding, _ = self._job.triage(suspect, self._ledger.effort_for(suspect.symptom))
             if (
                 self._ledger.record(suspect.symptom, finding)
                 and finding

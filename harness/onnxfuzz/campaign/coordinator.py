@@ -23,7 +23,6 @@ from onnxfuzz.contrast import FIXED
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Ledger, Suspect, Symptom
-from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 
 _ATTEMPTS = 3
 _POLL_SECONDS = 0.2
@@ -43,6 +42,7 @@ class Moment(NamedTuple):
 class _Task:
     work: Slice | Suspect
     stored: bool = False  # a finding of an earlier campaign in this folder
+    effort: int = 0  # for shrinking
     attempts: int = 0
 
 
@@ -135,7 +135,7 @@ class Campaign:
             if isinstance(task.work, Slice):
                 self._running[pool.submit("fuzz", task.work)] = task
             else:
-                self._running[pool.submit("triage", task.work, 0 if task.stored else CAMPAIGN_EFFORT)] = task
+                self._running[pool.submit("triage", task.work, task.effort)] = task
         if not self._running and not capacity:
             time.sleep(_POLL_SECONDS)  # a cluster with no workers yet
         return bool(self._running) or self._fuzzing
@@ -198,7 +198,7 @@ class Campaign:
         while waiting and self.ledger.explains(waiting[0].symptom):
             waiting.popleft()
         if waiting:
-            self._ready.append(_Task(waiting[0]))
+            self._ready.append(_Task(waiting[0], effort=self.ledger.effort_for(waiting[0].symptom)))
         else:
             del self._suspects[signature]
 

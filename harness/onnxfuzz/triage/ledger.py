@@ -9,6 +9,7 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.graphs.parts import is_composite
 from onnxfuzz.harness import GRAPHS, Trial
 from onnxfuzz.triage.finding import FATAL, TOLD_BY_TRAITS, Finding
+from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.traits import graph_traits, traits
 
 # Templates give one defect a place in the code for each type, so a signature's findings are capped.
@@ -89,6 +90,11 @@ class Ledger:
         if symptom.in_graph:
             self._by_operator[GRAPHS][symptom.signature] = knowledge
         return knowledge.explains(symptom)
+
+    def effort_for(self, symptom: Symptom) -> int:
+        """A further place for a known crash is mostly another type's copy of it, and deaths are dear."""
+        again = symptom.verdict in FATAL and self._knowledge(symptom.signature).findings
+        return CAMPAIGN_EFFORT // 3 if again else CAMPAIGN_EFFORT
 
     def learn(self, symptom: Symptom, finding: Finding | None) -> None:
         """Note what a symptom turned out to be."""

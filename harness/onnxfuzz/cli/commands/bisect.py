@@ -27,6 +27,7 @@ def command(
         typer.Option("--releases", metavar="A,B", help="Search only these. An interpreter counts as the newest."),
     ] = None,
     every: Annotated[bool, typer.Option("--every", help="Try every release, not only those that decide.")] = False,
+    declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
 ) -> None:
@@ -36,14 +37,14 @@ def command(
     given = list(dict.fromkeys(filter(None, map(str.strip, (named or "").split(",")))))
     builds = [each for each in given if not RELEASE.fullmatch(each)]
     for build in builds:
-        common.runtime_from(build, CPU)  # a mistyped name fails before any download
+        common.runtime_from(build, CPU, declare)  # a mistyped name fails before any download
     wheels = sorted(set(given) - set(builds), key=release_key) if given else installable_releases()
     wheels = wheels and releases_between(wheels, oldest, newest)
     releases = [*wheels, *builds]
 
     def try_release(release: str) -> Probe:
         try:
-            return probe(common.runtime_from(release, CPU), cases, memory)
+            return probe(common.runtime_from(release, CPU, declare), cases, memory)
         except OnnxfuzzError as error:
             return Probe(UNAVAILABLE, detail=str(error))
 
