@@ -260,7 +260,7 @@ declare(
         Assumption(
             "nothing-spare",
             lambda call: (
-                (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] <= 1 and len(call[1])
+                (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] == 1 and len(call[1])
             ),
             "The documentation gives no shapes; the kernel ignores further axes, and what no filter reads.",
         ),
