@@ -119,7 +119,8 @@ declare(
             "Outside training the ratio is ignored.",
         ),
         *single_value(1, name="ratio"),
-        Rule("ratio-range", lambda call: not _training(call) or 0 <= _ratio(call) < 1, "ratio lies in [0, 1)."),
+        # Kernels hold the ratio in float32, where a tiny negative one is 0.
+        Rule("ratio-range", lambda call: not _training(call) or -1e-45 < _ratio(call) < 1, "ratio lies in [0, 1)."),
         Assumption("ignored-ratio-range", lambda call: 0 <= _ratio(call) < 1, "Outside training the ratio is ignored."),
     ),
     dropout,

@@ -25,7 +25,7 @@ from hypothesis_onnx.ops.resampling import (
     resize,
     type_holds,
 )
-from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, one_of
 
 _UPSCALES = (2, 2, 3, 1, 1.5, 4, 2.5, 1.25, 1.7)
 _SCALES = (*_UPSCALES, 0.5, 0.5, 0.25, 0.75, 0.6, 0.8)
@@ -83,9 +83,9 @@ def _draw_mode(draw: Draw) -> dict[str, Any]:
 
 
 @cache
-def _delicate_lengths(*, centred: bool, step: float) -> list[tuple[int, int]]:
+def _delicate_lengths(longest: int, *, centred: bool, step: float) -> list[tuple[int, int]]:
     """Extents and sizes for which a rounded scale moves some coordinate off the `step` of a rounding."""
-    extents, sizes = np.arange(1, 49)[:, None, None], np.arange(1, 49)[:, None]
+    extents, sizes = np.arange(1, longest + 1)[:, None, None], np.arange(1, 49)[:, None]
     halves = np.arange(centred, 96, 2)
     exact = halves * extents / sizes
     rounded = halves.astype(FLOAT) / (sizes / extents).astype(FLOAT)
@@ -98,7 +98,9 @@ def _tie_call(draw: Draw) -> Call:
     transformation = draw.choice((None, None, "asymmetric", "align_corners", "pytorch_half_pixel"))
     rounding = draw.choice([*ROUNDINGS, "round_prefer_floor", "round_prefer_ceil"])
     centred = transformation not in ("asymmetric", "align_corners")
-    extent, size = draw.choice(_delicate_lengths(centred=centred, step=ROUNDINGS[rounding][1]))
+    # The error grows with the extent, so short and long axes fail for different reasons.
+    lengths = _delicate_lengths(draw.choice((24, 24, 24, 48)), centred=centred, step=ROUNDINGS[rounding][1])
+    extent, size = draw.choice(lengths)
     outer = (1,) * draw.choice((0, 1, 3))
     unused = (draw.array([], 1), draw.array([], FLOAT)) if draw.opset < 13 else (None, None)
     return draw.call(
@@ -204,10 +206,13 @@ RULES = [
         "Exactly one of scales and sizes is given.",
         since=11,
     ),
-    Rule(
-        "targets-length",
-        lambda call: given_targets(call).size == len(listed_axes(call)),
-        "scales or sizes has one entry per axis of the input, or per entry of axes.",
+    *excused(
+        is_empty,
+        Rule(
+            "targets-length",
+            lambda call: given_targets(call).size == len(listed_axes(call)),
+            "scales or sizes has one entry per axis of the input, or per entry of axes.",
+        ),
     ),
     Assumption("targets-vector", lambda call: given_targets(call).ndim == 1, "scales and sizes have rank 1."),
     Rule(
@@ -238,11 +243,14 @@ RULES = [
         "The spec gives no default for the region to crop.",
         since=11,
     ),
-    Rule(
-        "roi-length",
-        lambda call: not is_cropping(call) or call[1].size == 2 * len(listed_axes(call)),
-        "roi has a start and an end for each resized axis.",
-        since=11,
+    *excused(
+        lambda call: is_cropping(call) and call[1].size == 2 * call[0].ndim,
+        Rule(
+            "roi-length",
+            lambda call: not is_cropping(call) or call[1].size == 2 * len(listed_axes(call)),
+            "roi has a start and an end for each resized axis.",
+            since=11,
+        ),
     ),
     Assumption(
         "crop-ordinary",

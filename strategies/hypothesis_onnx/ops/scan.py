@@ -160,7 +160,6 @@ def scan(call: Call) -> tuple[Any, ...]:
     if call.opset == _BATCHED:
         return _batched_scan(call)
     length = _lengths(call)[0]
-    afford_iterations(length)
     sequences = [np.moveaxis(each, axis, 0) for each, axis in zip(_scanned(call), _input_axes(call))]
     results, scans = _iterate(call, call.inputs[: _state_count(call)], sequences)
     defaults = [0] * len(scans)
@@ -171,6 +170,13 @@ def scan(call: Call) -> tuple[Any, ...]:
             raise UnspecifiedError("a scan output has no such axis")
         results.append(np.moveaxis(each[::-1] if reverse else each, 0, axis))
     return tuple(after_rounding(each, length) for each in results)
+
+
+def _runs_body(call: Call) -> bool:
+    """Raises for a long scan, which is much work even if every element is empty, and so never a hang."""
+    iterations = _lengths(call)[0] * (len(call[1]) if call.opset == _BATCHED else 1)
+    afford_iterations(iterations)
+    return iterations > 0
 
 
 def _one_for_each(attribute: str, count: Callable[[Call], int], described: str) -> Rule:
@@ -253,7 +259,7 @@ declare(
         ),
         Assumption(
             "sequence-not-empty",
-            lambda call: _lengths(call)[0],
+            _runs_body,
             "Nothing gives the shape of a scan output when the body never runs.",
         ),
     ],
