@@ -167,11 +167,13 @@ def change_coupled(draw: Choices, call: Call) -> bool:
     elements = _elements(holder[key])
     first = draw.integer(0, len(elements) - 1)
     second = (first + draw.integer(1, len(elements) - 1)) % len(elements)
+    if not draw.chance(0.2):  # the entry that grows is used before the one that gives it away is looked at
+        first, second = sorted((first, second))
     left, right = int(elements[first]), int(elements[second])
-    shift = draw.choice((right + 1, right + 1, right + 100, right + 100, 1, 2**31, 2**62))
+    shift = draw.choice((right + 1, right + 20, right + 100, right + 100, right + 1000, 1, 2**31, 2**62))
     pair = draw.choice(
         (
-            *[(left + shift, right - shift)] * 4,
+            *[(left + shift, right - shift)] * 7,
             (-left, -right),
             (left + 2**62, right * 4),  # the product wraps round to four times what it was
             (2**32, 2**32),
@@ -300,6 +302,7 @@ def refill(draw: Choices, call: Call) -> bool:
 MUTATIONS: tuple[Mutation, ...] = (
     *[change_shape, change_integer] * 5,
     *[change_length, change_coupled, change_float, change_shared_extent, toggle_attribute] * 2,
+    change_coupled,
     toggle_input,
     toggle_input,
     toggle_output,

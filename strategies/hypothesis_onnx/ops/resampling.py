@@ -188,8 +188,7 @@ def resize(call: Call) -> Any:
         else:
             y = _filtered(call, y, axis, stretch, coordinates)
             if x.dtype not in FLOATS and not type_holds(x.dtype, y):
-                # The spec does not say what becomes of a cubic's overshoot beyond an integer type.
-                return Satisfying(x.dtype, shape)
+                raise UnspecifiedError("a cubic overshoots the range of an integer type")
     if outside.any():
         y = np.where(outside, call.attr("extrapolation_value"), y)
     return Close(y, x.dtype, ulps=0, free=free) if nearest else _interpolated(x, y, free)
