@@ -3,14 +3,15 @@
 import threading
 import time
 import uuid
-from concurrent.futures import Future
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Collection
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
+from onnxfuzz.campaign.pool import LostTaskError
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.runtime.resolve import Notify, resolve_runtime
 
@@ -72,6 +73,12 @@ class ClusterPool:
         remote.add_done_callback(lambda done: self._deliver(done, future))
         return future
 
+    def wait(self, futures: Collection[Future[Any]], seconds: float) -> None:
+        if futures:
+            wait(futures, seconds, FIRST_COMPLETED)
+        else:
+            time.sleep(seconds)  # for a first worker
+
     def close(self) -> None:
         self._closing = True
         with suppress(OSError, TimeoutError):
@@ -104,15 +111,15 @@ class ClusterPool:
         del self._in_flight[future]
         try:
             if remote.cancelled():
-                raise BrokenProcessPool
+                raise LostTaskError
             result, address, cpu_seconds = remote.result()
             self._cpu_by_worker[address] = max(cpu_seconds, self._cpu_by_worker.get(address, 0.0))
             future.set_result(result.value)
         except RefusedWorkerError as refusal:
             self._refused[refusal.args[0]] = refusal.args[1]
-            future.set_exception(BrokenProcessPool())
+            future.set_exception(LostTaskError())
         except BaseException as error:
-            future.set_exception(BrokenProcessPool() if isinstance(error, KilledWorker | OSError) else error)
+            future.set_exception(LostTaskError() if isinstance(error, KilledWorker | OSError) else error)
 
 
 class _Opaque:

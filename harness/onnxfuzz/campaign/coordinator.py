@@ -5,8 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from onnxfuzz.campaign.changes import Changes
 from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.guidance import Guidance
 from onnxfuzz.campaign.plan import Plan, Slice, SliceResult
-from onnxfuzz.campaign.pool import Pool
+from onnxfuzz.campaign.pool import LostTaskError, Pool
 from onnxfuzz.campaign.schedule import Schedule
 from onnxfuzz.campaign.tally import Tally
 from onnxfuzz.casefile import CaseFileError, read_case
@@ -89,7 +88,8 @@ class Campaign:
         self._began, cpu_before = time.perf_counter(), time.process_time()
         try:
             while self._dispatch(pool):
-                for future in wait(self._running, timeout=_POLL_SECONDS, return_when=FIRST_COMPLETED).done:
+                pool.wait(self._running, _POLL_SECONDS)
+                for future in [each for each in self._running if each.done()]:
                     self._finish(future)
                 self._mark_time()
                 on_progress(self)
@@ -136,8 +136,6 @@ class Campaign:
                 self._running[pool.submit("fuzz", task.work)] = task
             else:
                 self._running[pool.submit("triage", task.work, task.effort)] = task
-        if not self._running and not capacity:
-            time.sleep(_POLL_SECONDS)  # a cluster with no workers yet
         return bool(self._running) or self._fuzzing
 
     def _next_slice(self, length: float) -> Slice:
@@ -155,7 +153,7 @@ class Campaign:
         task = self._running.pop(future)
         try:
             result, self._losses = future.result(), 0
-        except BrokenProcessPool:
+        except LostTaskError:
             result, task.attempts, self._losses = None, task.attempts + 1, self._losses + 1
             if self._losses > _MOST_LOSSES_IN_A_ROW:
                 raise OnnxfuzzError("The campaign's jobs keep dying. Is the machine out of memory?") from None

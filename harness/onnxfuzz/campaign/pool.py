@@ -6,15 +6,24 @@ import multiprocessing
 import os
 import signal
 import sys
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import Any, Protocol
+import traceback
+from collections import deque
+from collections.abc import Collection
+from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing import connection
+from typing import Any, NamedTuple, Protocol
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
 
 _SIGNAL_ON_PARENT_DEATH = 1  # prctl
-_job: Job
+# A fork has everything imported already. It is safe on Linux alone.
+_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+
+
+class LostTaskError(Exception):
+    """The job that had a task is gone."""
 
 
 class Pool(Protocol):
@@ -32,65 +41,113 @@ class Pool(Protocol):
         """Spent by processes that are not this one's descendants."""
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        """Call a method of some `Job`. A task that is lost with its job fails with `BrokenProcessPool`."""
+        """Call a method of some `Job`. A task that is lost with its job fails with `LostTaskError`."""
+
+    def wait(self, futures: Collection[Future[Any]], seconds: float) -> None:
+        """Return once one of the futures is done, or after this long."""
 
     def close(self) -> None: ...
 
 
+class _Slot(NamedTuple):
+    process: Any
+    pipe: Any
+    core: int | None
+
+
 class LocalPool:
-    """When a job is killed, the pool starts again."""
+    """Each job has a pipe of its own. The standard pools share one, which a job that is killed can leave blocked."""
 
     slice_seconds = 0.12
     remote_cpu_seconds = 0.0
 
-    def __init__(self, plan: Plan, size: int) -> None:
-        self._size = size
-        self.capacity = size + 1  # one task to spare, so that no job waits for its next
+    def __init__(self, plan: Plan, size: int | None) -> None:
+        """By default there is a job for each core."""
         self._plan = plan
-        self._others = set(multiprocessing.active_children())
-        self._executor = self._start()
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        size = size or len(cores) or os.cpu_count() or 1
+        self.capacity = size + 1  # one task to spare, so that no job waits for its next
+        self._waiting: deque[tuple[Future[Any], tuple[Any, ...]]] = deque()
+        self._busy: dict[_Slot, Future[Any]] = {}
+        # A job and its worker take turns, which is cheapest on one core. That is safe once every core has a job.
+        self._idle = [self._start(cores[index] if size == len(cores) else None) for index in range(size)]
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
-        try:
-            return self._executor.submit(_call, method, *arguments)
-        except BrokenProcessPool:
-            self.close()
-            self._executor = self._start()
-            return self._executor.submit(_call, method, *arguments)
+        future: Future[Any] = Future()
+        self._waiting.append((future, (method, arguments)))
+        self._hand_out()
+        return future
+
+    def wait(self, futures: Collection[Future[Any]], seconds: float) -> None:
+        ready = connection.wait([slot.pipe for slot in self._busy], seconds)
+        for slot in [slot for slot in self._busy if slot.pipe in ready]:
+            try:
+                result, error = slot.pipe.recv()
+            except (EOFError, OSError):
+                result, error = None, LostTaskError()
+            future = self._busy.pop(slot)
+            if isinstance(error, LostTaskError):
+                _stop([slot])
+                slot = self._start(slot.core)
+            self._idle.append(slot)
+            future.set_exception(error) if error else future.set_result(result)
+        self._hand_out()
 
     def close(self) -> None:
-        """End the jobs now, and wait for them, so that their CPU time is counted."""
-        for process in set(multiprocessing.active_children()) - self._others:
-            process.terminate()
-        self._executor.shutdown(cancel_futures=True)
+        _stop([*self._idle, *self._busy])
 
-    def _start(self) -> ProcessPoolExecutor:
-        # A fork has everything imported already. It is safe on Linux alone.
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        return ProcessPoolExecutor(self._size, context, _begin, (self._plan, os.getpid()))
+    def _hand_out(self) -> None:
+        while self._idle and self._waiting:
+            slot = self._idle.pop()
+            self._busy[slot], task = self._waiting.popleft()
+            with suppress(OSError):  # `wait` finds that the job is gone
+                slot.pipe.send(task)
+
+    def _start(self, core: int | None) -> _Slot:
+        ours, theirs = _CONTEXT.Pipe()
+        process = _CONTEXT.Process(target=_serve, args=(self._plan, theirs, os.getpid(), core))
+        process.start()
+        theirs.close()
+        return _Slot(process, ours, core)
 
 
-def _begin(plan: Plan, coordinator: int) -> None:
-    global _job
+def _stop(slots: list[_Slot]) -> None:
+    """Waiting for a job makes its CPU time count."""
+    for slot in slots:
+        slot.process.terminate()
+    for slot in slots:
+        slot.process.join()
+        slot.pipe.close()
+
+
+def _serve(plan: Plan, pipe: Any, coordinator: int, core: int | None) -> None:
+    job: Job | None = None
+
+    def end(*_: object) -> None:
+        if job:
+            job.abort()
+        os._exit(0)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, end)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGTERM)
-        if os.getppid() != coordinator:
-            os._exit(0)
+        if core is not None:
+            os.sched_setaffinity(0, {core})
     # libFuzzer greets on stderr, which would tear the progress display.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    _job = Job(plan)
     # Cases hold no cycles, so the collector would mostly walk the same long-lived objects again.
     gc.freeze()
     gc.set_threshold(50_000)
-    signal.signal(signal.SIGTERM, _end)
-
-
-def _end(*_: object) -> None:
-    _job.abort()
-    os._exit(0)
-
-
-def _call(method: str, *arguments: Any) -> Any:
-    return getattr(_job, method)(*arguments)
+    with suppress(EOFError, OSError):
+        while os.getppid() == coordinator:
+            method, arguments = pipe.recv()
+            reply: tuple[Any, Exception | None]
+            try:
+                job = job or Job(plan)
+                reply = getattr(job, method)(*arguments), None
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                reply = None, error
+            pipe.send(reply)
+    end()

@@ -1,7 +1,6 @@
 """`onnxfuzz run`."""
 
 import enum
-import os
 import re
 import secrets
 import signal
@@ -114,7 +113,4 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 
 def _start_pool(plan: Plan, jobs: int | None, cluster: str | None) -> Pool:
-    if cluster:
-        return ClusterPool(plan, cluster, common.notify)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return LocalPool(plan, jobs or cores or 1)
+    return ClusterPool(plan, cluster, common.notify) if cluster else LocalPool(plan, jobs)

@@ -57,7 +57,7 @@ class Supervisor:
         self._heap: RuntimeHeap | None = None
         self._breakpoints: Breakpoints | None = None
         self._traced = self._announced = False
-        self._child = 0
+        self._pid, self._child = os.getpid(), 0
         self.unguided_because = ""
         if sys.platform == "linux":
             self._instrument(config)
@@ -119,7 +119,7 @@ class Supervisor:
             if self._traced:
                 from .tracer import be_traced
 
-                be_traced()
+                be_traced(self._pid)
             self._start()
             _limit_memory(self._memory_cap)
             code = _REPLACE if self._execute() else _FINISHED

@@ -14,6 +14,7 @@ from .native import PAGE, SANITIZED, Image, libc
 
 _TRACEME, _PEEKUSER, _POKEUSER, _CONT, _SETOPTIONS, _GETSIGINFO = 0, 3, 6, 7, 0x4200, 0x4202
 _FOLLOW_THREADS_AND_DIE_TOGETHER = 0x8 | 0x100000
+_SIGNAL_ON_PARENT_DEATH = 1
 _ALL_THREADS = 0x40000000
 _INSTRUCTION_POINTER = 16 * 8  # in x86-64's user_regs_struct
 _MEMORY_FAULTS = (signal.SIGSEGV, signal.SIGBUS)
@@ -26,8 +27,11 @@ class Fault(NamedTuple):
     site: int | None  # the offset in the runtime's library of the instruction, or of the call, that faulted
 
 
-def be_traced() -> None:
-    """Called in a fresh fork: wait for the parent to take hold."""
+def be_traced(parent: int) -> None:
+    """Called in a fresh fork: wait for the parent to take hold. If it dies first, nothing would ever wake this one."""
+    libc.prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
     if libc.ptrace(_TRACEME, 0, None, None) == 0:
         os.kill(os.getpid(), signal.SIGSTOP)
 
