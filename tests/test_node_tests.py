@@ -18,12 +18,13 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase as NodeTest
 
-from hypothesis_onnx.case import operator_name
+from hypothesis_onnx.case import Case, Settings, operator_name
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOATS, epsilon
 from hypothesis_onnx.expectation import expect
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.schema import installed_catalogue
+from onnxfuzz.harness import Harness
 from onnxfuzz.importing import case_from_proto, value_from_python
 from onnxfuzz.oracle.compare import difference
 
@@ -99,11 +100,15 @@ def plain(value: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def case_of(test: NodeTest) -> Case:
+    inputs = zip(test.model.graph.input, test.data_sets[0][0])
+    return case_from_proto(test.model, {port.name: plain(value) for port, value in inputs})
+
+
 def judge(test: NodeTest) -> Judgement:
     graph = test.model.graph
-    ((inputs, outputs),) = test.data_sets
-    case = case_from_proto(test.model, {port.name: plain(value) for port, value in zip(graph.input, inputs)})
-    expectation = expect(case, installed_catalogue())
+    ((_, outputs),) = test.data_sets
+    expectation = expect(case_of(test), installed_catalogue())
     if expectation.kind == "invalid":
         return Judgement("disagrees", f"breaks the rule {expectation.rules[0].name}")
     if expectation.outputs is None:
@@ -150,3 +155,15 @@ def test_listed_disagreements_name_a_test_and_a_reason() -> None:
     known = {test.name for tests in node_tests().values() for test in tests}
     assert not DISAGREEMENTS.keys() - known
     assert all(DISAGREEMENTS.values())
+
+
+@pytest.mark.parametrize("guard", ["after", "before"])
+def test_memory_checks_stay_quiet(harness: Harness, guard: str) -> None:
+    cases = {test.name: case_of(test) for tests in node_tests().values() for test in tests}
+    verdicts = {
+        name: harness.examine(replace(case, settings=Settings(guard=guard)), fresh=False).verdict
+        for name, case in cases.items()
+    }
+    alarms = {name: each for name, each in verdicts.items() if each in ("out-of-bounds", "unstable", "memory", "crash")}
+    assert not alarms
+    assert Counter(verdicts.values())["match"] > 1000
