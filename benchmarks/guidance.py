@@ -1,24 +1,33 @@
 """What native coverage guidance is worth: guided against unguided, for each engine and three seeds.
 
-python benchmarks/guidance.py [SECONDS for each campaign] [further options of `onnxfuzz run`]
+python benchmarks/guidance.py [SECONDS for each campaign]
+
+Each seed takes a tenth of the operators and of the graphs, so a campaign stands for one ten times as long.
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 from running import campaign
 
+SECONDS = sys.argv[1] if sys.argv[1:] else 30
+
+
+def measure(choice):
+    engine, seed, mode = choice
+    # Both sides pay for breakpoints, since that is the only way to count blocks.
+    options = ("--engine", engine, "--seed", seed, "--shard", f"{seed}/10", mode, "--count-blocks")
+    summary = campaign("--time", SECONDS, "--jobs", 1, *options)
+    return (
+        f"{engine} seed {seed} {mode}: {summary['blocks']:,} blocks,"
+        f" {len({finding['signature'] for finding in summary['findings']})} signatures,"
+        f" {summary['cases']:,} cases, {summary['cpu_seconds']:.0f} CPU seconds"
+    )
+
+
 if __name__ == "__main__":
-    seconds = sys.argv[1] if sys.argv[1:] else 60
-    for engine in ("hypothesis", "atheris"):
-        for seed in (1, 2, 3):
-            # Both sides pay for breakpoints, since that is the only way to count blocks.
-            for mode in ("--guidance", "--no-guidance"):
-                summary = campaign(
-                    "--time", seconds, "--seed", seed, "--engine", engine, mode, "--count-blocks", *sys.argv[2:]
-                )
-                print(
-                    f"{engine} seed {seed} {mode}: {summary['blocks']:,} blocks,"
-                    f" {len({finding['signature'] for finding in summary['findings']})} signatures,"
-                    f" {summary['cases']:,} cases, {summary['cpu_seconds']:.0f} CPU seconds",
-                    flush=True,
-                )
+    # A pair runs side by side, so that both meet the same load.
+    with ThreadPoolExecutor(2) as pool:
+        for line in pool.map(measure, product(("hypothesis", "atheris"), (1, 2, 3), ("--guidance", "--no-guidance"))):
+            print(line, flush=True)
