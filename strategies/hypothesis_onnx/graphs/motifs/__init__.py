@@ -5,7 +5,7 @@ A motif only names operators and wires them. Whether the result is valid is for 
 
 from hypothesis_onnx.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.graphs.motifs import convolutional, elementwise, linear, quantized, redundant, shaping, transformer
-from hypothesis_onnx.graphs.motifs.motif import MOTIFS
+from hypothesis_onnx.graphs.motifs.motif import MOTIFS, Motif
 
 __all__ = ["convolutional", "draw_motif", "elementwise", "linear", "quantized", "redundant", "shaping", "transformer"]
 
@@ -19,7 +19,17 @@ def draw_motif(graph: Builder, name: str | None) -> str:
                 graph.opsets[""] = graph.choice(motif.opsets)
             if motif.large:
                 graph.slip /= 3
-            return motif.build(graph, graph.input(motif.operand.draw(graph)))
+            return _built(motif, graph, graph.input(motif.operand.draw(graph)))
         if not motif.large and motif.operand.suits(graph[name]):
-            return motif.build(graph, name)
+            return _built(motif, graph, name)
     raise MisfitError
+
+
+def _built(motif: Motif, graph: Builder, name: str) -> str:
+    may_slip = graph.slip > 0
+    try:
+        return motif.build(graph, name)
+    except IndexError:
+        if may_slip:  # a near miss gave a value fewer axes than the rest of the motif counts on
+            raise MisfitError from None
+        raise
