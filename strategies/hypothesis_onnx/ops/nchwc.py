@@ -116,6 +116,12 @@ def _has_blocked_channels(call: Call) -> object:
     return maps // groups % _LARGEST == 0 and (inputs % _LARGEST == 0 or (groups == 1 and inputs < _SMALLEST))
 
 
+def _has_plain_windows(call: Call) -> bool:
+    """Lists that are too short stay invalid: a kernel that accepts one reads beyond it."""
+    strides, dilations, pads = (call.attrs.get(name, ()) for name in ("strides", "dilations", "pads"))
+    return len(strides) <= 2 and len(dilations) <= 2 and len(pads) <= 4 and min(pads, default=0) >= 0
+
+
 def conv(call: Call, block: int) -> Close:
     x, packed, addend = call[0], call[1], call.optional(3)
     maps, inputs, height, width = packed.shape
@@ -131,6 +137,11 @@ _declare(
     "Conv",
     conv_calls,
     [
+        Assumption(
+            "plain-windows",
+            _has_plain_windows,
+            "No documentation forbids surplus entries in strides, dilations and pads, or negative pads.",
+        ),
         *FUSED_RULES[1:],
         Assumption(
             "blocked-channels",

@@ -126,6 +126,11 @@ declare(
             lambda call: call.wants(1) and call.wants(2),
             "The present outputs share the memory of the past inputs.",
         ),
+        Assumption(
+            "caches-distinct",
+            lambda call: call[PAST_KEY] is not call[PAST_KEY + 1],
+            "Both caches are updated in place, so one tensor cannot serve as both.",
+        ),
         Rule("block-positive", lambda call: call.attrs["sparse_block_size"] > 0, "A block holds at least one token."),
         Assumption(
             "block-known",
