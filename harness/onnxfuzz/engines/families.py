@@ -118,7 +118,10 @@ class Families:
         declared = {port.name: port.type for port in case.outputs}
         call.output_types = tuple(declared.get(name) for name in node.outputs)
         deliveries = [case.delivery.get(name, "undeclared") for name in (*node.inputs, "")]
-        return _mutants(call, deliveries, case.settings, NO_KERNEL, rest)
+        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, rest)
+        # Where outputs need declared types, a case does not know those of the outputs that it leaves out.
+        typed = all(declared.values())
+        return [each for each in mutants if not typed or all(port.type for port in each.case.outputs)]
 
 
 def _with_reruns(graph: Case, rest: Random) -> list[Drawn]:
