@@ -177,7 +177,9 @@ class Campaign:
         taken = self.tally.add(result, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
         gained = self.guidance.add(result.covering)
-        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, gained if self.plan.guided else 0)
+        novel = {each.symptom.signature for _, each in result.suspects} - work.knowledge.keys()
+        gains = (gained, len(novel)) if self.plan.guided else (0, 0)
+        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, *gains)
         self.faults |= result.faults
         for change in result.changes:
             self.changes.add(*change)

@@ -7,7 +7,10 @@ from collections.abc import Mapping
 _FIRST_CASES, _REPEATABLE_CASES = 64, 512
 _MOST_CASES_PER_SECOND = 5000
 # A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
-_IDLE_WEIGHT, _WEIGHT_CAP = 0.35, 12.0
+_IDLE_WEIGHT, _WEIGHT_CAP = 0.2, 8.0
+# Graphs gain blocks fastest, but they start with a large share, and more would cost the operators their findings.
+_CAP_OF_LARGE_SHARES = 1.2
+_BLOCKS_PER_SYMPTOM = 300
 _MEMORY = 0.6  # of a target's earlier gains, at each new slice
 
 
@@ -15,8 +18,8 @@ class Schedule:
     """The next slice goes to the target that is furthest behind its share.
 
     A share is time, so an operator that is slow or hangs starves no other. In a repeatable campaign it is cases.
-    Shares grow with the native blocks that a target has lately gained per second. Triage is not charged: the ledger
-    bounds it, and charging it would starve the operators that have the most defects.
+    Shares grow with the native blocks and the kinds of failure that a target has lately gained per second. Triage
+    is not charged: the ledger bounds it, and charging it would starve the operators that have the most defects.
     """
 
     def __init__(self, targets: Mapping[str, float], total_cases: int | None, repeatable: bool) -> None:
@@ -45,7 +48,7 @@ class Schedule:
         heapq.heappush(self._queue, (clock + charge / self._weight(target), position, target))
         return target, cases, None if self._repeatable else seconds
 
-    def spent(self, target: str, seconds: float, charged: float, new_blocks: int) -> None:
+    def spent(self, target: str, seconds: float, charged: float, new_blocks: int, new_symptoms: int) -> None:
         """Account for a slice."""
         first = not self.seconds[target]
         self.seconds[target] += seconds
@@ -53,14 +56,14 @@ class Schedule:
         if self._repeatable or first:
             return
         old = self._gain.get(target)
-        rate = new_blocks / max(seconds, 0.01)
+        rate = (new_blocks + _BLOCKS_PER_SYMPTOM * new_symptoms) / max(seconds, 0.01)
         self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
         self._total_gain += self._gain[target] - (old or 0.0)
         self._debt[target] += max(seconds - charged, 0.0) / self._weight(target)
 
     def _weight(self, target: str) -> float:
+        share = self._shares[target]
         if target not in self._gain or self._total_gain < 1e-6:
-            return self._shares[target]
-        return self._shares[target] * min(
-            _IDLE_WEIGHT + self._gain[target] * len(self._gain) / self._total_gain, _WEIGHT_CAP
-        )
+            return share
+        weight = _IDLE_WEIGHT + self._gain[target] * len(self._gain) / self._total_gain
+        return share * min(weight, _WEIGHT_CAP if share == 1 else _CAP_OF_LARGE_SHARES)
