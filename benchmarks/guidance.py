@@ -1,8 +1,8 @@
 """What native coverage guidance is worth: guided against unguided, for each engine and three seeds.
 
-python benchmarks/guidance.py [SECONDS for each campaign]
+python benchmarks/guidance.py [SECONDS for each campaign] [SHARDS]
 
-Each seed takes a tenth of the operators and of the graphs, so a campaign stands for one ten times as long.
+Each seed takes one shard of the operators and of the graphs, so a campaign stands for one that many times as long.
 """
 
 import sys
@@ -12,12 +12,13 @@ from itertools import product
 from running import campaign
 
 SECONDS = sys.argv[1] if sys.argv[1:] else 30
+SHARDS = sys.argv[2] if sys.argv[2:] else 30
 
 
 def measure(choice):
     engine, seed, mode = choice
     # Both sides pay for breakpoints, since that is the only way to count blocks.
-    options = ("--engine", engine, "--seed", seed, "--shard", f"{seed}/10", mode, "--count-blocks")
+    options = ("--engine", engine, "--seed", seed, "--shard", f"{seed}/{SHARDS}", mode, "--count-blocks")
     summary = campaign("--time", SECONDS, "--jobs", 1, *options)
     return (
         f"{engine} seed {seed} {mode}: {summary['blocks']:,} blocks,"

@@ -1,6 +1,6 @@
 """The campaign's native coverage, and the cases that gained it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -12,6 +12,7 @@ from onnxfuzz.campaign.folder import CampaignFolder, file_stem
 from onnxfuzz.campaign.plan import Covering, Slice
 
 _TAPES, _SEEDS, _STORED = 12, 6, 300
+_FRESH_SLICES = 3
 _MOST_BLOCKS = 1 << 24
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Guidance:
         self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
         self._cases: defaultdict[str, list[Path]] = defaultdict(list)
+        self._slices: Counter[str] = Counter()
         self._not_yet_replayed = folder.stored_coverage()
         self.stored = sum(map(len, self._not_yet_replayed.values()))
 
@@ -38,6 +40,10 @@ class Guidance:
         del waiting[:_STORED]
 
     def guide(self, work: Slice) -> None:
+        """While fresh draws still gain much, they beat mutants of what they gained, so a target starts with none."""
+        self._slices[work.target] += 1
+        if self._slices[work.target] <= _FRESH_SLICES:
+            return
         work.tapes = self._sample(self._tapes[work.target], _TAPES)
         work.seeds = _contents(self._sample(self._cases[work.target], _SEEDS))
 

@@ -7,6 +7,7 @@ import importlib.util
 import platform
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from random import Random
 from typing import Any
@@ -14,11 +15,13 @@ from typing import Any
 from onnxfuzz.engines.engine import Bench
 from onnxfuzz.engines.tapes import TAPE_CHOICES
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.harness import GRAPHS
 
 LONGEST_INPUT = 2 + 2 * TAPE_CHOICES
 _COUNTERS = 1 << 15
 # A batch of one family would spend more on its round trip than on its cases.
 _FAMILIES = 3
+_COMMON_INPUTS, _GRAPH_FACTOR = 40, 20
 
 
 def require_atheris() -> None:
@@ -41,6 +44,7 @@ class Target:
         self._targets = targets
         self._counters = [atheris._reserve_counter() for _ in range(_COUNTERS)]
         self._used = 0
+        self._inputs: Counter[str] = Counter()
         self._behaviours: set[tuple[Any, ...]] = set()
 
     def fresh_input(self, target: str, rest: Random) -> bytes:
@@ -60,7 +64,10 @@ class Target:
         trials = bench.run()
         known = len(self._behaviours)
         self._behaviours.update((target, *trial.judgement[:3]) for trial in trials)
-        return len(self._behaviours) > known or any(trial.outcome.blocks for trial in trials)
+        self._inputs[target] += 1
+        # A target's first inputs all reach new blocks, as do most graphs, and would crowd out the rare ones.
+        rare = self._inputs[target] > _COMMON_INPUTS * (_GRAPH_FACTOR if target.startswith(GRAPHS) else 1)
+        return len(self._behaviours) > known or (rare and any(trial.outcome.blocks for trial in trials))
 
     def reward(self) -> None:
         """Make libFuzzer keep the current input."""
