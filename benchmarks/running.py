@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from onnxfuzz.runtime.resolve import resolve_runtime
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ONNXFUZZ = [sys.executable, "-m", "onnxfuzz"]
@@ -21,6 +23,11 @@ def campaign(*arguments, out=None):
         folder = Path(out or scratch)
         subprocess.run([*ONNXFUZZ, "run", "--out", folder, *map(str, arguments)], capture_output=True)
         return json.loads((folder / "campaign.json").read_text())
+
+
+def every_operator():
+    """A value for `--ops`, which leaves graphs out."""
+    return ",".join(each if "::" in each else f"ai.onnx::{each}" for each in resolve_runtime().catalogue.operators)
 
 
 def wall_seconds(*arguments):

@@ -10,19 +10,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from running import FOUNDING, ONNXFUZZ, campaign, floor, wall_seconds
-
-from onnxfuzz.runtime.resolve import resolve_runtime
+from running import FOUNDING, ONNXFUZZ, campaign, every_operator, floor, wall_seconds
 
 
 def rates(seconds, folder):
-    everything = ",".join(
-        each if "::" in each else f"ai.onnx::{each}" for each in resolve_runtime().catalogue.operators
-    )
     for name, arguments in {
         "founding operators": ("--ops", FOUNDING),
         "founding operators, atheris": ("--ops", FOUNDING, "--engine", "atheris"),
-        "all operators": ("--ops", everything),
+        "all operators": ("--ops", every_operator()),
         "graphs": ("--graphs",),
     }.items():
         before = floor()
