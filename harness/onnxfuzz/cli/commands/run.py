@@ -91,7 +91,8 @@ def command(
     )
     campaign = Campaign(plan, CampaignFolder(out), common.notify)
     # A CI runner cancels with SIGTERM, which deserves a summary as much as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     with Progress() as progress:
         campaign.run(lambda: _start_pool(plan, jobs, cluster), progress)
     summary = summarize(campaign, accepted)
