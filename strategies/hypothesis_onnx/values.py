@@ -122,6 +122,6 @@ def _integers(rng: Generator, dtype: DType, style: str) -> Array:
         "limits": [low, low + 1, high - 1, high, high // 2, high // 2 + 1, -1, 0, 1, 2],
         "words": [sign * 2**bit + step for bit in (15, 24, 31, 32, 53) for sign in (1, -1) for step in (-1, 0, 1, 5)]
         + [0, 5, 100, 3 * 2**30],
-    }[style]
+    }["whole" if style in _TAME_FLOATS else style]  # a graph's near miss can turn a motif's floats into integers
     in_range = np.array([each for each in candidates if low <= each <= high], holder)
     return np.asarray(rng.choice(in_range, POOL_SIZE)).astype(dtype)
