@@ -137,6 +137,7 @@ class Harness:
         self.faults: dict[str, str] = {}
         self._own_words, self._load_seconds = self.runtime.profile.own_words, self.runtime.profile.load_seconds
         self._precision = self.runtime.precision
+        self._last: tuple[Case, Expectation] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -166,7 +167,7 @@ class Harness:
         A case that `admits` turns down is not run, and has no trial.
         """
         with np.errstate(all="ignore"):
-            expected = [(each, self._expect(each.case)) for each in batch]
+            expected = [(each, self.expectation(each.case)) for each in batch]
             if admits:
                 expected = [(each, expectation) for each, expectation in expected if admits(each.case, expectation)]
             requests = [self._request(*pair, limits) for pair in expected]
@@ -190,12 +191,15 @@ class Harness:
         if where not in self.faults:
             self.faults[where] = "".join(traceback.format_exception(error))
 
-    def _expect(self, case: Case) -> Expectation:
-        try:
-            return expect(case, self.catalogue)
-        except Exception as error:
-            self.note_fault(_subject(case), error)
-            return Expectation("unspecified", reason="its reference failed")
+    def expectation(self, case: Case) -> Expectation:
+        """The last one is kept, for a caller that looks at it before it has the case examined."""
+        if self._last is None or self._last[0] is not case:
+            try:
+                self._last = case, expect(case, self.catalogue)
+            except Exception as error:
+                self.note_fault(_subject(case), error)
+                return Expectation("unspecified", reason="its reference failed")
+        return self._last[1]
 
     def _request(self, encoded: Encoded, expectation: Expectation, limits: Limits) -> Request:
         case, size = encoded.case, encoded.size

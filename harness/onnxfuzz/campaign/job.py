@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, type_of
+from hypothesis_onnx.case import Case, Settings, type_of
 from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
 from onnxfuzz.casefile import CaseFileError, case_text, parse_case
@@ -166,14 +166,22 @@ class SliceBench:
         return trials
 
     def _take_batch(self) -> dict[int, _Waiting]:
-        """The waiting cases that are no repeats, by `id`. Those with one model come together, to share a session."""
-        by_session: dict[object, list[_Waiting]] = {}
-        for waiting in self._waiting:
-            if waiting.fingerprint not in self._seen:
+        """The waiting cases that are no repeats, by `id`. Those with one model come together, to share a session.
+
+        Those with a thread pool wait for the end of the slice: they need another heap, and often another executor.
+        """
+        by_session: dict[tuple[Settings, bytes], list[_Waiting]] = {}
+        arrived, self._waiting = self._waiting, []
+        is_last = self.wanted <= 0
+        for waiting in arrived:
+            settings = waiting.drawn.case.settings
+            if settings.threads > 1 and not is_last:
+                self._waiting.append(waiting)
+            elif waiting.fingerprint not in self._seen:
                 self._seen.add(waiting.fingerprint)
-                by_session.setdefault((waiting.encoded.model, waiting.drawn.case.settings), []).append(waiting)
-        self._waiting = []
-        return {id(waiting.drawn.case): waiting for group in by_session.values() for waiting in group}
+                by_session.setdefault((settings, waiting.encoded.model), []).append(waiting)
+        sessions = sorted(by_session, key=lambda key: (key[0].threads, key[0].optimization))
+        return {id(waiting.drawn.case): waiting for key in sessions for waiting in by_session[key]}
 
     def replay(self, cases: list[Case]) -> None:
         for trial in self._harness.trials([Encoded.of(case) for case in cases], self._limits):
@@ -244,6 +252,8 @@ class SliceBench:
         del kept[_SUSPECTS_PER_SIGNATURE:]
 
     def result(self) -> SliceResult:
+        if self._waiting:
+            self.run()
         faults, self._harness.faults = self._harness.faults, {}
         suspects = [entry for kept in self._suspects.values() for entry in kept]
         explained = self._work.knowledge

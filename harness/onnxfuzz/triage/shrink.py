@@ -68,11 +68,12 @@ class Shrinker:
         if key in self._tried:
             return False
         self._tried.add(key)
+        self._effort -= 1 + min(case.elements, _LARGE) // _ELEMENTS_PER_RUN
+        if not self._is_expected_alike(case):
+            return False
         trial = self._harness.examine(case, self._limits, fresh=False)
         death = trial.outcome.death
-        self._effort -= (
-            1 + min(case.elements, _LARGE) // _ELEMENTS_PER_RUN + trial.outcome.peak_memory // _BYTES_PER_RUN
-        )
+        self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
@@ -81,6 +82,12 @@ class Shrinker:
             return False
         self.best = trial
         return True
+
+    def _is_expected_alike(self, case: Case) -> bool:
+        """A case that breaks another rule, or is no longer valid, cannot fail in the same way and need not run."""
+        new, old = self._harness.expectation(case), self.best.expectation
+        rule = new.rules[0].name if new.rules else None
+        return rule == self.best.judgement.rule and (new.may_be_valid or not old.may_be_valid)
 
     def _is_root_cause(self, trial: Trial) -> bool:
         """Whether fewer nodes show the wrong value that a later node only stumbles over, in words of its own."""
