@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -126,6 +127,13 @@ def test_magnified_rounding_is_no_finding(harness, last):
     trial = harness.examine(graph_case(text, x=np.arange(1, 301, dtype=np.float32)))
     assert not np.array_equal(trial.outcome.outputs[0], getattr(trial.expectation.outputs[0], "value", None))
     assert not trial.judgement.is_finding
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("only_rounding").iterdir()), ids=lambda each: each.stem
+)
+def test_a_graph_that_differs_only_by_rounding_matches(harness, path):
+    assert harness.examine(read_case(path).case).verdict == "match"
 
 
 def test_float16_that_overflows_only_on_paper_is_no_finding(harness):

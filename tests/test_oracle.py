@@ -7,7 +7,7 @@ import pytest
 from building import floats, one_node
 
 from hypothesis_onnx import expect
-from hypothesis_onnx.dtypes import FLOAT, FLOAT16, INT64, INT64_MAX
+from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, INT64, INT64_MAX
 from hypothesis_onnx.results import Close
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.refusals import gist
@@ -106,3 +106,9 @@ def test_an_output_too_large_to_return_is_judged_by_a_sample(harness, misplaced,
     outcome = decode_reply((protocol.RETURNED, [values.from_python(output)]), [])
     assert type(outcome.outputs[0]) is Unread
     assert judge(one_hot(depth), expect(one_hot(depth), harness.catalogue), outcome).verdict == verdict
+
+
+def test_a_long_row_of_repeated_values_may_drift(harness):
+    x = np.resize(floats(0, 0, 2, 0, 0, 0, -1, 0, 0), 4000).astype(BFLOAT16)
+    case = one_node("LayerNormalization", x, np.ones_like(x), opset=17, outputs=("y", "mean", "inverse"))
+    assert harness.examine(case).verdict == "match"

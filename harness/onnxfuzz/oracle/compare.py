@@ -82,12 +82,17 @@ def _same(expected: Array, actual: Array) -> Array:
     return np.asarray((expected == actual) | ((expected != expected) & (actual != actual)))
 
 
+def distance_between(first: Array, second: Array) -> Any:
+    """Of each pair of elements. It is exact for 64-bit integers, whose large neighbours float64 cannot tell apart."""
+    if first.dtype.kind in "iu" and first.dtype.itemsize == 8:
+        return np.maximum(first, second).view(np.uint64) - np.minimum(first, second).view(np.uint64)
+    return np.where(first == second, 0, np.abs(first.astype(np.float64) - second.astype(np.float64)))
+
+
 def _within_tolerance(expected: Close, rounded: Array, actual: Array) -> Array:
     value, tolerance = np.asarray(expected.value), expected.tolerance()
     if value.dtype.kind in "iu" and actual.dtype.kind in "iu" and actual.dtype.itemsize == 8:
-        # float64 cannot tell large neighbours apart.
-        distance = np.maximum(rounded, actual).view(np.uint64) - np.minimum(rounded, actual).view(np.uint64)
-        right = distance <= tolerance
+        right = distance_between(rounded, actual) <= tolerance
     else:
         wide = actual.astype(np.float64)
         # Strictly less than infinity: no tolerance makes a finite result right where an infinite one is due.

@@ -17,7 +17,7 @@ from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.schema import Catalogue
-from onnxfuzz.oracle.compare import difference
+from onnxfuzz.oracle.compare import difference, distance_between
 
 # The runtime's outputs for one node, given the values so far.
 RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
@@ -25,6 +25,8 @@ RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
 # Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
 _MARGIN = 4
 _ULPS_WITHOUT_REFERENCE = 32
+# A kernel may saturate at exactly 0 or 1, where a test for equality tips. Steps up and down pass over that point.
+_WHOLE_SAMPLE = 2
 
 
 class UnboundedError(Exception):
@@ -68,8 +70,7 @@ class Spread:
             if _is_numeric(centre):
                 if np.shape(other) != centre.shape:
                     raise UnboundedError
-                distance = np.where(other == centre, 0, np.abs(wide(other) - wide(centre)))
-                self._reach[index] = np.maximum(self._reach[index], distance)
+                self._reach[index] = np.maximum(self._reach[index], distance_between(centre, np.asarray(other)))
             elif difference(centre, other, []):
                 raise UnboundedError
 
@@ -128,6 +129,9 @@ class Spread:
             return result.rounded()
         moved = result.value + step * self._signs(np.shape(result.value))
         if result.dtype in FLOATS:
+            if self._samples == _WHOLE_SAMPLE:
+                whole = np.rint(result.value)
+                moved = np.where(np.abs(whole - result.value) <= step, whole, moved)
             largest = dtypes.largest(result.dtype)
             moved = np.where(np.isfinite(result.value), np.clip(moved, -largest, largest), result.value)
         elif result.dtype in INTEGERS:
@@ -146,7 +150,7 @@ class Spread:
         if result.dtype == FLOAT16 and node.op_type in ("Cast", "CastLike") and not self._only_cast_again(node):
             # Kernels that compute float16 in float may get the value from before the cast.
             step = np.maximum(step, dtypes.epsilon(FLOAT16) * np.abs(wide(np.asarray(result.value))))
-        if node.op_type in ("MatMul", "Gemm") and list(map(self._is_dequantized, node.inputs[:2])) == [False, True]:
+        if node.op_type in ("MatMul", "Gemm") and self._has_quantized_weights_only(node):
             # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
             terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
             left, right = (np.abs(wide(each)).max(initial=0) for each in call.inputs[:2])
@@ -155,6 +159,17 @@ class Spread:
 
     def _only_cast_again(self, node: Node) -> bool:
         return all(each.op_type == "Cast" for each in self._case.nodes if node.outputs[0] in each.reads)
+
+    def _has_quantized_weights_only(self, node: Node) -> bool:
+        return self._may_become_dequantized(node.inputs[1]) and not self._is_dequantized(node.inputs[0])
+
+    def _may_become_dequantized(self, name: str) -> bool:
+        """The nodes since a DequantizeLinear may change nothing, and be removed."""
+        maker = self._makers.get(name)
+        if maker is None or maker.op_type == "DequantizeLinear":
+            return maker is not None
+        source = next((each for each in maker.inputs if each and each in self._makers), None)
+        return source is not None and self._may_become_dequantized(source)
 
     def _is_dequantized(self, name: str) -> bool:
         maker = self._makers.get(name)

@@ -67,6 +67,8 @@ def standardize(
     variance = (deviation * deviation).sum(axes, keepdims=True) / count
     inverse = 1 / np.sqrt(variance + epsilon)
     noise = (2 + math.sqrt(count)) * dtypes.epsilon(precision) * np.sqrt(variance + mean * mean)
+    # Repeated values round the same way each time, so a running sum of their squares drifts with the count.
+    noise = noise + count / 8 * dtypes.epsilon(precision) * np.sqrt(variance)
     if isinstance(input_error, np.ndarray):
         noise = noise + input_error.max(axes, keepdims=True, initial=0)
     undefined = ~(variance > noise * noise + VANISHING) & (epsilon < VANISHING)
