@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis_onnx import expect, graphs, model_bytes
 from hypothesis_onnx.case import Graph, Settings
 from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.generation import draw_call
 from hypothesis_onnx.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.graphs.composing import draw_graph, regrow
 from hypothesis_onnx.graphs.motifs.motif import MOTIFS
@@ -134,6 +135,13 @@ def test_magnified_rounding_is_no_finding(harness, last):
 )
 def test_a_graph_that_differs_only_by_rounding_matches(harness, path):
     assert harness.examine(read_case(path).case).verdict == "match"
+
+
+def test_a_cache_that_cannot_be_bound_in_place_makes_a_case_unspecified(harness):
+    call = draw_call(Choices(lambda: 0.0), "com.microsoft::SparseAttention", harness.catalogue)
+    case = call.to_case(["declared"] * len(call.inputs), Settings())
+    assert harness.examine(case).verdict == "match"
+    assert harness.examine(replace(case, outputs=case.outputs[:1])).verdict == "rejected"
 
 
 def test_float16_that_overflows_only_on_paper_is_no_finding(harness):

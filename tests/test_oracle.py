@@ -109,6 +109,6 @@ def test_an_output_too_large_to_return_is_judged_by_a_sample(harness, misplaced,
 
 
 def test_a_long_row_of_repeated_values_may_drift(harness):
-    x = np.resize(floats(0, 0, 2, 0, 0, 0, -1, 0, 0), 4000).astype(BFLOAT16)
+    x = np.resize(floats(0, 0, 2, 0, 0, 0, -1, 0, 0), 8000).astype(BFLOAT16)
     case = one_node("LayerNormalization", x, np.ones_like(x), opset=17, outputs=("y", "mean", "inverse"))
     assert harness.examine(case).verdict == "match"

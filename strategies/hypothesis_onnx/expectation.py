@@ -16,6 +16,7 @@ from hypothesis_onnx.dtypes import FLOATS, Array, Shape
 from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError
 from hypothesis_onnx.rules import Assumption, Rule
 from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 from hypothesis_onnx.signature import broken_schema_rule
 from hypothesis_onnx.values import is_tame
 from hypothesis_onnx.vast import VAST, Coordinates
@@ -53,6 +54,8 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
     """The expectation for a case. References meet NaN and overflow, so callers may want NumPy's warnings off."""
     try:
         results = evaluate(case.nodes, case.values, case.opsets, catalogue)
+        if not all(_can_share_buffers(case, node) for node in case.nodes if node.op_type in SHARED_BUFFERS):
+            raise UnspecifiedError("an output that must share the memory of an input cannot be bound to it")
         return Expectation("valid", [results[port.name] for port in case.outputs])
     except InvalidError as invalid:
         return Expectation("invalid", rules=invalid.rules)
@@ -66,6 +69,15 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
         return Expectation("oversized", shape=shape, nbytes=oversized.nbytes, elements_at=elements_at)
     except NoReferenceError:
         return Expectation("valid") if len(case.nodes) == 1 else Expectation("unspecified", reason=_NO_REFERENCE)
+
+
+def _can_share_buffers(case: Case, node: Node) -> bool:
+    """Only the model's own inputs and outputs can be bound."""
+    fed, returned = case.feeds, {port.name for port in case.outputs}
+    return all(
+        node.inputs[source] in fed and node.outputs[output] in returned
+        for source, output in SHARED_BUFFERS[node.op_type].items()
+    )
 
 
 def concrete(result: Any) -> Any:
