@@ -16,6 +16,7 @@ from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete
 from hypothesis_onnx.mutations import mutate
 from hypothesis_onnx.results import Close, OversizedError, UnspecifiedError
 from hypothesis_onnx.schema import Catalogue, Schema, Variant
+from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 # A value's name, or a constant: a tensor, a list of int64, or a number of the node's main type.
 Operand: TypeAlias = str | Array | list[int] | float | None
@@ -227,6 +228,7 @@ class Builder(Choices):
 
     def _checked(self, call: Call, names: list[str]) -> tuple[str, ...]:
         schema = call.schema
+        self.require(schema.op_type not in SHARED_BUFFERS)  # only a model's own inputs and outputs can be bound
         try:
             results = outputs_of(call)
             made: list[Any] = [_settled(result) if wanted else None for result, wanted in zip(results, call.outputs)]
