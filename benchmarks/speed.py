@@ -3,6 +3,7 @@
 python benchmarks/speed.py [SECONDS for each campaign]
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from hypothesis import HealthCheck, given, settings
 from running import FOUNDING, ONNXFUZZ, campaign, every_operator, floor, wall_seconds
+
+from hypothesis_onnx import cases
+from onnxfuzz.harness import QUICK, Harness
 
 
 def rates(seconds, folder):
@@ -19,11 +24,31 @@ def rates(seconds, folder):
         "founding operators, atheris": ("--ops", FOUNDING, "--engine", "atheris"),
         "all operators": ("--ops", every_operator()),
         "graphs": ("--graphs",),
+        "default": (),
     }.items():
         before = floor()
         summary = campaign("--time", seconds, "--seed", 1, *arguments, out=folder / name)
         rate, base = summary["cases"] / summary["cpu_seconds"], (before + floor()) / 2
-        print(f"{name}: {rate:,.0f} cases per CPU second, {rate / base:.3f} of a floor of {base:,.0f}", flush=True)
+        print(f"{name}: {share(rate, base)}; {summary['blocks']:,} blocks", flush=True)
+
+
+def property_test(examples=3000):
+    """What `@given` users get, in pytest or not: Hypothesis draws every case."""
+    before, began = floor(), sum(os.times()[:4])
+    with Harness() as harness:
+
+        @settings(max_examples=examples, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+        @given(cases("MaxPool"))
+        def check(case):
+            harness.examine(case, QUICK, fresh=False)
+
+        check()
+    rate = examples / (sum(os.times()[:4]) - began)
+    print(f"a property test of MaxPool: {share(rate, (before + floor()) / 2)}")
+
+
+def share(rate, base):
+    return f"{rate:,.0f} cases per CPU second, {rate / base:.3f} of a floor of {base:,.0f}"
 
 
 def first_progress(folder):
@@ -41,16 +66,17 @@ def replays(folder):
     stored = sorted((folder / "all operators" / "coverage").iterdir())
     print(f"replay of one case: {wall_seconds('replay', stored[0]):.2f} s")
     for count in (1000, 10_000):
-        cases = folder / str(count) / "coverage"
-        cases.mkdir(parents=True)
+        copies = folder / str(count) / "coverage"
+        copies.mkdir(parents=True)
         for index in range(count):
-            shutil.copy(stored[index * 7919 % len(stored)], cases / f"case-{index}.json")
-        merged = wall_seconds("corpus", "merge", cases.parent, "--out", folder / f"merged {count}")
-        print(f"{count:,} cases: replay {wall_seconds('replay', cases):.2f} s, merge {merged:.2f} s", flush=True)
+            shutil.copy(stored[index * 7919 % len(stored)], copies / f"case-{index}.json")
+        merged = wall_seconds("corpus", "merge", copies.parent, "--out", folder / f"merged {count}")
+        print(f"{count:,} cases: replay {wall_seconds('replay', copies):.2f} s, merge {merged:.2f} s", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rates(sys.argv[1] if sys.argv[1:] else 60, Path(scratch))
+        property_test()
         first_progress(Path(scratch))
         replays(Path(scratch))
