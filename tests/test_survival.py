@@ -15,6 +15,7 @@ import pytest
 from conftest import OLD_RELEASE
 
 from onnxfuzz.casefile import read_case
+from onnxfuzz.processes import end_children
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux's signals and limits")
 RUN = ("run", "--ops", "OneHot,MaxpoolWithMask", "--no-guidance", "--seed", "1")
@@ -56,6 +57,13 @@ def findings_in(tmp_path):
     return set((tmp_path / "onnxfuzz-out" / "findings").glob("*.json"))
 
 
+def descendant(campaign, depth):
+    process = psutil.Process(campaign.pid)
+    for _ in range(depth):
+        process = process.children()[0]
+    return process
+
+
 def test_ctrl_c_gives_a_summary(processes, tmp_path):
     campaign = processes.start("onnxfuzz", *RUN, "--time", "1h", "--runtime", OLD_RELEASE)
     until(lambda: findings_in(tmp_path))
@@ -65,15 +73,37 @@ def test_ctrl_c_gives_a_summary(processes, tmp_path):
     until(lambda: not processes.alive())
 
 
+@pytest.mark.parametrize("depth", [1, 2], ids=["job", "supervisor"])
+def test_ctrl_c_does_not_wait_for_a_process_that_ignores_it(processes, tmp_path, depth):
+    campaign = processes.start("onnxfuzz", "run", "--ops", "Relu", "--no-guidance", "--time", "1h", "--jobs", 1)
+    until(lambda: " cases" in (tmp_path / "onnxfuzz.log").read_text())
+    descendant(campaign, depth).suspend()
+    campaign.send_signal(signal.SIGINT)
+    campaign.wait(60)
+    assert "Interrupted after" in (tmp_path / "onnxfuzz.log").read_text()
+    until(lambda: not processes.alive())
+
+
+def test_a_child_that_misses_a_signal_is_asked_again():
+    script = """
+import signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)))
+print(flush=True)
+for _ in range(6000):
+    time.sleep(0.01)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        end_children([child], lambda each: each.poll() is None, grace_seconds=30)
+    assert child.returncode == 7
+
+
 def test_killing_any_process_loses_nothing_and_leaves_nothing(processes, cli, tmp_path):
     campaign = processes.start("onnxfuzz", *RUN, "--time", "1h", "--jobs", 1, "--runtime", OLD_RELEASE)
 
     def kill_at(depth):
         with suppress(psutil.Error, IndexError):
-            victim = psutil.Process(campaign.pid)
-            for _ in range(depth):
-                victim = victim.children()[0]
-            victim.kill()
+            descendant(campaign, depth).kill()
             return True
 
     # An executor, its supervisor, the job, and then the coordinator.
@@ -92,7 +122,9 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(cli, tmp_path, old
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
 
-    result = cli(*RUN, "--cases", 2000, "--runtime", OLD_RELEASE, preexec_fn=fill_disk)
+    # Under this limit Python would store cut-off bytecode, which breaks later imports.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    result = cli(*RUN, "--cases", 2000, "--runtime", OLD_RELEASE, preexec_fn=fill_disk, env=env)
     assert result.returncode == 2
     assert "Cannot write" in result.stderr and "Traceback" not in result.stderr
     assert not list((tmp_path / "onnxfuzz-out" / "findings").iterdir())

@@ -16,8 +16,12 @@ from typing import Any, NamedTuple, Protocol
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
+from onnxfuzz.processes import end_children
 
 _SIGNAL_ON_PARENT_DEATH = 1  # prctl
+# Longer than a job gives its worker, and short enough that Ctrl-C ends a campaign within two seconds.
+_GRACE_SECONDS = 1.2
+_IDLE_SECONDS = 1.0
 # A fork has everything imported already. It is safe on Linux alone.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -113,8 +117,7 @@ class LocalPool:
 
 def _stop(slots: list[_Slot]) -> None:
     """Waiting for a job makes its CPU time count."""
-    for slot in slots:
-        slot.process.terminate()
+    end_children([slot.process for slot in slots], lambda process: process.is_alive(), _GRACE_SECONDS)
     for slot in slots:
         slot.process.join()
         slot.pipe.close()
@@ -124,6 +127,7 @@ def _serve(plan: Plan, pipe: Any, coordinator: int, core: int | None) -> None:
     job: Job | None = None
 
     def end(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a repeat would start the worker's grace again
         if job:
             job.abort()
         os._exit(0)
@@ -141,6 +145,8 @@ def _serve(plan: Plan, pipe: Any, coordinator: int, core: int | None) -> None:
     gc.set_threshold(50_000)
     with suppress(EOFError, OSError):
         while os.getppid() == coordinator:
+            if not pipe.poll(_IDLE_SECONDS):  # a dead coordinator cannot repeat a signal that was missed
+                continue
             method, arguments = pipe.recv()
             reply: tuple[Any, Exception | None]
             try:

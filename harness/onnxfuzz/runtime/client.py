@@ -1,20 +1,21 @@
 """The harness's end of a worker process."""
 
 import contextlib
-import os
 import pickle
-import signal
 import subprocess
 import tempfile
 from typing import IO, Any
 
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.processes import end_children
 from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.wire import decode_reply
 from onnxfuzz.runtime.worker import protocol
 
 Request = tuple[Any, ...]
+
+_GRACE_SECONDS = 0.8
 
 
 class Worker:
@@ -48,10 +49,10 @@ class Worker:
 
     def close(self) -> str:
         """End the worker, and return the start of what it last printed."""
+        self.abort()
         process, self._process = self._process, None
         if process is None:
             return ""
-        process.terminate()
         with contextlib.suppress(OSError), process:
             pass
         process.wait()
@@ -60,11 +61,9 @@ class Worker:
             return self._log.read(6000).decode(errors="replace")
 
     def abort(self) -> None:
-        """End the worker from a signal handler, which may have interrupted a use of the pipes."""
+        """End the worker and leave its pipes alone, since a signal handler may have interrupted their use."""
         if process := self._process:
-            with contextlib.suppress(OSError):
-                os.kill(process.pid, signal.SIGTERM)
-                os.waitpid(process.pid, 0)
+            end_children([process], lambda child: child.poll() is None, _GRACE_SECONDS)
 
     def _start(self) -> None:
         """Begin loading the runtime. The first request waits for it, so the caller can work meanwhile."""
