@@ -19,7 +19,9 @@ from onnxfuzz.casefile import case_text, parse_case, read_case
 from onnxfuzz.engines.families import Families, Scope
 from onnxfuzz.harness import Encoded
 from onnxfuzz.importing import case_from_proto
+from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.passes import PASSES, pass_at_fault
+from onnxfuzz.oracle.spread import Spread
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.ledger import Knowledge, Symptom
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
@@ -142,6 +144,16 @@ def test_a_cache_that_cannot_be_bound_in_place_makes_a_case_unspecified(harness)
     case = call.to_case(["declared"] * len(call.inputs), Settings())
     assert harness.examine(case).verdict == "match"
     assert harness.examine(replace(case, outputs=case.outputs[:1])).verdict == "rejected"
+
+
+@pytest.mark.parametrize(("factor", "allowed"), [(1, True), (3, False)])
+def test_only_weights_that_stay_dequantized_excuse_8_bit_rounding(harness, factor, allowed):
+    case = read_case(Path(__file__).with_name("only_rounding") / "no-op-after-quantized-weights.json").case
+    case = replace(case, values=case.values | {"const_5": np.array(factor, np.float32)})
+    spread = Spread(case, harness.catalogue, lambda node, scope: None)
+    spread.sample()
+    (expected,) = spread.expected
+    assert (difference(expected, expected.rounded() * np.float32(1.001), []) is None) == allowed
 
 
 def test_float16_that_overflows_only_on_paper_is_no_finding(harness):

@@ -1,6 +1,5 @@
 """The same cases on two runtimes: what regressed, what was fixed, and what only changed."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,11 +8,10 @@ import numpy as np
 from hypothesis_onnx.case import Case
 from onnxfuzz.harness import PATIENT, Harness, Limits, Trial
 from onnxfuzz.oracle.compare import difference
-from onnxfuzz.oracle.spread import loosely
+from onnxfuzz.oracle.spread import loosely, ulps_after
 from onnxfuzz.oracle.verdict import Judgement, is_deterministic
 
 REGRESSED, FIXED, CHANGED = KINDS = ("regressed", "fixed", "changed")
-_ULPS_PER_NODE = 16
 
 
 class Change(NamedTuple):
@@ -42,7 +40,7 @@ def _output_change(before: Trial, after: Trial) -> str:
     judged = after.judgement.is_finding or (after.verdict == "match" and after.expectation.outputs is not None)
     if old is None or new is None or judged or before.case is not after.case or not is_deterministic(after.case):
         return ""
-    ulps = _ULPS_PER_NODE * math.sqrt(len(after.case.nodes))
+    ulps = ulps_after(len(after.case.nodes))
     with np.errstate(all="ignore"):
         for port, was, now in zip(after.case.outputs, old, new):
             if isinstance(was, np.ndarray) and (wrong := difference(loosely(was, ulps), now, new)):

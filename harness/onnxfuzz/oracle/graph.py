@@ -15,7 +15,7 @@ from hypothesis_onnx.graphs.parts import excerpt, exposed, inlined, is_composite
 from hypothesis_onnx.schema import Catalogue
 from onnxfuzz.oracle import refusals
 from onnxfuzz.oracle.passes import APPROXIMATE_PASSES, pass_at_fault
-from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values
+from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values, ulps_after
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
@@ -23,8 +23,6 @@ from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
 _MATCH, _UNCHECKED = Judgement("match"), Judgement("unchecked")
 _FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
 _ELEMENTS_AT_FULL_EFFORT = 20_000
-# Errors grow with the root of a graph's length. Within this many ulps for each, outputs agree without more ado.
-_ULPS_PER_NODE = 16
 
 
 class Runner(Protocol):
@@ -150,7 +148,7 @@ class GraphInquiry:
         return self._blamed(wrong, lambda outcome: bool(self._wrong(expected, outcome)))
 
     def _roughly(self, results: list[Any]) -> list[Any]:
-        ulps = _ULPS_PER_NODE * len(self._case.nodes) ** 0.5
+        ulps = ulps_after(len(self._case.nodes))
         try:
             return [loosely(concrete(each), ulps) for each in results]
         except NoReferenceError:

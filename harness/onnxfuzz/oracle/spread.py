@@ -4,6 +4,7 @@ The graph is evaluated again and again, with each node's result moved by the rou
 What a discontinuous or ill-conditioned operator makes of that shows in the outputs, with no rule for any operator.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,7 +25,7 @@ RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
 
 # Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
 _MARGIN = 4
-_ULPS_WITHOUT_REFERENCE = 32
+_ULPS_WITHOUT_REFERENCE, _ULPS_PER_NODE = 32, 16
 # A kernel may saturate at exactly 0 or 1, where a test for equality tips. Steps up and down pass over that point.
 _WHOLE_SAMPLE = 2
 
@@ -41,7 +42,8 @@ class Spread:
         self._random = np.random.default_rng(0)
         self._samples = 0
         self._free: dict[str, Any] = {}
-        self._centre = self._outputs(lambda node, call, result: concrete(result))
+        self._unmoved = self._values(lambda node, call, result: concrete(result))
+        self._centre = self._outputs(self._unmoved)
         self._reach: list[Any] = [0.0] * len(self._centre)
 
     @property
@@ -61,7 +63,7 @@ class Spread:
         ]
 
     def sample(self) -> None:
-        self.include(self._outputs(self._moved))
+        self.include(self._outputs(self._values(self._moved)))
         self._samples += 1
 
     def include(self, outputs: list[Any]) -> None:
@@ -74,7 +76,10 @@ class Spread:
             elif difference(centre, other, []):
                 raise UnboundedError
 
-    def _outputs(self, settle: Callable[[Node, Call, Any], Any]) -> list[Any]:
+    def _outputs(self, values: dict[str, Any]) -> list[Any]:
+        return [values[port.name] for port in self._case.outputs]
+
+    def _values(self, settle: Callable[[Node, Call, Any], Any]) -> dict[str, Any]:
         scope: dict[str, Any] = dict(self._case.values)
         try:
             for node in self._case.nodes:
@@ -85,7 +90,7 @@ class Spread:
                         scope[name] = settle(node, call, result)
         except (InvalidError, UnspecifiedError, NoReferenceError):
             raise UnboundedError from None
-        return [scope[port.name] for port in self._case.outputs]
+        return scope
 
     def _results(self, node: Node, call: Call) -> list[Any]:
         try:
@@ -161,21 +166,21 @@ class Spread:
         return all(each.op_type == "Cast" for each in self._case.nodes if node.outputs[0] in each.reads)
 
     def _has_quantized_weights_only(self, node: Node) -> bool:
-        return self._may_become_dequantized(node.inputs[1]) and not self._is_dequantized(node.inputs[0])
+        return self._is_dequantized(node.inputs[1], past_no_ops=True) and not self._is_dequantized(node.inputs[0])
 
-    def _may_become_dequantized(self, name: str) -> bool:
-        """The nodes since a DequantizeLinear may change nothing, and be removed."""
+    def _is_dequantized(self, name: str, *, past_no_ops: bool = False) -> bool:
+        """A node that changes no element may be removed, which brings a DequantizeLinear next to what follows."""
         maker = self._makers.get(name)
         if maker is None or maker.op_type == "DequantizeLinear":
             return maker is not None
-        source = next((each for each in maker.inputs if each and each in self._makers), None)
-        return source is not None and self._may_become_dequantized(source)
-
-    def _is_dequantized(self, name: str) -> bool:
-        maker = self._makers.get(name)
-        if maker and maker.op_type in ("Transpose", "Reshape", "Cast", "Identity"):
-            return self._is_dequantized(maker.inputs[0])
-        return maker is not None and maker.op_type == "DequantizeLinear"
+        if maker.op_type in ("Transpose", "Reshape", "Cast", "Identity"):
+            sources = maker.inputs[:1]
+        elif past_no_ops:
+            values = self._unmoved
+            sources = tuple(each for each in maker.inputs if each and _same_elements(values[each], values[name]))
+        else:
+            return False
+        return any(self._is_dequantized(each, past_no_ops=past_no_ops) for each in sources)
 
     def _signs(self, shape: tuple[int, ...]) -> Any:
         """All up and all down first, which tips most ties. After that by element and by node in turn."""
@@ -186,6 +191,15 @@ class Spread:
 
 def _is_numeric(value: Any) -> bool:
     return type(value) is np.ndarray and (value.dtype in FLOATS or value.dtype in INTEGERS or value.dtype.kind == "b")
+
+
+def _same_elements(one: Any, other: Any) -> bool:
+    return _is_numeric(one) and _is_numeric(other) and np.array_equal(one.ravel(), other.ravel(), equal_nan=True)
+
+
+def ulps_after(nodes: int) -> float:
+    """Errors grow with the root of a graph's length. Within this many ulps, outputs agree without more ado."""
+    return _ULPS_PER_NODE * math.sqrt(nodes)
 
 
 def _rounded_in_any_order(value: Any) -> Any:
