@@ -19,6 +19,7 @@ from onnxfuzz.processes import end_children
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux's signals and limits")
 RUN = ("run", "--ops", "OneHot,MaxpoolWithMask", "--no-guidance", "--seed", "1")
+RELU = '<ir_version: 9, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
 
 
 def until(condition):
@@ -116,6 +117,37 @@ def test_killing_any_process_loses_nothing_and_leaves_nothing(processes, cli, tm
     stored = {read_case(path).finding["signature"] for path in findings_in(tmp_path)}
     resumed = cli(*RUN, "--cases", 1, "--runtime", OLD_RELEASE, json=True)
     assert stored <= {finding["signature"] for finding in resumed.json["findings"]}
+
+
+def endless_model(path):
+    """Forty functions, each of which calls the one before it twice."""
+    imports = 'opset_import: ["" : 17, "local" : 1]'
+    bodies = ["b = Relu(a)", *(f"t = local.f{index}(a) b = local.f{index}(t)" for index in range(40))]
+    functions = [f'<domain: "local", {imports}> f{index} (a) => (b) {{ {body} }}' for index, body in enumerate(bodies)]
+    graph = f"<ir_version: 9, {imports}> g (float[1] x) => (float[1] y) {{ y = local.f40(x) }}"
+    path.write_text("\n".join([graph, *functions]))
+    return path
+
+
+def test_functions_that_expand_without_end_are_refused_and_the_replay_goes_on(cli, tmp_path):
+    (tmp_path / "good.onnxtxt").write_text(RELU)
+    result = cli("replay", endless_model(tmp_path / "endless.onnxtxt"), "good.onnxtxt")
+    assert result.returncode == 2
+    assert "limit for inlining" in " ".join((result.stdout + result.stderr).split())
+    assert "1 match" in result.stdout
+
+
+def test_a_model_reader_does_not_outlive_its_parent(processes, tmp_path):
+    (tmp_path / "good.onnxtxt").write_text(RELU)
+    (tmp_path / "reading.py").write_text("""
+import os, pathlib
+from onnxfuzz.foreign import ModelReader
+reader = ModelReader()
+reader.read(pathlib.Path("good.onnxtxt"))
+os._exit(7)
+""")
+    assert processes.start("reading").wait(120) == 7
+    until(lambda: not processes.alive())
 
 
 def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(cli, tmp_path, old_harness):

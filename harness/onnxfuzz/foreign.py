@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-import multiprocessing
+import signal
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -13,10 +13,12 @@ import numpy as np
 from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.dtypes import BY_CODE, PACKED_BITS
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.processes import CONTEXT, end_with_parent
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 LARGEST_MODEL = 2 << 30  # protobuf's own limit
 LARGEST_TEXT = 64 << 20
+_INLINING_SECONDS, _INLINING_SECONDS_PER_BYTE = 2.0, 5e-8
 # The weights of a larger model stay constants, since each way of delivering them takes seconds.
 _MOST_ELEMENTS_REDELIVERED = 1 << 20
 
@@ -39,13 +41,13 @@ class ModelReader:
 
     def read_model(self, path: Path) -> ForeignModel:
         if self._process is None:
-            fork = "fork" in multiprocessing.get_all_start_methods()
-            self._process = ProcessPoolExecutor(1, multiprocessing.get_context("fork" if fork else None))
+            self._process = ProcessPoolExecutor(1, CONTEXT, end_with_parent)
         try:
             return self._process.submit(_read, path).result()
         except BrokenProcessPool:
             self.close()
-            raise OnnxfuzzError(f"Cannot read {path}: it crashed onnx's parser.") from None
+            cause = "it crashed onnx's parser, or its functions expand past the limit for inlining"
+            raise OnnxfuzzError(f"Cannot read {path}: {cause}.") from None
 
     def close(self) -> None:
         if self._process:
@@ -86,7 +88,6 @@ def _is_integer_list(tensor: Any) -> bool:
 
 def _read(path: Path) -> ForeignModel:
     import onnx
-    import onnx.inliner
 
     from onnxfuzz.importing import case_from_proto, input_shapes
 
@@ -98,18 +99,31 @@ def _read(path: Path) -> ForeignModel:
             model = onnx.parser.parse_model(path.read_text("utf-8-sig"))
         else:
             model = onnx.load_model_from_string(path.read_bytes())
+        if model.functions:
+            model = _inlined(model)
         if _external_bytes(model) > LARGEST_MODEL:
             raise ValueError(f"its external data is over the limit of {LARGEST_MODEL >> 20} MB")
         # onnx refuses external data that lies outside this folder.
         onnx.load_external_data_for_model(model, str(path.parent))
-        if model.functions:
-            model = onnx.inliner.inline_local_functions(model)
         sets = _input_sets(path, model)
         return ForeignModel([case_from_proto(model, feeds) for feeds in sets], any(sets), input_shapes(model))
     except Exception as error:
         cause = error.args[0] if error.args and isinstance(error.args[0], bytes) else error
         text = cause.decode(errors="replace") if isinstance(cause, bytes) else getattr(cause, "strerror", None) or cause
         raise OnnxfuzzError(f"Cannot read {path}: {' '.join(str(text).split())[:300]}") from None
+
+
+def _inlined(model: Any) -> Any:
+    """Forty functions that each call the next twice would never finish, so this process dies at a limit of CPU time."""
+    from onnx.inliner import inline_local_functions
+
+    if not hasattr(signal, "setitimer"):
+        return inline_local_functions(model)
+    signal.setitimer(signal.ITIMER_PROF, _INLINING_SECONDS + model.ByteSize() * _INLINING_SECONDS_PER_BYTE)
+    try:
+        return inline_local_functions(model)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _external_bytes(model: Any) -> float:

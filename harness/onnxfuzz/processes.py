@@ -1,9 +1,15 @@
-"""Ending child processes, whatever state they are in."""
+"""Starting child processes, and ending them whatever state they are in."""
 
+import ctypes
+import multiprocessing
+import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+# A fork has everything imported already. It is safe on Linux alone.
+CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+_SIGNAL_ON_PARENT_DEATH, _SIGKILL = 1, 9
 _REPEAT_SECONDS, _POLL_SECONDS = 0.1, 0.001
 
 
@@ -14,6 +20,12 @@ class Child(Protocol):
 
 
 C = TypeVar("C", bound=Child)
+
+
+def end_with_parent(number: int = _SIGKILL) -> None:
+    """Have this process signalled when its parent dies, where the system can."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, number)
 
 
 def end_children(children: Iterable[C], is_running: Callable[[C], bool], grace_seconds: float) -> None:

@@ -1,8 +1,6 @@
 """Jobs as local processes."""
 
-import ctypes
 import gc
-import multiprocessing
 import os
 import signal
 import sys
@@ -16,14 +14,11 @@ from typing import Any, NamedTuple, Protocol
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
-from onnxfuzz.processes import end_children
+from onnxfuzz.processes import CONTEXT, end_children, end_with_parent
 
-_SIGNAL_ON_PARENT_DEATH = 1  # prctl
 # Longer than a job gives its worker, and short enough that Ctrl-C ends a campaign within two seconds.
 _GRACE_SECONDS = 1.2
 _IDLE_SECONDS = 1.0
-# A fork has everything imported already. It is safe on Linux alone.
-_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
 class LostTaskError(Exception):
@@ -108,8 +103,8 @@ class LocalPool:
                 slot.pipe.send(task)
 
     def _start(self, core: int | None) -> _Slot:
-        ours, theirs = _CONTEXT.Pipe()
-        process = _CONTEXT.Process(target=_serve, args=(self._plan, theirs, os.getpid(), core))
+        ours, theirs = CONTEXT.Pipe()
+        process = CONTEXT.Process(target=_serve, args=(self._plan, theirs, os.getpid(), core))
         process.start()
         theirs.close()
         return _Slot(process, ours, core)
@@ -134,10 +129,9 @@ def _serve(plan: Plan, pipe: Any, coordinator: int, core: int | None) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, end)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGTERM)
-        if core is not None:
-            os.sched_setaffinity(0, {core})
+    end_with_parent(signal.SIGTERM)
+    if sys.platform == "linux" and core is not None:
+        os.sched_setaffinity(0, {core})
     # libFuzzer greets on stderr, which would tear the progress display.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     # Cases hold no cycles, so the collector would mostly walk the same long-lived objects again.
