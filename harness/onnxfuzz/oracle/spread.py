@@ -81,6 +81,7 @@ class Spread:
 
     def _values(self, settle: Callable[[Node, Call, Any], Any]) -> dict[str, Any]:
         scope: dict[str, Any] = dict(self._case.values)
+        halves: dict[str, tuple[Node, Call, Any]] = {}
         try:
             for node in self._case.nodes:
                 call = call_of(node, scope, self._case.opsets, self._catalogue)
@@ -88,6 +89,10 @@ class Spread:
                     if name:
                         self._check_bounded(name, call, result)
                         scope[name] = settle(node, call, result)
+                        if getattr(result, "dtype", None) == FLOAT16:
+                            halves[name] = node, call, result
+                # Where float16 is computed in float, one reader may get the rounded value and the next the unrounded.
+                scope.update((name, settle(*halves[name])) for name in node.inputs if name in halves)
         except (InvalidError, UnspecifiedError, NoReferenceError):
             raise UnboundedError from None
         return scope
