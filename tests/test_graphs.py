@@ -146,6 +146,11 @@ def test_a_cache_that_cannot_be_bound_in_place_makes_a_case_unspecified(harness)
     assert harness.examine(replace(case, outputs=case.outputs[:1])).verdict == "rejected"
 
 
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("left_open").iterdir()), ids=lambda each: each.stem)
+def test_a_graph_that_reads_one_of_several_right_results_is_no_finding(harness, path):
+    assert harness.examine(read_case(path).case).verdict in ("match", "unchecked")
+
+
 @pytest.mark.parametrize(("factor", "allowed"), [(1, True), (3, False)])
 def test_only_weights_that_stay_dequantized_excuse_8_bit_rounding(harness, factor, allowed):
     case = read_case(Path(__file__).with_name("only_rounding") / "no-op-after-quantized-weights.json").case

@@ -116,7 +116,27 @@ class GraphInquiry:
             # Raises if rounding can make the graph invalid.
             for _ in range(self._samples):
                 self._spread.sample()
+            if self._becomes_invalid():
+                return _UNCHECKED
         return first if _fails(self._plain) else self._blamed(first, _fails)
+
+    def _becomes_invalid(self) -> bool:
+        """Whether a node gets invalid inputs from kernels that are right, as when a tie is broken the other way."""
+        known = dict(self._flat.values)
+        for node in self._flat.nodes:
+            if (case := self._alone(node, known)) is None:
+                return False
+            if expect(case, self._runner.catalogue).kind != "valid":
+                return True
+            outcome = self._runner.outcome(case)
+            if outcome.outputs is None or self._wrong_alone(case, outcome):
+                return False
+            known.update(zip((port.name for port in case.outputs), outcome.outputs))
+        return False
+
+    def _wrong_alone(self, case: Case, outcome: Outcome) -> bool:
+        expected = expect(case, self._runner.catalogue).outputs
+        return bool(expected and judge_outputs(case, expected, outcome).is_finding)
 
     @property
     def _has_references(self) -> bool:
@@ -179,11 +199,9 @@ class GraphInquiry:
         known = dict(zip((port.name for port in whole.outputs), outputs))
         doubtful = []
         for node in self._flat.nodes:
-            if case := self._alone(node, known):
-                expected = expect(case, self._runner.catalogue).outputs
-                seen = Outcome([known[port.name] for port in case.outputs])
-                if expected and judge_outputs(case, expected, seen).is_finding:
-                    doubtful.append(case)
+            case = self._alone(node, known)
+            if case and self._wrong_alone(case, Outcome([known[port.name] for port in case.outputs])):
+                doubtful.append(case)
         right = None if doubtful else [known[port.name] for port in self._case.outputs]
         return self._first_failing(doubtful), right
 

@@ -5,7 +5,8 @@ What a discontinuous or ill-conditioned operator makes of that shows in the outp
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,23 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Graph, Node, arrays_in
 from hypothesis_onnx.declaration import declarations
-from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
+from hypothesis_onnx.graphs.parts import branch_taken
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.schema import Catalogue
 from onnxfuzz.oracle.compare import difference, distance_between
 
 # The runtime's outputs for one node, given the values so far.
 RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
+_Settle = Callable[[Node, Call, Any], Any]
 
 # Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
 _MARGIN = 4
 _ULPS_WITHOUT_REFERENCE, _ULPS_PER_NODE = 32, 16
 # A kernel may saturate at exactly 0 or 1, where a test for equality tips. Steps up and down pass over that point.
 _WHOLE_SAMPLE = 2
+_CASTS = ("Cast", "CastLike")
 
 
 class UnboundedError(Exception):
@@ -37,8 +41,10 @@ class UnboundedError(Exception):
 class Spread:
     def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone) -> None:
         self._case, self._catalogue, self._run_alone = case, catalogue, run_alone
-        self._makers = {name: node for node in case.nodes for name in node.outputs}
-        self._read = set().union(*(node.reads for node in case.nodes))
+        self._nodes = list(_with_branches(case.nodes))
+        self._makers = {name: node for node in self._nodes for name in node.outputs}
+        self._read = set().union(*(node.reads for node in self._nodes))
+        self._read.update(port.name for node in self._nodes for branch in _branches(node) for port in branch.outputs)
         self._random = np.random.default_rng(0)
         self._samples = 0
         self._free: dict[str, Any] = {}
@@ -64,6 +70,8 @@ class Spread:
 
     def sample(self) -> None:
         self.include(self._outputs(self._values(self._moved)))
+        if self._samples == _WHOLE_SAMPLE:
+            self._include_as_float()
         self._samples += 1
 
     def include(self, outputs: list[Any]) -> None:
@@ -79,23 +87,43 @@ class Spread:
     def _outputs(self, values: dict[str, Any]) -> list[Any]:
         return [values[port.name] for port in self._case.outputs]
 
-    def _values(self, settle: Callable[[Node, Call, Any], Any]) -> dict[str, Any]:
-        scope: dict[str, Any] = dict(self._case.values)
-        halves: dict[str, tuple[Node, Call, Any]] = {}
+    def _values(self, settle: _Settle, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        scope: dict[str, Any] = dict(given or self._case.values)
         try:
-            for node in self._case.nodes:
-                call = call_of(node, scope, self._case.opsets, self._catalogue)
-                for name, result in zip(node.outputs, self._results(node, call)):
-                    if name:
-                        self._check_bounded(name, call, result)
-                        scope[name] = settle(node, call, result)
-                        if getattr(result, "dtype", None) == FLOAT16:
-                            halves[name] = node, call, result
-                # Where float16 is computed in float, one reader may get the rounded value and the next the unrounded.
-                scope.update((name, settle(*halves[name])) for name in node.inputs if name in halves)
+            self._evaluate(self._case.nodes, scope, settle)
         except (InvalidError, UnspecifiedError, NoReferenceError):
             raise UnboundedError from None
         return scope
+
+    def _evaluate(self, nodes: Iterable[Node], scope: dict[str, Any], settle: _Settle) -> None:
+        halves: dict[str, tuple[Node, Call, Any]] = {}
+        for node in nodes:
+            if branch := branch_taken(node, scope):
+                scope.update(branch.constants)
+                self._evaluate(branch.nodes, scope, settle)
+                scope.update((name, scope[port.name]) for name, port in zip(node.outputs, branch.outputs))
+                continue
+            call = call_of(node, scope, self._case.opsets, self._catalogue)
+            for name, result in zip(node.outputs, self._results(node, call)):
+                if name:
+                    self._check_bounded(name, call, result)
+                    scope[name] = settle(node, call, result)
+                    if getattr(result, "dtype", None) == FLOAT16:
+                        halves[name] = node, call, result
+            # Where float16 is computed in float, one reader may get the rounded value and the next the unrounded.
+            scope.update((name, settle(*halves[name])) for name in node.inputs if name in halves)
+
+    def _include_as_float(self) -> None:
+        """Kernels that compute float16 in float may hand each other values that were never rounded."""
+
+        def unrounded(node: Node, call: Call, result: Any) -> Any:
+            skipped = node.op_type in _CASTS and result.dtype == FLOAT16 and not self._only_cast_again(node)
+            return call[0].astype(FLOAT) if skipped and _is_numeric(call[0]) else _as_float(concrete(result))
+
+        if any(getattr(value, "dtype", None) == FLOAT16 for value in self._unmoved.values()):
+            with suppress(UnboundedError):  # an operator that needs float16 is not computed in float
+                given = {name: _as_float(value) for name, value in self._case.values.items()}
+                self.include(self._outputs(self._values(unrounded, given)))
 
     def _results(self, node: Node, call: Call) -> list[Any]:
         try:
@@ -135,15 +163,17 @@ class Spread:
             inexact = value.dtype in FLOATS and (has_body or type(result) is Satisfying)
             result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
         step = self._step(node, call, result)
-        if not np.any(step):
+        if not np.any(step) and (result.dtype not in FLOATS or np.all(result.value)):
             return result.rounded()
-        moved = result.value + step * self._signs(np.shape(result.value))
+        shares = self._shares(np.shape(result.value))
+        moved = result.value + step * shares
         if result.dtype in FLOATS:
             if self._samples == _WHOLE_SAMPLE:
                 whole = np.rint(result.value)
                 moved = np.where(np.abs(whole - result.value) <= step, whole, moved)
             largest = dtypes.largest(result.dtype)
             moved = np.where(np.isfinite(result.value), np.clip(moved, -largest, largest), result.value)
+            moved = np.where(moved == 0, 0.0 * shares, moved)  # a hash tells the two zeros apart
         elif result.dtype in INTEGERS:
             low, high = dtypes.integer_range(result.dtype)
             moved = np.clip(np.rint(moved), float(low), float(high))
@@ -157,9 +187,9 @@ class Spread:
             return np.maximum(step, node.op_type == "QuantizeLinear")
         if result.dtype.itemsize > 2:
             step = np.where(step > 2 * dtypes.smallest_normal(result.dtype), step, 0.0)
-        if result.dtype == FLOAT16 and node.op_type in ("Cast", "CastLike") and not self._only_cast_again(node):
+        if result.dtype == FLOAT16 and node.op_type in _CASTS and not self._only_cast_again(node):
             # Kernels that compute float16 in float may get the value from before the cast.
-            step = np.maximum(step, dtypes.epsilon(FLOAT16) * np.abs(wide(np.asarray(result.value))))
+            step = np.maximum(step, Close(wide(np.asarray(result.value)), FLOAT16, 1).tolerance())
         if node.op_type in ("MatMul", "Gemm") and self._has_quantized_weights_only(node):
             # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
             terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
@@ -168,7 +198,7 @@ class Spread:
         return step
 
     def _only_cast_again(self, node: Node) -> bool:
-        return all(each.op_type == "Cast" for each in self._case.nodes if node.outputs[0] in each.reads)
+        return all(each.op_type == "Cast" for each in self._nodes if node.outputs[0] in each.reads)
 
     def _has_quantized_weights_only(self, node: Node) -> bool:
         return self._is_dequantized(node.inputs[1], past_no_ops=True) and not self._is_dequantized(node.inputs[0])
@@ -181,17 +211,36 @@ class Spread:
         if maker.op_type in ("Transpose", "Reshape", "Cast", "Identity"):
             sources = maker.inputs[:1]
         elif past_no_ops:
-            values = self._unmoved
-            sources = tuple(each for each in maker.inputs if each and _same_elements(values[each], values[name]))
+            value_of = self._unmoved.get
+            sources = tuple(each for each in maker.inputs if _same_elements(value_of(each), value_of(name)))
         else:
             return False
         return any(self._is_dequantized(each, past_no_ops=past_no_ops) for each in sources)
 
-    def _signs(self, shape: tuple[int, ...]) -> Any:
-        """All up and all down first, which tips most ties. After that by element and by node in turn."""
+    def _shares(self, shape: tuple[int, ...]) -> Any:
+        """Of a step. All up and all down first, which tips most ties. After that by element and by node in turn.
+
+        Every other sample takes part of a step, since a whole one jumps over a dip or a key that lies within it.
+        """
         if self._samples < 2:
             return 1.0 - 2 * self._samples
-        return self._random.integers(0, 2, shape if self._samples % 3 else ()) * 2.0 - 1
+        shares = self._random.uniform(-1, 1, shape if self._samples % 3 else ())
+        return shares if self._samples % 2 else np.sign(shares)
+
+
+def _branches(node: Node) -> list[Graph]:
+    return [each for each in node.attrs.values() if isinstance(each, Graph)] if node.operator == "If" else []
+
+
+def _with_branches(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for branch in _branches(node):
+            yield from _with_branches(branch.nodes)
+
+
+def _as_float(value: Any) -> Any:
+    return value.astype(FLOAT) if type(value) is np.ndarray and value.dtype == FLOAT16 else value
 
 
 def _is_numeric(value: Any) -> bool:

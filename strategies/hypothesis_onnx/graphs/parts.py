@@ -61,15 +61,21 @@ def is_composite(case: Case) -> bool:
     return any(isinstance(each, Graph) and len(each.nodes) > 1 for each in node.attrs.values())
 
 
+def branch_taken(node: Node, known: Mapping[str, Any]) -> Graph | None:
+    """Of a well-formed If whose condition is known."""
+    condition = known.get(node.inputs[0]) if node.operator == "If" and node.inputs else None
+    if not isinstance(condition, np.ndarray) or condition.size != 1:
+        return None
+    body = node.attrs.get("then_branch" if condition.item() else "else_branch")
+    return body if isinstance(body, Graph) and len(body.outputs) == len(node.outputs) else None
+
+
 def inlined(case: Case) -> Case:
     """The case with the branch that is taken in place of each If whose condition is given."""
     for position, node in enumerate(case.nodes):
-        condition = case.values.get(node.inputs[0]) if node.operator == "If" and node.inputs else None
-        if isinstance(condition, np.ndarray) and condition.size == 1:
-            body = node.attrs.get("then_branch" if condition.item() else "else_branch")
-            if isinstance(body, Graph) and len(body.outputs) == len(node.outputs):
-                results = [Node("Identity", (port.name,), (name,)) for port, name in zip(body.outputs, node.outputs)]
-                nodes = (*case.nodes[:position], *body.nodes, *results, *case.nodes[position + 1 :])
-                delivery = case.delivery | dict.fromkeys(body.constants, "constant")
-                return inlined(replace(case, nodes=nodes, values=case.values | body.constants, delivery=delivery))  # type: ignore[arg-type]
+        if body := branch_taken(node, case.values):
+            results = [Node("Identity", (port.name,), (name,)) for port, name in zip(body.outputs, node.outputs)]
+            nodes = (*case.nodes[:position], *body.nodes, *results, *case.nodes[position + 1 :])
+            delivery = case.delivery | dict.fromkeys(body.constants, "constant")
+            return inlined(replace(case, nodes=nodes, values=case.values | body.constants, delivery=delivery))  # type: ignore[arg-type]
     return case
