@@ -151,6 +151,17 @@ def test_a_graph_that_reads_one_of_several_right_results_is_no_finding(harness, 
     assert harness.examine(read_case(path).case).verdict in ("match", "unchecked")
 
 
+def test_any_member_of_a_wide_tie_may_win(harness):
+    text = "g (float16[40,64] x) => (float16[40,64] y) { e = Exp(x) y = Hardmax(e) }"
+    case = graph_case(text, x=np.ones((40, 64), np.float16))
+    spread = Spread(case, harness.catalogue, lambda node, scope: None)
+    for _ in range(50):
+        spread.sample()
+    winners = np.eye(40, 64, 24, np.float16)
+    assert difference(spread.expected[0], winners, []) and not difference(spread.foreseen[0], winners, [])
+    assert difference(spread.foreseen[0], 9 * winners, [])
+
+
 @pytest.mark.parametrize(("factor", "allowed"), [(1, True), (3, False)])
 def test_only_weights_that_stay_dequantized_excuse_8_bit_rounding(harness, factor, allowed):
     case = read_case(Path(__file__).with_name("only_rounding") / "no-op-after-quantized-weights.json").case

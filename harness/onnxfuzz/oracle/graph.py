@@ -159,9 +159,10 @@ class GraphInquiry:
             self._spread.include(right)
         if self._within_spread(self._samples):
             return agreed
-        expected = self._spread.expected
+        expected = self._spread.foreseen
         wrong = self._wrong(expected, self._outcome)
-        assert wrong
+        if not wrong:
+            return _UNCHECKED
         quantized = any(node.op_type == "DequantizeLinear" for node in self._flat.nodes)
         if quantized and wrong.detail == "values" and not self._wrong(expected, self._without(APPROXIMATE_PASSES)):
             return _UNCHECKED

@@ -31,6 +31,7 @@ _MARGIN = 4
 _ULPS_WITHOUT_REFERENCE, _ULPS_PER_NODE = 32, 16
 # A kernel may saturate at exactly 0 or 1, where a test for equality tips. Steps up and down pass over that point.
 _WHOLE_SAMPLE = 2
+_SETTLING_SAMPLES = 12
 _CASTS = ("Cast", "CastLike")
 
 
@@ -51,21 +52,35 @@ class Spread:
         self._unmoved = self._values(lambda node, call, result: concrete(result))
         self._centre = self._outputs(self._unmoved)
         self._reach: list[Any] = [0.0] * len(self._centre)
+        self._settled_at = [0] * len(self._centre)
 
     @property
     def expected(self) -> list[Any]:
         """A result for each output, with the spread so far as its tolerance."""
+        return self._within([_MARGIN * reach for reach in self._reach])
+
+    @property
+    def foreseen(self) -> list[Any]:
+        """While samples still leave the spread, as in a tie of many, any element may move as far as one has."""
+        return self._within(
+            [
+                np.max(reach, initial=0, where=np.isfinite(reach)) * (self._samples < settled) + _MARGIN * reach
+                for reach, settled in zip(self._reach, self._settled_at)
+            ]
+        )
+
+    def _within(self, slacks: list[Any]) -> list[Any]:
         return [
             Close(
                 centre if centre.dtype in INTEGERS else wide(centre),
                 centre.dtype,
                 0,
-                slack=_MARGIN * reach,
-                free=~np.isfinite(reach) | self._free.get(port.name, False),
+                slack=slack,
+                free=~np.isfinite(slack) | self._free.get(port.name, False),
             )
             if _is_numeric(centre)
             else centre
-            for port, centre, reach in zip(self._case.outputs, self._centre, self._reach)
+            for port, centre, slack in zip(self._case.outputs, self._centre, slacks)
         ]
 
     def sample(self) -> None:
@@ -80,7 +95,10 @@ class Spread:
             if _is_numeric(centre):
                 if np.shape(other) != centre.shape:
                     raise UnboundedError
-                self._reach[index] = np.maximum(self._reach[index], distance_between(centre, np.asarray(other)))
+                distance = distance_between(centre, np.asarray(other))
+                if self._samples > _WHOLE_SAMPLE and np.any(distance > _MARGIN * self._reach[index]):
+                    self._settled_at[index] = self._samples + _SETTLING_SAMPLES
+                self._reach[index] = np.maximum(self._reach[index], distance)
             elif difference(centre, other, []):
                 raise UnboundedError
 
@@ -201,21 +219,18 @@ class Spread:
         return all(each.op_type == "Cast" for each in self._nodes if node.outputs[0] in each.reads)
 
     def _has_quantized_weights_only(self, node: Node) -> bool:
-        return self._is_dequantized(node.inputs[1], past_no_ops=True) and not self._is_dequantized(node.inputs[0])
+        left = self._makers.get(node.inputs[0])
+        return self._may_become_dequantized(node.inputs[1]) and not (left and left.op_type == "DequantizeLinear")
 
-    def _is_dequantized(self, name: str, *, past_no_ops: bool = False) -> bool:
+    def _may_become_dequantized(self, name: str) -> bool:
         """A node that changes no element may be removed, which brings a DequantizeLinear next to what follows."""
-        maker = self._makers.get(name)
+        maker, value_of = self._makers.get(name), self._unmoved.get
         if maker is None or maker.op_type == "DequantizeLinear":
             return maker is not None
-        if maker.op_type in ("Transpose", "Reshape", "Cast", "Identity"):
-            sources = maker.inputs[:1]
-        elif past_no_ops:
-            value_of = self._unmoved.get
-            sources = tuple(each for each in maker.inputs if _same_elements(value_of(each), value_of(name)))
-        else:
-            return False
-        return any(self._is_dequantized(each, past_no_ops=past_no_ops) for each in sources)
+        if maker.op_type in ("Transpose", "Cast"):  # the rewrite takes these in
+            return self._may_become_dequantized(maker.inputs[0])
+        sources = [each for each in maker.inputs if _same_elements(value_of(each), value_of(name))]
+        return any(map(self._may_become_dequantized, sources))
 
     def _shares(self, shape: tuple[int, ...]) -> Any:
         """Of a step. All up and all down first, which tips most ties. After that by element and by node in turn.
