@@ -97,6 +97,10 @@ class Trial:
         return bool(self.outcome.death and self.outcome.death.timed_out)
 
     @property
+    def deadlocked(self) -> bool:
+        return bool(self.outcome.death and self.outcome.death.deadlocked)
+
+    @property
     def site(self) -> int | None:
         """Where in the runtime's library a fault happened. A time-out strikes anywhere, so it has none."""
         death = self.outcome.death

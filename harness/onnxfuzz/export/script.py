@@ -144,6 +144,7 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         guard=case.settings.guard,
         poisons=", ".join(f"0x{poison:X}" for poison in POISONS),
         seconds=round(PATIENT.seconds + runtime.profile.load_seconds) * (1 if trial.verdict == "hang" else 15),
+        wall_seconds=10 if trial.deadlocked else 120,
         megabytes=_memory_limit(subject) >> 20,
     )
 

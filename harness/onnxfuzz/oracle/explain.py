@@ -74,6 +74,8 @@ def happened_text(outcome: Outcome, judgement: Judgement) -> str:
 
 def _death_text(death: Death) -> str:
     when = "while running" if death.at_run else "while loading the model"
+    if death.deadlocked:
+        return f"every thread waited for another {when}" + " or closing the session" * death.at_run
     if death.timed_out:
         return f"it did not end in time {when}"
     if death.in_guard and death.address is not None:

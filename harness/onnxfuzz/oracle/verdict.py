@@ -56,7 +56,7 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
     rule = expectation.rules[0].name if expectation.rules else None
     if outcome.death:
         verdict = _death_verdict(case, expectation, outcome.death)
-        return Judgement(verdict, rule, "" if rule else expectation.kind)
+        return Judgement(verdict, rule, "" if rule else "deadlock" if outcome.death.deadlocked else expectation.kind)
     if outcome.damage:
         return Judgement("out-of-bounds", rule, "" if rule else outcome.damage.partition(" input ")[0])
     if outcome.refusal:
@@ -93,6 +93,8 @@ def _judge_sample(elements_at: Callable[[Coordinates], Array | None], output: Un
 
 
 def _death_verdict(case: Case, expectation: Expectation, death: Death) -> str:
+    if death.deadlocked:
+        return "hang"
     if death.timed_out:
         # Where no reference could run, the work may really be large, unless there is nothing to work on.
         idle = expectation.kind == "unspecified" and case.values and not case.elements

@@ -36,8 +36,12 @@ class Death(NamedTuple):
         return signal.Signals(self.signal).name if self.signal else "exit"
 
     @property
+    def deadlocked(self) -> bool:
+        return self.signal_name == "SIGUSR1"
+
+    @property
     def timed_out(self) -> bool:
-        return self.signal_name in ("SIGPROF", "SIGALRM") or self.log.startswith("Timeout (")
+        return self.deadlocked or self.signal_name in ("SIGPROF", "SIGALRM") or self.log.startswith("Timeout (")
 
 
 @dataclass(slots=True)

@@ -39,7 +39,8 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
 
 def _is_steady(harness: Harness, trial: Trial) -> bool:
     """Whether a verdict repeats. One that depends on what lies on the stack makes a poor reproducer."""
-    return trial.verdict == "hang" or harness.examine(trial.case, fresh=False).verdict == trial.verdict
+    spins = trial.verdict == "hang" and not trial.deadlocked
+    return spins or harness.examine(trial.case, fresh=False).verdict == trial.verdict
 
 
 def _with_history(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:

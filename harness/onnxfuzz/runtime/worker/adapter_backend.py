@@ -28,6 +28,7 @@ class AdapterBackend:
         self._load, self._run = adapter.load, adapter.run
         self.name, self.version = str(adapter.name), str(adapter.version)
         self.library = os.path.realpath(adapter.library) if hasattr(adapter, "library") else ""
+        self.may_sleep = True
 
     def start(self) -> None:
         """An adapter has nothing to prepare."""

@@ -28,6 +28,7 @@ class Backend(Protocol):
     """It is made once, before any fork, so it must start no thread and open no device until `start`."""
 
     library: str  # the native library in which faults are located, if there is one
+    may_sleep: bool  # whether a case can wait for something outside the process, such as a device
 
     def start(self) -> None:
         """Called in each executor before its first case, outside the limits on time and memory."""

@@ -57,10 +57,10 @@ class Executor:
                 return True
             if covered and self._breakpoints:
                 self._breakpoints.disarm(covered)
-            for request in requests:
+            for request, following in zip(requests, [*requests[1:], None]):
                 outbox.enter(protocol.LOADING)
                 _limit_time(request[4])
-                reply = self._answer(request) if self._choose_heap(request[3]) else None
+                reply = self._answer(request, following) if self._choose_heap(request[3]) else None
                 _limit_time(0)
                 outbox.enter(protocol.IDLE)
                 if reply is None:
@@ -80,7 +80,7 @@ class Executor:
             heap.activate(guarded)
         return True
 
-    def _answer(self, request: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _answer(self, request: tuple[Any, ...], following: tuple[Any, ...] | None) -> tuple[Any, ...]:
         memory, heap = self._memory, self._heap
         if heap:
             heap.budget, heap.peak, heap.denied = request[5], 0, False
@@ -92,6 +92,8 @@ class Executor:
         unstable = False
         if kind == protocol.RETURNED and (request[6] or (memory and _shows_poison(result, memory.poison))):
             unstable = self._with_other_poison(request) != (kind, result)
+        if not _keeps_session(request, following, refused=kind == protocol.REFUSED):
+            self._loaded = self._session = None
         peak, denied = (heap.peak, heap.denied) if heap else (0, False)
         return kind, result, memory.damage if memory else "", unstable, peak, denied
 
@@ -142,6 +144,14 @@ class Executor:
         memory.view[start : start + len(data)] = data
         self._placed.append((name, start, data))
         return np.ndarray(shape, dtype, memory.view, start)
+
+
+def _keeps_session(request: tuple[Any, ...], following: tuple[Any, ...] | None, *, refused: bool) -> bool:
+    """Closing a session can crash or deadlock, which must count against the case that used it and not the next."""
+    threaded = request[3][_THREADS] > 1
+    if following is None:
+        return not (threaded or request[6])
+    return following[0] == request[0] and following[3] == request[3] and not (threaded and refused)
 
 
 def _shows_poison(outputs: list[Any], poison: int) -> bool:

@@ -39,6 +39,7 @@ class OrtBackend:
         self._provider, self._provider_options = config["provider"], config["provider_options"]
         self._plugin, self._own_words = config["plugin"], config["own_words"]
         self._custom_libraries = config["custom_libraries"]
+        self.may_sleep = self._provider != _CPU or bool(self._custom_libraries)
         self._plugin_device: Any = None
         self._selection = ([], []) if self._plugin else ([self._provider], [self._provider_options])
         # Constants are folded by the CPU's kernels, which would answer for the provider under test.

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from . import protocol
 from .backend import make_backend
+from .deadlock import LOOK_SECONDS, DeadlockWatch
 from .executor import Executor
 from .protocol import Outbox
 
@@ -57,6 +58,7 @@ class Supervisor:
         self._heap: RuntimeHeap | None = None
         self._breakpoints: Breakpoints | None = None
         self._traced = self._announced = False
+        self._watch: DeadlockWatch | None = None
         self._pid, self._child = os.getpid(), 0
         self.unguided_because = ""
         if sys.platform == "linux":
@@ -68,6 +70,8 @@ class Supervisor:
         library = self._backend.library
         self._image = native.mapped_image(library) if library else native.Image(0, range(0))
         self._traced = tracer.can_trace()
+        if not (self._backend.may_sleep or native.SANITIZED):  # a sanitizer waits for its symboliser
+            self._watch = DeadlockWatch()
         with suppress(OSError):  # under a limit on address space, cases run unguarded
             self._memory = guarded.GuardedMemory()
             if not native.SANITIZED:
@@ -87,6 +91,9 @@ class Supervisor:
                 self._outbox.put((protocol.RESTARTED, False))
             return
         signal.signal(signal.SIGTERM, self._stop)
+        if self._watch:
+            signal.signal(signal.SIGALRM, self._end_deadlock)
+            signal.setitimer(signal.ITIMER_REAL, LOOK_SECONDS, LOOK_SECONDS)
         gc.freeze()  # or each fork would copy the pages of every object that its collector visits
         while True:
             os.ftruncate(2, 0)
@@ -115,6 +122,8 @@ class Supervisor:
         code = 1
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.signal(signal.SIGUSR1, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
             if self._traced:
                 from .tracer import be_traced
@@ -158,6 +167,11 @@ class Supervisor:
             site = None
         blocks = self._breakpoints.drain() if self._breakpoints else b""
         return protocol.DIED, (number, address, in_guard, site, phase == protocol.RUNNING, log), blocks
+
+    def _end_deadlock(self, *_: object) -> None:
+        child = self._child
+        if child and self._watch and self._outbox.phase != protocol.IDLE and self._watch.is_deadlocked(child):
+            os.kill(child, signal.SIGUSR1)
 
     def _stop(self, *_: object) -> None:
         """End now. Reaping the executor first makes its CPU time count."""
