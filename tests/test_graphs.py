@@ -151,6 +151,19 @@ def test_a_graph_that_reads_one_of_several_right_results_is_no_finding(harness, 
     assert harness.examine(read_case(path).case).verdict in ("match", "unchecked")
 
 
+def test_rounding_is_followed_past_an_empty_result_of_a_body(harness):
+    text = """g (float[0] x) => (float[0] y) <int64 trips = {1}> {
+        small = Cast<to=17>(x)
+        looped = Loop<body = b (int64 i, bool c, float8e4m3fn[0] v) => (bool d, float8e4m3fn[0] w) {
+            d = Identity(c)  w = Identity(v)
+        }>(trips, , small)
+        y = Cast<to=1>(looped)
+    }"""
+    spread = Spread(graph_case(text, 19, x=np.zeros(0, np.float32)), harness.catalogue, lambda node, scope: None)
+    spread.sample()
+    assert spread.expected[0].rounded().shape == (0,)
+
+
 def test_any_member_of_a_wide_tie_may_win(harness):
     text = "g (float16[40,64] x) => (float16[40,64] y) { e = Exp(x) y = Hardmax(e) }"
     case = graph_case(text, x=np.ones((40, 64), np.float16))

@@ -175,7 +175,7 @@ class Spread:
     def _moved(self, node: Node, call: Call, result: Any) -> Any:
         if type(result) is not Close:
             value = concrete(result)
-            if not _is_numeric(value):
+            if not _is_numeric(value) or not value.size:
                 return value
             has_body = any(isinstance(each, Graph) for each in node.attrs.values())
             inexact = value.dtype in FLOATS and (has_body or type(result) is Satisfying)
