@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from conftest import OLD_RELEASE
 from markdown_it import MarkdownIt
 
 from hypothesis_onnx.case import Case, Floats, Graph, Map, Node, Optional, Port, Sequence, Settings, Sparse, Strings
@@ -57,6 +58,15 @@ def with_expected(harness, case, results):
     assert judgement.verdict == "wrong-result"
     planted = replace(trial, expectation=replace(trial.expectation, outputs=results), judgement=judgement)
     return Subject("planted", planted, harness)
+
+
+def test_a_script_shows_an_optimizer_that_makes_an_unknown_node(cli, tmp_path, old_harness):
+    (tmp_path / "bias.onnxtxt").write_text("""<ir_version: 8, opset_import: ["" : 10]>
+    g (int8[1,1] q) => (uint8[1,1] y) <float scale = {1}, float[1,1] w = {1}, float[1] bias = {1}> {
+        x = DequantizeLinear(q, scale)  sum = Gemm(x, w, bias)  y = QuantizeLinear(sum, scale)
+    }""")
+    (result,) = cli("export", "bias.onnxtxt", "--runtime", OLD_RELEASE, json=True).json["exports"]
+    assert (result["verdict"], result["script"]["shows"]) == ("refused-valid", True)
 
 
 @needs_linux

@@ -36,6 +36,7 @@ SHOWN = "DEFECT: "
 _MODEST_MEMORY = 16 << 20
 _THREAD_STACK = 9 << 20
 _LONGEST_RUN = 300
+_LACKING = ("NOT_IMPLEMENTED", "not a registered function", "No Op registered", "under development")
 
 
 class Script(NamedTuple):
@@ -119,7 +120,8 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
     checks = wrong_result_checks(subject) if trial.verdict == "wrong-result" else []
     code = "\n".join([*checks, *(step["model"] + step["feeds"] for step in steps)])
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
-    refusal = trial.outcome.refusal
+    # An optimiser's defect may be a node that the runtime lacks, so the finding's own words excuse nothing.
+    refused = f"{refusal.status} {refusal.message}" if (refusal := trial.outcome.refusal) else ""
     return _template().render(
         notes=[
             line
@@ -130,7 +132,7 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         must_refuse=trial.expectation.kind == "invalid",
         must_run=trial.verdict == "refused-valid"
         or (trial.verdict == "wrong-result" and trial.expectation.kind == "valid"),
-        lacks_kernel=bool(refusal and refusals.is_unsupported(refusal)),
+        lacking="|".join(words for words in _LACKING if words not in refused),
         fragment=ascii(_telling_fragment(trial)),
         steps=steps,
         plugin=_plugin_lines(runtime),
