@@ -176,7 +176,9 @@ def test_a_script_sees_time_memory_and_variation(harness, verdict, case):
 
 
 def test_a_runtime_without_the_operator_cannot_tell(harness, tmp_path):
-    trial = replace(harness.examine(one_node("Absent", {"x": PAIR})), judgement=Judgement("refused-valid"))
+    here = harness.examine(one_node("Absent", {"x": PAIR}))
+    elsewhere = replace(here.outcome, refusal=here.outcome.refusal._replace(message="It has the operator, and fails."))
+    trial = replace(here, outcome=elsewhere, judgement=Judgement("refused-valid"))
     (tmp_path / "repro.py").write_text(script._render(Subject("x", trial, harness), trial.case, script.PLAIN))
     assert run_script(tmp_path / "repro.py").returncode == 2
 

@@ -121,7 +121,8 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
     code = "\n".join([*checks, *(step["model"] + step["feeds"] for step in steps)])
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
     # An optimiser's defect may be a node that the runtime lacks, so the finding's own words excuse nothing.
-    refused = f"{refusal.status} {refusal.message}" if (refusal := trial.outcome.refusal) else ""
+    refusal = trial.outcome.refusal if trial.verdict == "refused-valid" else None
+    refused = f"{refusal.status} {refusal.message}" if refusal else ""
     return _template().render(
         notes=[
             line
