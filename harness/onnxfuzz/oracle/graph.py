@@ -126,17 +126,14 @@ class GraphInquiry:
         for node in self._flat.nodes:
             if (case := self._alone(node, known)) is None:
                 return False
-            if expect(case, self._runner.catalogue).kind != "valid":
+            expectation = expect(case, self._runner.catalogue)
+            if expectation.kind != "valid":
                 return True
             outcome = self._runner.outcome(case)
-            if outcome.outputs is None or self._wrong_alone(case, outcome):
+            if outcome.outputs is None or _contradicts(case, expectation, outcome):
                 return False
             known.update(zip((port.name for port in case.outputs), outcome.outputs))
         return False
-
-    def _wrong_alone(self, case: Case, outcome: Outcome) -> bool:
-        expected = expect(case, self._runner.catalogue).outputs
-        return bool(expected and judge_outputs(case, expected, outcome).is_finding)
 
     @property
     def _has_references(self) -> bool:
@@ -200,9 +197,10 @@ class GraphInquiry:
         known = dict(zip((port.name for port in whole.outputs), outputs))
         doubtful = []
         for node in self._flat.nodes:
-            case = self._alone(node, known)
-            if case and self._wrong_alone(case, Outcome([known[port.name] for port in case.outputs])):
-                doubtful.append(case)
+            if case := self._alone(node, known):
+                seen = Outcome([known[port.name] for port in case.outputs])
+                if _contradicts(case, expect(case, self._runner.catalogue), seen):
+                    doubtful.append(case)
         right = None if doubtful else [known[port.name] for port in self._case.outputs]
         return self._first_failing(doubtful), right
 
@@ -217,6 +215,10 @@ class GraphInquiry:
         if (earlier := self._runner.earlier) and earlier.blamed and earlier[:3] == judgement[:3]:
             return judgement._replace(blamed=earlier.blamed)
         return judgement._replace(blamed=pass_at_fault(lambda passes: fails(self._without(passes))))
+
+
+def _contradicts(case: Case, expectation: Expectation, outcome: Outcome) -> bool:
+    return bool(expectation.outputs and judge_outputs(case, expectation.outputs, outcome).is_finding)
 
 
 def _fails(outcome: Outcome) -> bool:
