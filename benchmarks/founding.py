@@ -8,7 +8,7 @@ from pathlib import Path
 
 from running import FOUNDING, campaign
 
-from onnxfuzz.casefile import read_case
+from onnxfuzz.store.casefile import read_case
 
 MASK = "com.microsoft::MaxpoolWithMask"
 DEFECTS = {

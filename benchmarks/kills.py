@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 from running import ONNXFUZZ
 
-from onnxfuzz.casefile import read_case
+from onnxfuzz.store.casefile import read_case
 
 MARK = uuid.uuid4().hex
 GRACE_SECONDS = 5

@@ -20,8 +20,8 @@ import onnxruntime
 
 from hypothesis_onnx import installed_catalogue, model_bytes
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.graphs.composing import draw_graph
-from onnxfuzz.oracle.passes import PASSES
+from hypothesis_onnx.generation.graphs.composing import draw_graph
+from onnxfuzz.targets.passes import PASSES
 
 LOGGED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
 # These two apply the rewrite rules, which the log does not name.

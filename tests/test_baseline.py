@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from onnxfuzz.baseline import LARGEST_FILE, Baseline, Entry
-from onnxfuzz.casefile import read_case
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.store.baseline import LARGEST_FILE, Baseline, Entry
+from onnxfuzz.store.casefile import read_case
 
 OLD = ("--runtime", "1.24.4")
 FILE = "onnxfuzz-baseline.json"

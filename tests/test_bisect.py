@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from onnxfuzz.bisecting import UNAVAILABLE, Bisection, Probe, latest_patches, releases_between
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.runtime import releases
+from onnxfuzz.triage.bisecting import UNAVAILABLE, Bisection, Probe, latest_patches, releases_between
 
 RELEASES = ["1.20.0", "1.20.1", "1.21.0", "1.22.0", "1.22.1", "1.23.0", "1.24.1", "1.24.2", "1.25.0"]
 PROBES = {

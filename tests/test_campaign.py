@@ -11,7 +11,7 @@ import sys
 import pytest
 from conftest import OLD_RELEASE
 
-from onnxfuzz.casefile import read_case
+from onnxfuzz.store.casefile import read_case
 
 X86 = platform.machine() == "x86_64"
 ATHERIS = pytest.mark.skipif(not importlib.util.find_spec("atheris"), reason="Atheris has no wheel here")
@@ -101,7 +101,7 @@ def test_against_another_runtime(cli, tmp_path, corpus, kind):
 @ATHERIS
 def test_the_plain_libfuzzer_target_stops_at_a_finding_that_its_input_repeats(tmp_path):
     def fuzz(*flags):
-        command = [sys.executable, "-m", "onnxfuzz.atheris_target", "--ops", "OneHot", "--runtime", OLD_RELEASE]
+        command = [sys.executable, "-m", "onnxfuzz.cli.libfuzzer_target", "--ops", "OneHot", "--runtime", OLD_RELEASE]
         return subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     assert fuzz("-runs=2000", "-seed=1").returncode != 0

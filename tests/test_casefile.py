@@ -13,10 +13,10 @@ from hypothesis_onnx import model_bytes
 from hypothesis_onnx.case import Graph, Node, Port
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import BY_NAME, STRING, from_bytes, to_bytes
-from hypothesis_onnx.generation import deliver, draw_call
-from hypothesis_onnx.mutations import mutate
-from onnxfuzz.casefile import CaseFileError, case_text, parse_case, read_case, reading
+from hypothesis_onnx.generation.calls import deliver, draw_call
+from hypothesis_onnx.generation.mutations import mutate
 from onnxfuzz.runtime.wire import encode_feeds
+from onnxfuzz.store.casefile import CaseFileError, case_text, parse_case, read_case, reading
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6),

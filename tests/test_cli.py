@@ -7,7 +7,7 @@ import pytest
 from building import floats, one_node
 from conftest import OLD_RELEASE
 
-from onnxfuzz.casefile import case_text, read_case
+from onnxfuzz.store.casefile import case_text, read_case
 
 RELU = '<ir_version: 8, opset_import: ["" : 13]>\ng (float[N, 3] X) => (float[] Y) {\n  Y = Relu(X)\n}\n'
 

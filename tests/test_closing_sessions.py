@@ -7,7 +7,8 @@ import pytest
 from building import floats, one_node
 
 from hypothesis_onnx.case import Settings
-from onnxfuzz.harness import Encoded, Harness
+from onnxfuzz.harness import Harness
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.confirm import triage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="deadlocks are seen through /proc")

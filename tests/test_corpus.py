@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from onnxfuzz.casefile import read_case
-from onnxfuzz.replay import case_paths
+from onnxfuzz.store.casefile import read_case
+from onnxfuzz.store.replay import case_paths
 from onnxfuzz.testing import corpus_tests
 
 CORPUS = Path(__file__).parents[1] / "corpus"

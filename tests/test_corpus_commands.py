@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from onnxfuzz.casefile import read_case
-from onnxfuzz.harness import Encoded, Harness
+from onnxfuzz.harness import Harness
+from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.store.casefile import read_case
 
 OLD = ("--runtime", "1.24.4")
 

@@ -11,7 +11,7 @@ import pytest
 
 from hypothesis_onnx.custom import CustomSchema, DeclarationError
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.user_operators import load_declarations
+from onnxfuzz.runtime.declared_operators import load_declarations
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "custom-operator"
 RUN = ("run", "--ops", "ScaledBias", "--no-guidance", "--seed", 1, "--jobs", 1, "--cases", 200)

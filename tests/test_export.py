@@ -19,7 +19,6 @@ from hypothesis_onnx.case import Case, Floats, Graph, Map, Node, Optional, Port,
 from hypothesis_onnx.dtypes import BY_NAME, FLOAT, PACKED_BITS, STRING
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.results import Close, Satisfying
-from onnxfuzz.casefile import read_case
 from onnxfuzz.export import script
 from onnxfuzz.export.bug_report import bug_report
 from onnxfuzz.export.bundle import FORMATS, export
@@ -28,6 +27,7 @@ from onnxfuzz.export.cpp_test import cpp_test
 from onnxfuzz.export.python_source import array_source, model_source
 from onnxfuzz.export.subject import Subject
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
+from onnxfuzz.store.casefile import read_case
 
 HOSTILE = 'a"\'\'\'"""\\\n\r\0```\n# coding: utf-7 */ ??/\n</b><script>{{ 7 * 7 }} [x](y) @you é\u2028\u202e\\'
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")

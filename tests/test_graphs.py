@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis_onnx import expect, graphs, model_bytes
 from hypothesis_onnx.case import Graph, Settings
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.generation import draw_call
-from hypothesis_onnx.graphs.builder import Builder, MisfitError
-from hypothesis_onnx.graphs.composing import draw_graph, regrow
-from hypothesis_onnx.graphs.motifs.motif import MOTIFS
-from onnxfuzz.casefile import case_text, parse_case, read_case
+from hypothesis_onnx.generation.calls import draw_call
+from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
+from hypothesis_onnx.generation.graphs.composing import draw_graph, regrow
+from hypothesis_onnx.generation.graphs.motifs.motif import MOTIFS
 from onnxfuzz.engines.families import Families, Scope
-from onnxfuzz.harness import Encoded
-from onnxfuzz.importing import case_from_proto
 from onnxfuzz.oracle.compare import difference
-from onnxfuzz.oracle.passes import PASSES, pass_at_fault
 from onnxfuzz.oracle.spread import Spread
+from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.store.casefile import case_text, parse_case, read_case
+from onnxfuzz.store.model_conversion import case_from_proto
+from onnxfuzz.targets.passes import PASSES, pass_at_fault
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.ledger import Knowledge, Symptom
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
@@ -99,7 +99,7 @@ def test_a_rerun_shares_its_model_only_while_the_constants_are_the_same():
     case = graph_case(PAD_INSIDE_OTHERS)
     for name in ("x", "two"):
         first, changed = Encoded.of(case), replace(case, values=case.values | {name: np.asarray(case.values[name] + 1)})
-        second = Encoded.of(changed)
+        second = Encoded.of(changed, first)
         assert second.model == model_bytes(changed)
         assert (second.model is first.model) == (name == "x")
 

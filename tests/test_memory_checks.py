@@ -12,7 +12,7 @@ import pytest
 from building import one_node
 
 from hypothesis_onnx.case import Settings
-from onnxfuzz.casefile import case_text
+from onnxfuzz.store.casefile import case_text
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "custom-operator"
 LOOP = "for (size_t at = 0; at < x.size; at++) y[at] = scale * x.data[at] + b.data[at % width];"

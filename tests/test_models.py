@@ -5,10 +5,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from onnxfuzz.casefile import read_case
 from onnxfuzz.engines.families import WHOLE_MODEL, Families, Scope
-from onnxfuzz.foreign import ModelReader
-from onnxfuzz.harness import Encoded
+from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.store.casefile import read_case
+from onnxfuzz.store.model_files import ModelReader
 
 QUICKLY = ("--no-guidance", "--jobs", "1", "--seed", "1")
 NETWORK = """

@@ -23,10 +23,10 @@ from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOATS, epsilon
 from hypothesis_onnx.expectation import expect
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.schema import installed_catalogue
+from hypothesis_onnx.schemas.catalogue import installed_catalogue
 from onnxfuzz.harness import Harness
-from onnxfuzz.importing import case_from_proto, value_from_python
 from onnxfuzz.oracle.compare import difference
+from onnxfuzz.store.model_conversion import case_from_proto, value_from_python
 
 # The share of node tests on which the oracle may give no answer.
 UNJUDGED_LIMIT = 0.03

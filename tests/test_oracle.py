@@ -10,11 +10,11 @@ from hypothesis_onnx import expect
 from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, INT64, INT64_MAX
 from hypothesis_onnx.results import Close
 from onnxfuzz.oracle.compare import difference
-from onnxfuzz.oracle.refusals import gist
 from onnxfuzz.oracle.verdict import judge
 from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
 from onnxfuzz.runtime.wire import decode_reply
 from onnxfuzz.runtime.worker import protocol, values
+from onnxfuzz.targets.refusals import gist
 
 NAN, INF = np.nan, np.inf
 

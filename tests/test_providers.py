@@ -12,16 +12,18 @@ from building import floats, one_node
 from hypothesis_onnx.case import Map, Node, Port, Strings
 from hypothesis_onnx.dtypes import BFLOAT16
 from hypothesis_onnx.expectation import expect
-from onnxfuzz.casefile import case_text
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.harness import Encoded, Harness
+from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.verdict import judge
-from onnxfuzz.runtime import providers
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.outcome import Outcome, Refusal
 from onnxfuzz.runtime.resolve import resolve_runtime
-from onnxfuzz.runtime.worker.backend import CPU_FALLBACK, in_own_words
+from onnxfuzz.runtime.worker.backend import in_own_words
+from onnxfuzz.store.casefile import case_text
+from onnxfuzz.targets import providers
+from onnxfuzz.targets.refusals import CPU_FALLBACK
 
 ADAPTER = """
 import os

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from onnxfuzz.baseline import Baseline, Entry
-from onnxfuzz.casefile import read_case
+from onnxfuzz.store.baseline import Baseline, Entry
+from onnxfuzz.store.casefile import read_case
 
 OLD = ("--onnxfuzz-runtime", "1.24.4")
 CRASH = "com.microsoft::MaxpoolWithMask: crash: kernel-rank"

@@ -10,11 +10,11 @@ import shlex
 import pytest
 from report_folders import record, summary_of, write_campaign, write_findings
 
-from onnxfuzz.baseline import Baseline, Entry
 from onnxfuzz.report import plots
 from onnxfuzz.report.conformance import matrix, rule_coverage
 from onnxfuzz.report.html import write_report
 from onnxfuzz.report.stored import Moment, Row, StoredCampaign
+from onnxfuzz.store.baseline import Baseline, Entry
 
 
 def page_of(folder):

@@ -10,10 +10,11 @@ from hypothesis import Phase, find, settings
 from hypothesis_onnx import cases, expect, model_bytes
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.generation import deliver, draw_call
-from hypothesis_onnx.mutations import mutate
-from hypothesis_onnx.vast import BOUNDARY, VAST, draw_vast_call
-from onnxfuzz.harness import QUICK, Encoded
+from hypothesis_onnx.generation.calls import deliver, draw_call
+from hypothesis_onnx.generation.huge_outputs import BOUNDARY, HUGE, draw_huge_call
+from hypothesis_onnx.generation.mutations import mutate
+from onnxfuzz.harness import QUICK
+from onnxfuzz.runtime.encoded import Encoded
 
 SEARCH = settings(max_examples=3000, phases=[Phase.generate])
 
@@ -89,18 +90,18 @@ def test_mutations_break_each_founding_rule(harness, operator, rule):
     assert find(cases(operator, mutated=True, catalogue=harness.catalogue), breaks_it, settings=SEARCH).nodes
 
 
-@pytest.mark.parametrize("operator", VAST)
-def test_vast_calls_cross_the_boundary_and_their_elements_agree_with_the_reference(harness, operator):
+@pytest.mark.parametrize("operator", HUGE)
+def test_huge_calls_cross_the_boundary_and_their_elements_agree_with_the_reference(harness, operator):
     choices = Choices(Random(0).random)
     for _ in range(10):
-        expectation = expect(deliver(choices, draw_vast_call(choices, operator, harness.catalogue)), harness.catalogue)
+        expectation = expect(deliver(choices, draw_huge_call(choices, operator, harness.catalogue)), harness.catalogue)
         assert BOUNDARY < np.prod(expectation.shape) < 1.01 * BOUNDARY
     compared = 0
     for call in calls(harness.catalogue, operator, 80)[1]:
         outputs = expect(deliver(choices, call), harness.catalogue).outputs
         if outputs and isinstance(outputs[0], np.ndarray) and outputs[0].size and outputs[0].ndim:
             at = np.unravel_index(np.arange(outputs[0].size), outputs[0].shape)
-            if (elements := VAST[operator].elements(call, outputs[0].shape, at)) is not None:
+            if (elements := HUGE[operator].elements(call, outputs[0].shape, at)) is not None:
                 np.testing.assert_array_equal(elements, outputs[0].ravel())
                 compared += 1
     assert compared > 5

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from conftest import OLD_RELEASE
 
-from onnxfuzz.casefile import read_case
 from onnxfuzz.processes import end_children
+from onnxfuzz.store.casefile import read_case
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux's signals and limits")
 RUN = ("run", "--ops", "OneHot,MaxpoolWithMask", "--no-guidance", "--seed", "1")
@@ -141,7 +141,7 @@ def test_a_model_reader_does_not_outlive_its_parent(processes, tmp_path):
     (tmp_path / "good.onnxtxt").write_text(RELU)
     (tmp_path / "reading.py").write_text("""
 import os, pathlib
-from onnxfuzz.foreign import ModelReader
+from onnxfuzz.store.model_files import ModelReader
 reader = ModelReader()
 reader.read(pathlib.Path("good.onnxtxt"))
 os._exit(7)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from onnxfuzz.baseline import Baseline
+from onnxfuzz.store.baseline import Baseline
 
 PATH = Path(__file__).parents[1] / "examples" / "github-actions" / "onnxfuzz.yml"
 WORKFLOW = yaml.safe_load(PATH.read_text())

@@ -1,28 +1,26 @@
 """The one path that every case takes: expectation, worker, outcome, verdict."""
 
 import traceback
-import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from types import TracebackType
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
-from hypothesis_onnx.graphs.parts import is_composite
-from hypothesis_onnx.vast import BOUNDARY
-from onnxfuzz.oracle import explain
+from hypothesis_onnx.generation.graphs.parts import is_composite
+from hypothesis_onnx.generation.huge_outputs import BOUNDARY
+from onnxfuzz.oracle.gaps import stated_gap
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
-from onnxfuzz.oracle.verdict import Judgement, judge
-from onnxfuzz.runtime.client import Request, Worker
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Judgement, Verdict, judge
+from onnxfuzz.runtime.client import Worker
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
-from onnxfuzz.runtime.wire import Feeds, encode_feeds
+from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
@@ -31,11 +29,11 @@ GRAPHS = "graphs"
 _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.
 _SECONDS_PER_BYTE, _MEMORY_PER_BYTE = 1e-6, 8
-_SECONDS_PER_VAST_BYTE = 2e-8
+_SECONDS_PER_HUGE_BYTE = 2e-8
 _FITS_ANY_WORKER = 4 << 20
 
 
-class Limits(NamedTuple):
+class Budget(NamedTuple):
     seconds: float  # of CPU time
     heap: int | None = None  # bytes for the runtime's tensors; None is the whole memory cap
     thorough: bool = False  # run twice in differently poisoned memory, and say where a fault lies
@@ -43,89 +41,8 @@ class Limits(NamedTuple):
 
 
 # A time-out or a refused allocation under quick limits is only a suspicion.
-QUICK = Limits(0.08, 24 << 20)
-PATIENT = Limits(2.0, thorough=True)
-
-
-@dataclass(slots=True)
-class Encoded:
-    case: Case
-    model: bytes
-    feeds: Feeds
-    _last_graph: ClassVar["Encoded | None"] = None
-
-    @classmethod
-    def of(cls, case: Case) -> "Encoded":
-        if len(case.nodes) == 1:
-            return cls(case, model_bytes(case), encode_feeds(case))
-        # A graph's reruns follow it. With the very same bytes, a large model also reaches the worker only once.
-        last = cls._last_graph
-        model = last.model if last and differ_only_in_data(last.case, case) else model_bytes(case)
-        cls._last_graph = cls(case, model, encode_feeds(case))
-        return cls._last_graph
-
-    @property
-    def fingerprint(self) -> int:
-        """32 bits that tell one model and its inputs from another, in every process."""
-        value = zlib.crc32(self.model)
-        for _, feed in self.feeds:
-            if feed and type(feed[-1]) is bytes:
-                value = zlib.crc32(feed[-1], value ^ hash(feed[1]) & 0xFFFFFFFF)
-            else:
-                value = zlib.crc32(repr(feed).encode(), value)
-        return value
-
-    @property
-    def size(self) -> int:
-        return len(self.model) + sum([len(feed[-1]) for _, feed in self.feeds if feed])
-
-
-@dataclass
-class Trial:
-    case: Case
-    expectation: Expectation
-    outcome: Outcome
-    judgement: Judgement
-    culprit: "Trial | None" = None  # of a graph: the one node that fails by itself, whose judgement this is
-
-    @property
-    def verdict(self) -> str:
-        return self.judgement.verdict
-
-    @property
-    def timed_out(self) -> bool:
-        return bool(self.outcome.death and self.outcome.death.timed_out)
-
-    @property
-    def deadlocked(self) -> bool:
-        return bool(self.outcome.death and self.outcome.death.deadlocked)
-
-    @property
-    def site(self) -> int | None:
-        """Where in the runtime's library a fault happened. A time-out strikes anywhere, so it has none."""
-        death = self.outcome.death
-        return death.site if death and not death.timed_out else None
-
-    @cached_property
-    def signature(self) -> str:
-        """Names the failure in the same words on every build."""
-        if self.culprit:
-            return self.culprit.signature
-        cause, blamed = self.judgement.rule or self.judgement.detail, self.judgement.blamed
-        return f"{'+'.join(sorted(self.case.operators))}: {self.verdict}: {cause}" + (blamed and f", by {blamed}")
-
-    @property
-    def expected(self) -> str:
-        if self.culprit:
-            return f"of {self.culprit.case.operators[0]} alone: {self.culprit.expected}"
-        with np.errstate(all="ignore"):
-            return explain.expected_text(self.expectation, self.judgement)
-
-    @property
-    def happened(self) -> str:
-        if self.culprit:
-            return self.culprit.happened
-        return explain.happened_text(self.outcome, self.judgement)
+QUICK = Budget(0.08, 24 << 20)
+PATIENT = Budget(2.0, thorough=True)
 
 
 class Harness:
@@ -152,15 +69,15 @@ class Harness:
     def close(self) -> None:
         self.worker.close()
 
-    def examine(self, case: Case, limits: Limits = PATIENT, *, fresh: bool = True) -> Trial:
+    def examine(self, case: Case, budget: Budget = PATIENT, *, fresh: bool = True) -> Trial:
         """Judge one case, by default with patience and in a process that has run nothing else."""
-        batch = [Encoded.of(each) for each in (*case.earlier, case)]
-        return self.trials(batch, limits, fresh=fresh or bool(case.earlier))[-1]
+        batch = Encoded.all_of((*case.earlier, case))
+        return self.trials(batch, budget, fresh=fresh or bool(case.earlier))[-1]
 
     def trials(
         self,
         batch: Sequence[Encoded],
-        limits: Limits = QUICK,
+        budget: Budget = QUICK,
         *,
         fresh: bool = False,
         covered: bytes = b"",
@@ -174,19 +91,19 @@ class Harness:
             expected = [(each, self.expectation(each.case)) for each in batch]
             if admits:
                 expected = [(each, expectation) for each, expectation in expected if admits(each.case, expectation)]
-            requests = [self._request(*pair, limits) for pair in expected]
+            requests = [self._request(*pair, budget) for pair in expected]
             outcomes = self.worker.run(requests, fresh=fresh, covered=covered)
             trials: list[Trial] = []
             model = None
             for (each, expectation), outcome in zip(expected, outcomes):
                 is_rerun = each.model is model and each.case.settings is trials[-1].case.settings
-                trials.append(self._trial(each.case, expectation, outcome, limits, trials[-1] if is_rerun else None))
+                trials.append(self._trial(each.case, expectation, outcome, budget, trials[-1] if is_rerun else None))
                 model = each.model
             return trials
 
-    def outcome(self, case: Case, limits: Limits = PATIENT) -> Outcome:
+    def outcome(self, case: Case, budget: Budget = PATIENT) -> Outcome:
         """Run a case without judging it."""
-        request = self._request(Encoded.of(case), Expectation("valid"), limits)
+        request = self._request(Encoded.of(case), Expectation("valid"), budget)
         return self.worker.run([request])[0]
 
     def note_fault(self, operator: str, error: Exception) -> None:
@@ -205,17 +122,18 @@ class Harness:
                 return Expectation("unspecified", reason="its reference failed")
         return self._last[1]
 
-    def _request(self, encoded: Encoded, expectation: Expectation, limits: Limits) -> Request:
+    def _request(self, encoded: Encoded, expectation: Expectation, budget: Budget) -> Request:
         case, size = encoded.case, encoded.size
-        glance = expectation.kind in ("oversized", "unspecified") and limits.heap is not None
-        seconds = (_GLANCE_SECONDS if glance else limits.seconds) + size * _SECONDS_PER_BYTE + self._load_seconds
+        glance = expectation.kind in ("oversized", "unspecified") and budget.heap is not None
+        seconds = (_GLANCE_SECONDS if glance else budget.seconds) + size * _SECONDS_PER_BYTE + self._load_seconds
         if size > self._room + _FITS_ANY_WORKER:
             self._make_room(size)
-        heap = (limits.heap or self.memory) + size * _MEMORY_PER_BYTE
+        heap = (budget.heap or self.memory) + size * _MEMORY_PER_BYTE
         if expectation.elements_at and BOUNDARY <= expectation.nbytes <= self.memory:
-            seconds, heap = seconds + expectation.nbytes * _SECONDS_PER_VAST_BYTE, self.memory
+            seconds, heap = seconds + expectation.nbytes * _SECONDS_PER_HUGE_BYTE, self.memory
         outputs = [port.name for port in case.outputs]
-        return encoded.model, encoded.feeds, outputs, tuple(case.settings), seconds, heap, limits.thorough
+        settings = SessionSettings._make(case.settings)
+        return Request(encoded.model, encoded.feeds, outputs, settings, seconds, heap, budget.thorough)
 
     def _make_room(self, size: int) -> None:
         """A worker's memory cap is fixed when it starts, and loading a model takes several copies of its weights."""
@@ -224,24 +142,26 @@ class Harness:
         self.worker = Worker(self.runtime, self.memory + self._room * _MEMORY_PER_BYTE, self._coverage)
 
     def _trial(
-        self, case: Case, expectation: Expectation, outcome: Outcome, limits: Limits, earlier: Trial | None
+        self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget, earlier: Trial | None
     ) -> Trial:
         try:
             judgement = judge(case, expectation, outcome, own_words=self._own_words)
-            if self._precision and judgement.verdict == "wrong-result":
+            if judgement.verdict == Verdict.REFUSED_VALID and (gap := stated_gap(case, outcome, self.catalogue)):
+                return Trial(case, expectation, outcome, Judgement(Verdict.UNSUPPORTED, gap=gap))
+            if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
                 judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
-            if judgement.verdict != "match" and is_composite(case):
-                runs = _FurtherRuns(self, limits, outcome, earlier.judgement if earlier else None)
+            if judgement.verdict != Verdict.MATCH and is_composite(case):
+                runs = _FurtherRuns(self, budget, outcome, earlier.judgement if earlier else None)
                 inquiry = GraphInquiry(
-                    runs, case, expectation, outcome, thorough=limits.thorough, blaming=limits.blaming
+                    runs, case, expectation, outcome, thorough=budget.thorough, blaming=budget.blaming
                 )
                 judgement = inquiry.judgement(judgement)
-                if self._precision and judgement.verdict == "wrong-result" and not runs.culprit:
+                if self._precision and judgement.verdict == Verdict.WRONG_RESULT and not runs.culprit:
                     judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
                 return Trial(case, expectation, outcome, judgement, runs.culprit)
         except Exception as error:  # in a reference's own check of an output
             self.note_fault(_subject(case), error)
-            judgement = Judgement("unchecked")
+            judgement = Judgement(Verdict.UNCHECKED)
         return Trial(case, expectation, outcome, judgement)
 
 
@@ -252,19 +172,19 @@ def _subject(case: Case) -> str:
 class _FurtherRuns:
     """The runs that judging a graph takes. Blocks are reported once only, so theirs go to the graph's outcome."""
 
-    def __init__(self, harness: Harness, limits: Limits, first: Outcome, earlier: Judgement | None) -> None:
+    def __init__(self, harness: Harness, budget: Budget, first: Outcome, earlier: Judgement | None) -> None:
         self._harness, self._first = harness, first
-        self._limits = limits._replace(thorough=first.unstable)
+        self._budget = budget._replace(thorough=first.unstable)
         self.catalogue, self.earlier = harness.catalogue, earlier
         self.culprit: Trial | None = None
 
     def outcome(self, case: Case) -> Outcome:
-        outcome = self._harness.outcome(case, self._limits)
+        outcome = self._harness.outcome(case, self._budget)
         self._first.blocks += outcome.blocks
         return outcome
 
     def blame_node(self, case: Case) -> Judgement:
-        trial = self._harness.examine(case, self._limits, fresh=False)
+        trial = self._harness.examine(case, self._budget, fresh=False)
         self._first.blocks += trial.outcome.blocks
         if trial.judgement.is_finding:
             self.culprit = trial

@@ -42,11 +42,11 @@ def _path(config: pytest.Config, name: str) -> Path | None:
 @pytest.fixture(scope="session")
 def onnxfuzz(pytestconfig: pytest.Config) -> Iterator["Checker"]:
     """Judges cases on ONNX Runtime, in a worker process: `onnxfuzz.check(case)` raises for a finding."""
-    from hypothesis_onnx.schema import CPU
-    from onnxfuzz.baseline import Baseline
+    from hypothesis_onnx.schemas.catalogue import CPU
     from onnxfuzz.errors import OnnxfuzzError
     from onnxfuzz.harness import Harness
     from onnxfuzz.runtime.resolve import resolve_runtime
+    from onnxfuzz.store.baseline import Baseline
     from onnxfuzz.testing import Checker
 
     try:

@@ -14,17 +14,20 @@ from hypothesis import strategies as st
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.strategies import cases
-from onnxfuzz.baseline import Baseline
-from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.foreign import ModelReader
-from onnxfuzz.harness import QUICK, Harness, Trial
+from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.explain import case_lines
-from onnxfuzz.replay import case_paths, cases_in, worst_trial
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import replay_command
 from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.store.baseline import Baseline
+from onnxfuzz.store.folder import CampaignFolder
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.worst import worst_trial
 
 _FIRST_LOOK = QUICK._replace(thorough=True)
 
@@ -140,7 +143,7 @@ def corpus_tests(folder: AnyPath, *, baseline: AnyPath | None = None) -> Test:
         trial = checker.replay(path)
         if trial.judgement.is_finding:
             pytest.xfail(f"{trial.signature} ({checker.baseline.reason(trial.signature)})")
-        if trial.verdict == "unsupported":
+        if trial.verdict == Verdict.UNSUPPORTED:
             pytest.skip(f"{onnxfuzz.harness.runtime.title} has no kernel for this case")
 
     return test_case

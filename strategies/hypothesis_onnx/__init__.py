@@ -1,21 +1,16 @@
 """Hypothesis strategies for ONNX operators: what a case is, and what should happen to it."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
-from hypothesis_onnx.schema import installed_catalogue
+from hypothesis_onnx.schemas.catalogue import installed_catalogue
 
 if TYPE_CHECKING:
     from hypothesis_onnx.strategies import cases, graphs
 
 __all__ = ["Case", "Expectation", "cases", "expect", "graphs", "installed_catalogue", "model_bytes"]
-
-# A package binds its name here when it is first imported, and this one's would hide the strategy.
-importlib.import_module(f"{__name__}.graphs")
-del globals()["graphs"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, Value
 from hypothesis_onnx.dtypes import Array
-from hypothesis_onnx.schema import COMPANION_OPSET, Schema
+from hypothesis_onnx.schemas.catalogue import COMPANION_OPSET, Schema
 from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 

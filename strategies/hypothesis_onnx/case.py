@@ -84,9 +84,13 @@ class Node:
         return operator_name(self.domain, self.op_type)
 
     @property
+    def subgraphs(self) -> list["Graph"]:
+        return [value for value in self.attrs.values() if type(value) is Graph]
+
+    @property
     def reads(self) -> set[str]:
         """The names of its inputs, and of whatever its subgraphs read or return."""
-        graphs = [value for value in self.attrs.values() if isinstance(value, Graph)]
+        graphs = self.subgraphs
         if not graphs:
             return set(self.inputs)
         returned = {port.name for graph in graphs for port in graph.outputs}

@@ -14,7 +14,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.custom import CustomSchema, DeclarationError, supplied_libraries, supplied_schemas
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.rules import Rule
-from hypothesis_onnx.schema import installed_catalogue
+from hypothesis_onnx.schemas.catalogue import installed_catalogue
 
 Strategy = Callable[[Draw], Call]
 Reference = Callable[[Call], Any]
@@ -78,6 +78,6 @@ def declare(
 @cache
 def declarations() -> dict[str, Declaration]:
     """Every declaration by operator name, including those that users add later."""
-    for module in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
+        importlib.import_module(module.name)
     return _declarations

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hypothesis_onnx import values
 from hypothesis_onnx.call import Call, opsets_for
 from hypothesis_onnx.case import Floats, Strings, TypeName
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array, DType, Shape, element_dtype
-from hypothesis_onnx.schema import Variant
+from hypothesis_onnx.generation import values
+from hypothesis_onnx.schemas.catalogue import Variant
 
 T = TypeVar("T")
 Source = Callable[[], float]

@@ -13,13 +13,13 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Graph, Node, Value
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
+from hypothesis_onnx.generation.huge_outputs import HUGE, Coordinates
+from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError
 from hypothesis_onnx.rules import Assumption, Rule
-from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.schemas.signature import broken_schema_rule
 from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
-from hypothesis_onnx.signature import broken_schema_rule
-from hypothesis_onnx.values import is_tame
-from hypothesis_onnx.vast import VAST, Coordinates
 
 _NO_REFERENCE = "no reference"
 
@@ -32,7 +32,7 @@ class Expectation:
     reason: str = ""  # unspecified: what is left open
     shape: Shape | None = None  # oversized: the shape and size of the output at fault, if known
     nbytes: int = 0
-    # oversized: that output's elements at given coordinates, for the few operators of `vast`
+    # oversized: that output's elements at given coordinates, for the few operators of `huge_outputs`
     elements_at: Callable[[Coordinates], Array | None] | None = None
 
     @property
@@ -63,9 +63,9 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
         return Expectation("unspecified", reason=str(unspecified))
     except OversizedError as oversized:
         shape = oversized.shape if len(case.nodes) == 1 else None
-        vast = VAST.get(case.nodes[0].operator) if shape else None
-        call = call_of(case.nodes[0], case.values, case.opsets, catalogue) if vast else None
-        elements_at = partial(vast.elements, call, shape) if vast and call and shape else None
+        huge = HUGE.get(case.nodes[0].operator) if shape else None
+        call = call_of(case.nodes[0], case.values, case.opsets, catalogue) if huge else None
+        elements_at = partial(huge.elements, call, shape) if huge and call and shape else None
         return Expectation("oversized", shape=shape, nbytes=oversized.nbytes, elements_at=elements_at)
     except NoReferenceError:
         return Expectation("valid") if len(case.nodes) == 1 else Expectation("unspecified", reason=_NO_REFERENCE)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.generation import deliver, draw_call
-from hypothesis_onnx.graphs.composing import draw_graph
-from hypothesis_onnx.mutations import mutate
-from hypothesis_onnx.schema import Catalogue, installed_catalogue
+from hypothesis_onnx.generation.calls import deliver, draw_call
+from hypothesis_onnx.generation.graphs.composing import draw_graph
+from hypothesis_onnx.generation.mutations import mutate
+from hypothesis_onnx.schemas.catalogue import Catalogue, installed_catalogue
 
 _STEPS = 1 << 16
 _DRAWN_FOR_GRAPH = 64
@@ -38,8 +38,8 @@ def graphs(*operators: str, catalogue: Catalogue | None = None) -> st.SearchStra
 @st.composite
 def _graphs(draw: st.DrawFn, operators: list[str], catalogue: Catalogue) -> Case:
     # A graph takes more choices than Hypothesis has room for, so all but the first come from a drawn seed.
-    rest = Random(draw(st.integers(0, 2**32)))
-    fractions = chain((draw(_FRACTIONS) for _ in range(_DRAWN_FOR_GRAPH)), iter(rest.random, None))
+    rng = Random(draw(st.integers(0, 2**32)))
+    fractions = chain((draw(_FRACTIONS) for _ in range(_DRAWN_FOR_GRAPH)), iter(rng.random, None))
     with np.errstate(all="ignore"):
         return draw_graph(Choices(fractions.__next__), catalogue, operators)
 

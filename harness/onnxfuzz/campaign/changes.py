@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.campaign.folder import CampaignFolder, file_stem
-from onnxfuzz.casefile import case_text
-from onnxfuzz.contrast import FIXED, KINDS, REGRESSED, Change
 from onnxfuzz.files import write_whole
+from onnxfuzz.store.casefile import case_text
+from onnxfuzz.store.folder import CampaignFolder, file_stem, finding_text
+from onnxfuzz.triage.comparison import FIXED, KINDS, REGRESSED, Change
 from onnxfuzz.triage.finding import Finding
 
 
@@ -40,7 +40,7 @@ class Changes:
         """A finding on one runtime only. The campaign stores a regression as it does any finding."""
         path = self._folder.path_of(finding) if kind == REGRESSED else self._folder.path / FIXED / f"{finding.id}.json"
         if kind == FIXED:
-            write_whole(path, finding.text, durable=True)
+            write_whole(path, finding_text(finding), durable=True)
         self._seen[kind, finding.id] = Changed(kind, finding.signature, path, finding)
 
     def add(self, target: str, change: Change, case: Case) -> None:

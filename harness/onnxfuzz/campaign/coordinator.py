@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 from hypothesis_onnx.declaration import declarations
 from onnxfuzz.campaign.changes import Changes
-from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.guidance import Guidance
 from onnxfuzz.campaign.plan import Plan, Slice, SliceResult
 from onnxfuzz.campaign.pool import LostTaskError, Pool
 from onnxfuzz.campaign.schedule import Schedule
 from onnxfuzz.campaign.tally import Tally
-from onnxfuzz.casefile import CaseFileError, read_case
-from onnxfuzz.contrast import FIXED
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.store.casefile import CaseFileError, read_case
+from onnxfuzz.store.folder import CampaignFolder
+from onnxfuzz.triage.comparison import FIXED
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Ledger, Suspect, Symptom
 
@@ -111,7 +112,9 @@ class Campaign:
                 self._notify(f"Skipped: {error}")
                 continue
             if self.plan.families.target_of(case) in self.plan.shares:
-                self._ready.append(_Task(Suspect(Symptom(path.name, "", None, frozenset()), case), stored=True))
+                self._ready.append(
+                    _Task(Suspect(Symptom(path.name, Verdict.UNCHECKED, None, frozenset()), case), stored=True)
+                )
         self._rechecks = len(self._ready)
 
     @property

@@ -5,7 +5,7 @@ from random import Random
 
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.expectation import Expectation
-from onnxfuzz.harness import Trial
+from onnxfuzz.oracle.trial import Trial
 
 _FREE_DEATHS = 5
 _DEATHS_PER_TIME_OUT = 3
@@ -18,8 +18,8 @@ _Kind = tuple[str, str, bool]
 class Damper:
     """Lets through ever fewer cases of a kind that keeps killing the worker, but never none."""
 
-    def __init__(self, rest: Random) -> None:
-        self._rest = rest
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
         self._deaths: Counter[_Kind] = Counter()
         self._runs: Counter[_Kind] = Counter()  # since the operator's first death
         self._operators: set[str] = set()
@@ -30,7 +30,7 @@ class Damper:
         kind = _kind(case, expectation)
         deaths = self._deaths[kind]
         deadly = deaths > _FREE_DEATHS and deaths > _DEADLY * self._runs[kind]
-        if deadly and self._rest.random() > (_FREE_DEATHS / deaths) ** 2:
+        if deadly and self._rng.random() > (_FREE_DEATHS / deaths) ** 2:
             return False
         self._runs[kind] += 1
         return True

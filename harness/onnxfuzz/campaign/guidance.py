@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from onnxfuzz.campaign.folder import CampaignFolder, file_stem
 from onnxfuzz.campaign.plan import Covering, Slice
+from onnxfuzz.store.folder import CampaignFolder, file_stem
 
 _TAPES, _SEEDS, _STORED = 12, 6, 300
 _FRESH_SLICES = 3
@@ -22,7 +22,7 @@ class Guidance:
     def __init__(self, folder: CampaignFolder, seed: int) -> None:
         self.blocks = 0
         self._folder = folder
-        self._rest = Random(seed)
+        self._rng = Random(seed)
         self._reached = np.zeros(_MOST_BLOCKS, bool)
         self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
@@ -66,7 +66,7 @@ class Guidance:
 
     def _sample(self, kept: list[T], count: int) -> list[T]:
         """The latest are the likeliest: they reached the rarest code."""
-        return [kept[int(len(kept) * self._rest.random() ** 0.4)] for _ in range(min(count, len(kept)))]
+        return [kept[int(len(kept) * self._rng.random() ** 0.4)] for _ in range(min(count, len(kept)))]
 
 
 def _contents(paths: list[Path]) -> list[bytes]:

@@ -12,15 +12,18 @@ import numpy as np
 from hypothesis_onnx.case import Case, Settings, type_of
 from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
-from onnxfuzz.casefile import CaseFileError, case_text, parse_case
-from onnxfuzz.contrast import CHANGED, FIXED, REGRESSED, Change, OnlyFailingOn, change_between
 from onnxfuzz.engines.engine import Engine
-from onnxfuzz.engines.families import VAST_OUTPUTS, Drawn
-from onnxfuzz.harness import QUICK, Encoded, Harness, Trial
+from onnxfuzz.engines.families import HUGE_OUTPUTS, Drawn
+from onnxfuzz.harness import QUICK, Harness
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.runtime.declared_operators import load_declarations
+from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.store.casefile import CaseFileError, case_text, parse_case
+from onnxfuzz.triage.comparison import CHANGED, FIXED, REGRESSED, Change, OnlyFailingOn, change_between
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Knowledge, Suspect, Symptom
-from onnxfuzz.user_operators import load_declarations
 
 _HISTORY = 48
 # A user's whole model is too large to keep for its coverage, or to queue many times over.
@@ -108,7 +111,7 @@ class SliceBench:
 
     def __init__(self, job: Job, work: Slice) -> None:
         self._job, self._work, self._harness = job, work, job.harness
-        self.rest = Random(work.stream)
+        self.rng = Random(work.stream)
         self._began = time.perf_counter()
         self._covered = work.covered
         self._waiting: list[_Waiting] = []
@@ -122,7 +125,7 @@ class SliceBench:
         self._suspects: dict[str, list[tuple[int, Suspect]]] = {}
         self._covering: list[Covering] = []
         hangs = any(": hang: " in signature and known.attempts for signature, known in work.knowledge.items())
-        self._limits = _IMPATIENT if hangs and not job.plan.repeatable else QUICK
+        self._budget = _IMPATIENT if hangs and not job.plan.repeatable else QUICK
 
     @property
     def wanted(self) -> int:
@@ -139,13 +142,13 @@ class SliceBench:
         before = len(self._waiting)
         try:
             with np.errstate(all="ignore"):
-                for drawn in family(target, origin, self.rest):
-                    encoded = Encoded.of(drawn.case)
+                for drawn in family(target, origin, self.rng):
+                    encoded = Encoded.of(drawn.case, self._waiting[-1].encoded if self._waiting else None)
                     self._waiting.append(_Waiting(target, tape, drawn, encoded, encoded.fingerprint))
         except Exception as error:
             self._harness.note_fault(target, error)
         self._drawn += len(self._waiting) - before or 1
-        if self._waiting and (target == VAST_OUTPUTS or len(self._waiting[-1].encoded.model) > _LARGE_BYTES):
+        if self._waiting and (target == HUGE_OUTPUTS or len(self._waiting[-1].encoded.model) > _LARGE_BYTES):
             self.run()
 
     def run(self) -> list[Trial]:
@@ -153,14 +156,14 @@ class SliceBench:
         job, covered, self._covered = self._job, self._covered, b""
         admits = None if job.plan.repeatable else job.damper.admits
         trials = self._harness.trials(
-            [each.encoded for each in batch.values()], self._limits, covered=covered, admits=admits
+            [each.encoded for each in batch.values()], self._budget, covered=covered, admits=admits
         )
         ran = [batch[id(trial.case)] for trial in trials]
         if job.other:
             for waiting, before, after in zip(
-                ran, job.other.trials([each.encoded for each in ran], self._limits), trials
+                ran, job.other.trials([each.encoded for each in ran], self._budget), trials
             ):
-                self._contrast(waiting.target, before, after)
+                self._compare(waiting.target, before, after)
         for waiting, trial in zip(ran, trials):
             self._record(waiting, trial)
         return trials
@@ -184,7 +187,7 @@ class SliceBench:
         return {id(waiting.drawn.case): waiting for key in sessions for waiting in by_session[key]}
 
     def replay(self, cases: list[Case]) -> None:
-        for trial in self._harness.trials([Encoded.of(case) for case in cases], self._limits):
+        for trial in self._harness.trials([Encoded.of(case) for case in cases], self._budget):
             if trial.outcome.blocks:
                 self._covering.append(Covering(self._work.target, trial.outcome.blocks, b"", 0, None))
 
@@ -196,8 +199,8 @@ class SliceBench:
             self._suspect(trial)
             # Under quick limits these two are only suspicions, until triage has confirmed one like them.
             known = job.knowledge.get(trial.signature)
-            if verdict in ("hang", "memory") and not (known and known.findings):
-                verdict = "unchecked"
+            if verdict in (Verdict.HANG, Verdict.MEMORY) and not (known and known.findings):
+                verdict = Verdict.UNCHECKED
         node = case.nodes[0]
         first = next(iter(case.values.values()), None)
         key = (
@@ -224,7 +227,7 @@ class SliceBench:
         else:
             job.history.append(case)
 
-    def _contrast(self, target: str, before: Trial, after: Trial) -> None:
+    def _compare(self, target: str, before: Trial, after: Trial) -> None:
         change = change_between(before, after)
         if change is None:
             return

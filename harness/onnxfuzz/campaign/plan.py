@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import Array
-from onnxfuzz.contrast import Change
 from onnxfuzz.engines.families import Families, Scope
 from onnxfuzz.harness import DEFAULT_MEMORY, GRAPHS
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.triage.comparison import Change
 from onnxfuzz.triage.ledger import Knowledge, Suspect
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from onnxfuzz.campaign.plan import Row, SliceResult
+from onnxfuzz.oracle.verdict import Verdict
 
 # One bit per fingerprint. A collision makes a new case pass for a repeat, so counts err low: by 1% at 10 million.
 _TABLE_BITS = 29
@@ -37,7 +38,7 @@ class Tally:
         """A case that was counted as unchecked, for want of time or memory, has turned out to be a finding."""
         rows = [row for row, count in self.rows.items() if row.operator == operator and count]
         if not any(row.verdict == verdict for row in rows):
-            for row in [row for row in rows if row.verdict == "unchecked" and not row.accepted][:1]:
+            for row in [row for row in rows if row.verdict == Verdict.UNCHECKED and not row.accepted][:1]:
                 self.rows[row] -= 1
                 self.rows[row._replace(verdict=verdict)] += 1
 

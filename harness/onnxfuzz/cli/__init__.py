@@ -9,7 +9,7 @@ def main() -> None:
     # Before NumPy loads: its idle threads spin, and jobs already use every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    from hypothesis_onnx.schema import UnknownOperatorError
+    from hypothesis_onnx.schemas.catalogue import UnknownOperatorError
     from onnxfuzz.cli.app import build_app
     from onnxfuzz.cli.common import complain
     from onnxfuzz.errors import OnnxfuzzError

@@ -7,7 +7,7 @@ from random import Random
 from unittest import mock
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.engines.engine import Bench
+from onnxfuzz.engines.engine import CaseSink
 from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target
 
 # The worker has its own limits and the campaign its own signals.
@@ -25,24 +25,24 @@ _FRESH_SHARE = 0.5
 class AtherisEngine:
     def __init__(self, seed: int, targets: Sequence[str]) -> None:
         self._target = Target(targets)
-        self._rest = Random(seed)
-        self._slices: queue.SimpleQueue[tuple[Bench, str]] = queue.SimpleQueue()
+        self._rng = Random(seed)
+        self._slices: queue.SimpleQueue[tuple[CaseSink, str]] = queue.SimpleQueue()
         self._endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-        self._slice: tuple[Bench, str] | None = None
+        self._slice: tuple[CaseSink, str] | None = None
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run_libfuzzer, args=(seed % 2**31 + 1,), daemon=True)
 
-    def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
+    def fuzz(self, sink: CaseSink, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
         """libFuzzer keeps its own tapes."""
-        for case in cases[: bench.wanted // 32]:
-            bench.add_mutants(target, case)
-        bench.run()
+        for case in cases[: sink.wanted // 32]:
+            sink.add_mutants(target, case)
+        sink.run()
         if self._thread.ident is None:
             # Atheris installs a handler for its time-outs even when they are off, which only a main thread may do.
             with mock.patch("signal.signal"):
                 self._thread.start()
                 self._started.wait()
-        self._slices.put((bench, target))
+        self._slices.put((sink, target))
         if error := self._endings.get():
             raise error
 
@@ -57,7 +57,7 @@ class AtherisEngine:
             self._started.set()
             self._endings.put(error)
 
-    def _current(self) -> tuple[Bench, str]:
+    def _current(self) -> tuple[CaseSink, str]:
         """The slice at hand. When it is full, hand it back and wait for the next."""
         self._started.set()
         while self._slice is None or self._slice[0].wanted <= 0:
@@ -67,7 +67,7 @@ class AtherisEngine:
         return self._slice
 
     def _mutate(self, data: bytes, longest: int, seed: int) -> bytes:
-        return self._target.mutate(data, self._current()[1], self._rest, _FRESH_SHARE)[:longest]
+        return self._target.mutate(data, self._current()[1], self._rng, _FRESH_SHARE)[:longest]
 
     def _test_one_input(self, data: bytes) -> None:
         try:

@@ -5,13 +5,13 @@ from random import Random
 from typing import Protocol
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import Trial
+from onnxfuzz.oracle.trial import Trial
 
 
-class Bench(Protocol):
+class CaseSink(Protocol):
     """Where an engine's choices become judged cases."""
 
-    rest: Random  # seeded for this slice of the campaign
+    rng: Random  # seeded for this slice of the campaign
 
     @property
     def wanted(self) -> int:
@@ -26,5 +26,5 @@ class Bench(Protocol):
 
 
 class Engine(Protocol):
-    def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
+    def fuzz(self, sink: CaseSink, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
         """Fill the bench. The tapes and cases are some of the target's that reached new native code."""

@@ -13,11 +13,11 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
-from hypothesis_onnx.generation import draw_deliveries, draw_settings, draw_variant_call
-from hypothesis_onnx.graphs.composing import draw_graph, refilled, regrow
-from hypothesis_onnx.mutations import mutate
-from hypothesis_onnx.schema import NO_KERNEL, Catalogue
-from hypothesis_onnx.vast import draw_vast_call, vast_operators
+from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call
+from hypothesis_onnx.generation.graphs.composing import draw_graph, refilled, regrow
+from hypothesis_onnx.generation.huge_outputs import draw_huge_call, huge_operators
+from hypothesis_onnx.generation.mutations import mutate
+from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
@@ -27,7 +27,7 @@ from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 # Where shapes and values are no part of the model, most mutants need no session of their own.
 _MUTANTS, _MUTANTS_OF_UNDECLARED = 2, 7
 _RERUNS = 2
-VAST_OUTPUTS = "vast outputs"
+HUGE_OUTPUTS = "huge outputs"
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 
 
@@ -56,9 +56,9 @@ class Families:
         self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
         # Each target's share of the time. The first targets run first.
         self.shares = self._draw_up_shares()
-        self._vast = [each for each in vast_operators(scope.memory) if each in self.shares and not scope.model]
-        if self._vast:
-            self.shares[VAST_OUTPUTS] = max(0.05 * len(self.shares), 1.0)
+        self._huge = [each for each in huge_operators(scope.memory) if each in self.shares and not scope.model]
+        if self._huge:
+            self.shares[HUGE_OUTPUTS] = max(0.05 * len(self.shares), 1.0)
 
     def _draw_up_shares(self) -> dict[str, float]:
         scope, model = self._scope, self._model
@@ -82,56 +82,56 @@ class Families:
         wanted = self._scope.operators
         return GRAPHS if GRAPHS in self.shares and (not wanted or set(wanted) & set(case.operators)) else None
 
-    def from_tape(self, target: str, tape: bytes, rest: Random) -> list[Drawn]:
-        choices = tape_choices(tape, rest)
+    def from_tape(self, target: str, tape: bytes, rng: Random) -> list[Drawn]:
+        choices = tape_choices(tape, rng)
         if self._model:
-            return self._from_model(self._model, target, choices, rest)
+            return self._from_model(self._model, target, choices, rng)
         if target == GRAPHS:
-            return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rest)
-        if target == VAST_OUTPUTS:
-            call = draw_vast_call(choices, choices.choice(self._vast), self._catalogue)
+            return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rng)
+        if target == HUGE_OUTPUTS:
+            call = draw_huge_call(choices, choices.choice(self._huge), self._catalogue)
             return [Drawn(call.to_case(["undeclared"] * len(call.inputs), Settings()), True)]
         variant = choices.choice(self._catalogue.variants(target))
         call = draw_variant_call(choices, variant)
         # One to spare, for a mutant that gains an input.
         deliveries, settings = draw_deliveries(choices, len(call.inputs) + 1), draw_settings(choices)
         drawn = Drawn(call.to_case(deliveries, settings), True, variant.kernel)
-        return [drawn, *_mutants(call, deliveries, settings, variant.kernel, rest)]
+        return [drawn, *_mutants(call, deliveries, settings, variant.kernel, rng)]
 
-    def _from_model(self, model: ModelSource, target: str, choices: Choices, rest: Random) -> list[Drawn]:
+    def _from_model(self, model: ModelSource, target: str, choices: Choices, rng: Random) -> list[Drawn]:
         if target == WHOLE_MODEL:
             return [Drawn(case) for case in model.whole(choices)]
         if target == GRAPHS:
-            return _with_reruns(model.piece(choices), rest)
+            return _with_reruns(model.piece(choices), rng)
         case = model.call(choices, target)
-        return [Drawn(case, True), *self.from_case(target, case, rest)]
+        return [Drawn(case, True), *self.from_case(target, case, rng)]
 
-    def from_case(self, target: str, case: Case, rest: Random) -> list[Drawn]:
+    def from_case(self, target: str, case: Case, rng: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
         if self._model and target.startswith(GRAPHS):
-            return self._from_model(self._model, target, Choices(rest.random), rest)
+            return self._from_model(self._model, target, Choices(rng.random), rng)
         if target == GRAPHS:
-            return _with_reruns(regrow(Choices(rest.random), self._catalogue, case), rest)
+            return _with_reruns(regrow(Choices(rng.random), self._catalogue, case), rng)
         node = case.nodes[0]
         call = call_of(node, case.values, case.opsets, self._catalogue)
         call.scope = {name: value for name, value in case.values.items() if name not in node.inputs}
         declared = {port.name: port.type for port in case.outputs}
         call.output_types = tuple(declared.get(name) for name in node.outputs)
         deliveries = [case.delivery.get(name, "undeclared") for name in (*node.inputs, "")]
-        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, rest)
+        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, rng)
         # Where outputs need declared types, a case does not know those of the outputs that it leaves out.
         typed = all(declared.values())
         return [each for each in mutants if not typed or all(port.type for port in each.case.outputs)]
 
 
-def _with_reruns(graph: Case, rest: Random) -> list[Drawn]:
+def _with_reruns(graph: Case, rng: Random) -> list[Drawn]:
     """Later runs of a session follow the memory plan of its first, and meet whatever that left in its constants."""
-    choices = Choices(rest.random)
+    choices = Choices(rng.random)
     return [Drawn(case, True) for case in (graph, *(refilled(choices, graph) for _ in range(_RERUNS))) if case]
 
 
-def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, rest: Random) -> list[Drawn]:
-    choices = Choices(rest.random)
+def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, rng: Random) -> list[Drawn]:
+    choices = Choices(rng.random)
     family = []
     for _ in range(_MUTANTS_OF_UNDECLARED if set(deliveries) == {"undeclared"} else _MUTANTS):
         mutant = mutate(choices, call)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.engines.engine import Bench
+from onnxfuzz.engines.engine import CaseSink
 from onnxfuzz.engines.tapes import neighbour
 from onnxfuzz.files import cache_folder
 
@@ -28,20 +28,20 @@ class HypothesisEngine:
     def __init__(self, seed: int) -> None:
         self._examples = _examples(seed)
 
-    def fuzz(self, bench: Bench, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
-        rest = bench.rest
-        while bench.wanted > 0:
+    def fuzz(self, sink: CaseSink, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
+        rng = sink.rng
+        while sink.wanted > 0:
             for _ in range(_FAMILIES_PER_BATCH):
-                if bench.wanted <= 0:
+                if sink.wanted <= 0:
                     break
-                pick = rest.random()
+                pick = rng.random()
                 if tapes and pick < _SHARE_OF_TAPES:
-                    bench.add_tape(target, neighbour(rest.choice(tapes), rest, rest.choice(_KEPT_OF_COVERING)))
+                    sink.add_tape(target, neighbour(rng.choice(tapes), rng, rng.choice(_KEPT_OF_COVERING)))
                 elif cases and pick > 1 - _SHARE_OF_CASES:
-                    bench.add_mutants(target, rest.choice(cases))
+                    sink.add_mutants(target, rng.choice(cases))
                 else:
-                    bench.add_tape(target, neighbour(rest.choice(self._examples), rest, rest.choice(_KEPT_OF_EXAMPLE)))
-            bench.run()
+                    sink.add_tape(target, neighbour(rng.choice(self._examples), rng, rng.choice(_KEPT_OF_EXAMPLE)))
+            sink.run()
 
 
 def _examples(seed: int) -> list[bytes]:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from onnxfuzz.engines.engine import Bench
+from onnxfuzz.engines.engine import CaseSink
 from onnxfuzz.engines.tapes import TAPE_CHOICES
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
@@ -47,21 +47,21 @@ class Target:
         self._inputs: Counter[str] = Counter()
         self._behaviours: set[tuple[Any, ...]] = set()
 
-    def fresh_input(self, target: str, rest: Random) -> bytes:
-        return self._targets.index(target).to_bytes(2, "big") + rest.randbytes(LONGEST_INPUT - 2)
+    def fresh_input(self, target: str, rng: Random) -> bytes:
+        return self._targets.index(target).to_bytes(2, "big") + rng.randbytes(LONGEST_INPUT - 2)
 
     def name_in(self, data: bytes) -> str:
         return self._targets[int.from_bytes(data[:2], "big") % len(self._targets)]
 
-    def run(self, bench: Bench, data: bytes) -> bool:
+    def run(self, sink: CaseSink, data: bytes) -> bool:
         """Judge an input's cases, and say whether they did anything new. An input always gives the same cases."""
         target, tape = self.name_in(data), data[2:]
-        bench.rest.seed(zlib.crc32(data))
+        sink.rng.seed(zlib.crc32(data))
         # The other families keep less and less of the tape.
         for family in range(_FAMILIES):
             kept = tape[: len(tape) >> 2 * family] if family else tape
-            bench.add_tape(target, kept + bench.rest.randbytes(max(2 * TAPE_CHOICES - len(kept), 0)))
-        trials = bench.run()
+            sink.add_tape(target, kept + sink.rng.randbytes(max(2 * TAPE_CHOICES - len(kept), 0)))
+        trials = sink.run()
         known = len(self._behaviours)
         self._behaviours.update((target, *trial.judgement[:3]) for trial in trials)
         self._inputs[target] += 1
@@ -74,10 +74,10 @@ class Target:
         self._atheris._trace_branch(self._counters[self._used % _COUNTERS])
         self._used += 1
 
-    def mutate(self, data: bytes, target: str, rest: Random, fresh_share: float) -> bytes:
+    def mutate(self, data: bytes, target: str, rng: Random, fresh_share: float) -> bytes:
         """libFuzzer's own mutation of the tape, or now and then a new input for `target`."""
-        if len(data) < 4 or rest.random() < fresh_share:
-            return self.fresh_input(target, rest)
+        if len(data) < 4 or rng.random() < fresh_share:
+            return self.fresh_input(target, rng)
         # Strategies seldom read far into a tape, so edits go to a stretch near its start.
-        end = rest.choice((10, 18, 34, 66))
+        end = rng.choice((10, 18, 34, 66))
         return data[:2] + bytes(self._atheris.Mutate(data[2:end], end - 2)).ljust(end - 2, b"\0") + data[end:]

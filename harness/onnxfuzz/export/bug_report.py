@@ -4,10 +4,11 @@ import importlib.metadata
 import platform
 import re
 
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.script import Script
 from onnxfuzz.export.subject import Subject, printable
 from onnxfuzz.oracle.explain import case_lines
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
 
 SCRIPT = "repro.py"
@@ -17,15 +18,15 @@ _PLATFORMS = {"Linux": "Linux", "Windows": "Windows", "Darwin": "Mac"}
 _ARCHITECTURES = {"x86_64": "X64", "AMD64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "ARM64": "ARM64"}
 _UNKNOWN = "Other / Unknown"
 _WHAT_HAPPENS = {
-    "out-of-bounds": "accesses memory outside a tensor",
-    "crash": "ends the process",
-    "hang": "does not end on a small input",
-    "memory": "takes far too much memory for a small input",
-    "unstable": "returns other values from run to run",
-    "wrong-result": "returns a wrong result",
-    "accepted-invalid": "returns a result for an invalid input",
-    "refused-valid": "refuses a valid input",
-    "wrong-error": "refuses with the wrong error",
+    Verdict.OUT_OF_BOUNDS: "accesses memory outside a tensor",
+    Verdict.CRASH: "ends the process",
+    Verdict.HANG: "does not end on a small input",
+    Verdict.MEMORY: "takes far too much memory for a small input",
+    Verdict.UNSTABLE: "returns other values from run to run",
+    Verdict.WRONG_RESULT: "returns a wrong result",
+    Verdict.ACCEPTED_INVALID: "returns a result for an invalid input",
+    Verdict.REFUSED_VALID: "refuses a valid input",
+    Verdict.WRONG_ERROR: "refuses with the wrong error",
 }
 
 

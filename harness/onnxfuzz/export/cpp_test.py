@@ -10,7 +10,7 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Floats, Graph, Map, Optional, Sequence, Sparse, Strings, TypeName, Value, type_of
 from hypothesis_onnx.dtypes import CODE, FLOAT, FLOATS, STRING, Array
 from hypothesis_onnx.results import Close, Satisfying
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.cpp_source import (
     braced,
     comment,
@@ -25,6 +25,7 @@ from onnxfuzz.export.cpp_source import (
 from onnxfuzz.export.expected import expected_results, one_answer, tolerances
 from onnxfuzz.export.onnx_folder import MODEL
 from onnxfuzz.export.subject import Subject
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
 
 _DOMAINS = {"": "kOnnxDomain", "ai.onnx.ml": "kMLDomain", "com.microsoft": "kMSDomain"}
@@ -65,9 +66,9 @@ TEST({suite}Test, {name}) {{
 def cpp_test(subject: Subject) -> str:
     trial = subject.trial
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
-    if trial.verdict in ("out-of-bounds", "unstable"):
+    if trial.verdict in (Verdict.OUT_OF_BOUNDS, Verdict.UNSTABLE):
         notes.append("The defect may show only in a build with a sanitizer.")
-    if trial.verdict in ("hang", "memory"):
+    if trial.verdict in (Verdict.HANG, Verdict.MEMORY):
         notes.append("The test sets no limit of time or memory.")
     if trial.case.earlier:
         notes.append("The defect needs earlier runs in the same process, which this test leaves out.")
@@ -94,7 +95,7 @@ class _Test:
         self._results = expected_results(subject)
         # Where a refusal and a result are both right, a test has to choose.
         undecided = kind != "valid" and self._results is None
-        returned = self._trial.outcome.outputs and self._trial.verdict != "wrong-result"
+        returned = self._trial.outcome.outputs and self._trial.verdict != Verdict.WRONG_RESULT
         self._fails = kind == "invalid" or (undecided and not returned)
         self._answers = [one_answer(result) for result in self._results or [None] * len(self._case.outputs)]
         self._stand_ins = [self._stand_in(index) for index in range(len(self._case.outputs))]

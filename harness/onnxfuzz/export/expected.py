@@ -6,10 +6,11 @@ import numpy as np
 
 from hypothesis_onnx.case import Optional, Sequence
 from hypothesis_onnx.dtypes import FLOATS
-from hypothesis_onnx.graphs.parts import is_composite, unoptimized
+from hypothesis_onnx.generation.graphs.parts import is_composite, unoptimized
 from hypothesis_onnx.results import Close, Satisfying
 from onnxfuzz.export.subject import Subject
 from onnxfuzz.oracle.spread import loosely
+from onnxfuzz.oracle.verdict import Verdict
 
 # A graph's tolerance is a multiple of this many ulps, and of at most `_WIDEST` times as many.
 _GRAPH_ULPS, _WIDEST = 16, 1024.0
@@ -27,7 +28,7 @@ def expected_results(subject: Subject) -> list[Any] | None:
     if results is None:
         return None
     results = [loosely(each, _GRAPH_ULPS) if (each := one_answer(result)) is not None else result for result in results]
-    wrong = trial.outcome.outputs if trial.verdict == "wrong-result" else None
+    wrong = trial.outcome.outputs if trial.verdict == Verdict.WRONG_RESULT else None
     # Rounding adds up along a graph. Half of the defect's own error tells the two apart.
     factor = max([_error_in_tolerances(*pair) / 2 for pair in zip(results, wrong)]) if wrong else 4.0
     for result in results:

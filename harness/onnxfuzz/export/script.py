@@ -16,18 +16,19 @@ import numpy as np
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.encoding import model_bytes
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.python_source import enclosed, feeds_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
-from onnxfuzz.harness import PATIENT, Trial
-from onnxfuzz.oracle import refusals
+from onnxfuzz.harness import PATIENT
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.worker.backend import OPTIMIZATION_LEVELS
 from onnxfuzz.runtime.worker.guarded import POISONS
-from onnxfuzz.triage.finding import FATAL
+from onnxfuzz.targets import refusals
 
 # What a script needs to show its defect, the simplest first.
 PLAIN, CHILD, CHECKED_MALLOC = "plain", "child process", "checked malloc"
@@ -52,7 +53,7 @@ def standalone_script(subject: Subject) -> Script:
         raise NotExportableError(f"the case is {subject.trial.verdict} on {title}")
     runtime = subject.harness.runtime
     # Without guards, what a stray access meets is a matter of luck, so one success proves little.
-    runs = 2 if subject.trial.verdict in (*FATAL, "unstable") else 1
+    runs = 2 if subject.trial.verdict in (*FATAL, Verdict.UNSTABLE) else 1
     for case, aid in _attempts(subject):
         text = _render(subject, case, aid)
         for _ in range(1 if aid == HEAP_GUARDS else runs):
@@ -67,16 +68,16 @@ def standalone_script(subject: Subject) -> Script:
 def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
     trial = subject.trial
     case, outcome = trial.case, trial.outcome
-    contained = trial.verdict in (*FATAL, "hang", "memory") or trial.expectation.kind == "oversized"
+    contained = trial.verdict in (*FATAL, Verdict.HANG, Verdict.MEMORY) or trial.expectation.kind == "oversized"
     if not (contained or outcome.denied_memory):
         yield case, PLAIN
-    if trial.verdict != "out-of-bounds":
+    if trial.verdict != Verdict.OUT_OF_BOUNDS:
         yield case, CHILD
-    if trial.verdict == "crash":
+    if trial.verdict == Verdict.CRASH:
         yield case, CHECKED_MALLOC
     if case.feeds:
         yield case, INPUT_GUARDS
-    if trial.verdict == "out-of-bounds" and len(case.feeds) < len(case.values):
+    if trial.verdict == Verdict.OUT_OF_BOUNDS and len(case.feeds) < len(case.values):
         # The runtime copies constants into its own heap, but reads inputs in place.
         fed = replace(
             case, delivery={name: how if name in case.feeds else "declared" for name, how in case.delivery.items()}
@@ -87,7 +88,7 @@ def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
     hookable = all(each.settings.threads == 1 and not each.settings.arena for each in (*case.earlier, case))
     if hookable and subject.harness.runtime.profile.guarded_heap:
         yield case, HEAP_GUARDS
-    elif trial.verdict == "out-of-bounds":
+    elif trial.verdict == Verdict.OUT_OF_BOUNDS:
         yield case, CHILD
 
 
@@ -117,11 +118,11 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
     loading = [step for step in steps if not step["same_session"]]
     for number, step in enumerate(loading, start=1):
         step["loader"] = "load" if step is loading[-1] else f"load_earlier_{number}"
-    checks = wrong_result_checks(subject) if trial.verdict == "wrong-result" else []
+    checks = wrong_result_checks(subject) if trial.verdict == Verdict.WRONG_RESULT else []
     code = "\n".join([*checks, *(step["model"] + step["feeds"] for step in steps)])
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
     # An optimiser's defect may be a node that the runtime lacks, so the finding's own words excuse nothing.
-    refusal = trial.outcome.refusal if trial.verdict == "refused-valid" else None
+    refusal = trial.outcome.refusal if trial.verdict == Verdict.REFUSED_VALID else None
     refused = f"{refusal.status} {refusal.message}" if refusal else ""
     return _template().render(
         notes=[
@@ -131,8 +132,8 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         ],
         verdict=trial.verdict,
         must_refuse=trial.expectation.kind == "invalid",
-        must_run=trial.verdict == "refused-valid"
-        or (trial.verdict == "wrong-result" and trial.expectation.kind == "valid"),
+        must_run=trial.verdict == Verdict.REFUSED_VALID
+        or (trial.verdict == Verdict.WRONG_RESULT and trial.expectation.kind == "valid"),
         lacking="|".join(words for words in _LACKING if words not in refused),
         fragment=ascii(_telling_fragment(trial)),
         steps=steps,
@@ -146,7 +147,7 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         heap=aid == HEAP_GUARDS,
         guard=case.settings.guard,
         poisons=", ".join(f"0x{poison:X}" for poison in POISONS),
-        seconds=round(PATIENT.seconds + runtime.profile.load_seconds) * (1 if trial.verdict == "hang" else 15),
+        seconds=round(PATIENT.seconds + runtime.profile.load_seconds) * (1 if trial.verdict == Verdict.HANG else 15),
         wall_seconds=10 if trial.deadlocked else 120,
         megabytes=_memory_limit(subject) >> 20,
     )
@@ -218,7 +219,7 @@ def _telling_fragment(trial: Trial) -> str:
 
 def _memory_limit(subject: Subject) -> int:
     trial, spare = subject.trial, subject.harness.runtime.profile.spare_memory
-    if trial.verdict != "memory":
+    if trial.verdict != Verdict.MEMORY:
         # The worker grants an allocation of up to this size in appearance, to see what the kernel does next.
         granted = 1 << 30 if trial.outcome.death else 0
         return subject.harness.memory + 16 * trial.case.elements + granted + spare

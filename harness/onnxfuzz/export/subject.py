@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxfuzz.casefile import read_case
-from onnxfuzz.foreign import MODEL_SUFFIXES
-from onnxfuzz.harness import Harness, Trial
+from onnxfuzz.harness import Harness
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.runtime.releases import RELEASE
-from onnxfuzz.triage.finding import FATAL
+from onnxfuzz.store.casefile import read_case
+from onnxfuzz.store.model_files import MODEL_SUFFIXES
 
 
 def recorded_release(path: Path) -> str | None:

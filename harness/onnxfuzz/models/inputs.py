@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hypothesis_onnx import values as contents
 from hypothesis_onnx.case import Case, Value
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array, Shape
-from onnxfuzz.foreign import ForeignModel
+from hypothesis_onnx.generation import values as contents
+from onnxfuzz.store.model_files import ForeignModel
 
 _USUAL_EXTENTS = (8, 32, 224, 1, 64, 256)
 _EDGE_EXTENTS = (1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65, 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.expectation import expect
-from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.triage.reductions import with_extent
 
 _SMALL = 3000

@@ -11,17 +11,17 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Node, Settings
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.generation import draw_deliveries, draw_settings
-from hypothesis_onnx.graphs.composing import refilled, vary
-from hypothesis_onnx.graphs.parts import excerpt, exposed
+from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings
+from hypothesis_onnx.generation.graphs.composing import refilled, vary
+from hypothesis_onnx.generation.graphs.parts import excerpt, exposed
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.foreign import ModelReader
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.models.inputs import ModelInputs
 from onnxfuzz.models.scaling import scaled_down
-from onnxfuzz.oracle import refusals
 from onnxfuzz.runtime.outcome import Unread
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.targets import refusals
 
 _TRACE_MEMORY, _TRACE_LIMITS = 4 << 30, PATIENT._replace(seconds=60, thorough=False)
 _LEVELS = ("all", "all", "all", "all", "extended", "basic")

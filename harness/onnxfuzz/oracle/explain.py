@@ -6,10 +6,10 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Graph, Node, Settings
 from hypothesis_onnx.expectation import Expectation
-from onnxfuzz.oracle import refusals
 from onnxfuzz.oracle.compare import describe
-from onnxfuzz.oracle.verdict import Judgement
+from onnxfuzz.oracle.verdict import Judgement, Verdict
 from onnxfuzz.runtime.outcome import Death, Outcome
+from onnxfuzz.targets import refusals
 
 _NEARBY = 1 << 17
 
@@ -67,7 +67,7 @@ def happened_text(outcome: Outcome, judgement: Judgement) -> str:
     if judgement.difference:
         return judgement.difference.actual
     returned = f"it returned {', '.join(map(describe, outcome.outputs or []))}"
-    if judgement.verdict == "memory":
+    if judgement.verdict == Verdict.MEMORY:
         return f"it took {outcome.peak_memory >> 20} MB"
     return f"{returned}, and other values when unwritten memory held other bytes" if outcome.unstable else returned
 

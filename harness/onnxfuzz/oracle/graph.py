@@ -11,16 +11,15 @@ from typing import Any, Protocol
 
 from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.expectation import Expectation, NoReferenceError, concrete, expect
-from hypothesis_onnx.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
-from hypothesis_onnx.schema import Catalogue
-from onnxfuzz.oracle import refusals
-from onnxfuzz.oracle.passes import APPROXIMATE_PASSES, pass_at_fault
+from hypothesis_onnx.generation.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
+from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values, ulps_after
-from onnxfuzz.oracle.verdict import Judgement, judge_outputs
+from onnxfuzz.oracle.verdict import Judgement, Verdict, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
-from onnxfuzz.runtime.worker.backend import CPU_FALLBACK
+from onnxfuzz.targets import refusals
+from onnxfuzz.targets.passes import APPROXIMATE_PASSES, pass_at_fault
 
-_MATCH, _UNCHECKED = Judgement("match"), Judgement("unchecked")
+_MATCH, _UNCHECKED = Judgement(Verdict.MATCH), Judgement(Verdict.UNCHECKED)
 _FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
 _ELEMENTS_AT_FULL_EFFORT = 20_000
 
@@ -51,7 +50,7 @@ class GraphInquiry:
         """`first` is what the one run suggests."""
         expectation, outcome = self._expectation, self._outcome
         try:
-            if first.verdict == "wrong-result" or (first.verdict == "unchecked" and self._comparable):
+            if first.verdict == Verdict.WRONG_RESULT or (first.verdict == Verdict.UNCHECKED and self._comparable):
                 return self._judge_values(first)
             if outcome.refusal and not first.is_finding and expectation.may_be_valid:
                 return self._judge_excused_refusal(first)
@@ -97,22 +96,27 @@ class GraphInquiry:
         """A missing kernel, or a refusal that no reference can object to, is a finding if rewriting caused it."""
         refusal = self._outcome.refusal
         assert refusal
-        if CPU_FALLBACK in refusal.message:  # a provider need not take every node that the optimiser makes
+        if refusals.CPU_FALLBACK in refusal.message:  # a provider need not take every node that the optimiser makes
             return first
-        if first.verdict == "unchecked" or self._outcome.denied_memory or self._plain.outputs is None:
+        if first.verdict == Verdict.UNCHECKED or self._outcome.denied_memory or self._plain.outputs is None:
             return first
-        return self._judge_failure(Judgement("refused-valid", None, refusals.gist(refusal)))
+        return self._judge_failure(Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal)))
 
     def _judge_failure(self, first: Judgement) -> Judgement:
         outcome = self._outcome
-        if first.verdict == "accepted-invalid":
+        if first.verdict == Verdict.ACCEPTED_INVALID:
             # A rewrite may drop the node at fault, and rounding may have kept its input within the rules.
             return self._failing_node() or _UNCHECKED
-        if first.verdict in ("hang", "memory"):
+        if first.verdict in (Verdict.HANG, Verdict.MEMORY):
             return self._failing_node() or first
         if _fails(self._plain) and (kernel := self._failing_node()):
             return kernel
-        if first.verdict == "refused-valid" and outcome.refusal and outcome.refusal.at_run and self._has_references:
+        if (
+            first.verdict == Verdict.REFUSED_VALID
+            and outcome.refusal
+            and outcome.refusal.at_run
+            and self._has_references
+        ):
             # Raises if rounding can make the graph invalid.
             for _ in range(self._samples):
                 self._spread.sample()

@@ -10,12 +10,12 @@ from hypothesis_onnx.case import Case, Value
 from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import concrete, expect
 from hypothesis_onnx.results import Close, Satisfying
-from hypothesis_onnx.schema import Catalogue
-from onnxfuzz.oracle.verdict import Judgement, judge_outputs
+from hypothesis_onnx.schemas.catalogue import Catalogue
+from onnxfuzz.oracle.verdict import Judgement, Verdict, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
-from onnxfuzz.runtime.providers import Narrowed, Precision
+from onnxfuzz.targets.providers import Narrowed, Precision
 
-_UNCHECKED = Judgement("unchecked")
+_UNCHECKED = Judgement(Verdict.UNCHECKED)
 # The default tolerances of ONNX's backend tests.
 _ONNX_RELATIVE, _ONNX_ABSOLUTE = 1e-3, 1e-7
 _ARITHMETIC = ("Abs", "Add", "MatMul", "Mul", "Neg", "PRelu", "Sub")

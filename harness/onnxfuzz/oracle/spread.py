@@ -17,9 +17,9 @@ from hypothesis_onnx.case import Case, Graph, Node, arrays_in
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
-from hypothesis_onnx.graphs.parts import branch_taken
+from hypothesis_onnx.generation.graphs.parts import branch_taken
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
-from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.compare import difference, distance_between
 
 # The runtime's outputs for one node, given the values so far.
@@ -177,8 +177,7 @@ class Spread:
             value = concrete(result)
             if not _is_numeric(value) or not value.size:
                 return value
-            has_body = any(isinstance(each, Graph) for each in node.attrs.values())
-            inexact = value.dtype in FLOATS and (has_body or type(result) is Satisfying)
+            inexact = value.dtype in FLOATS and (node.subgraphs or type(result) is Satisfying)
             result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
         step = self._step(node, call, result)
         if not np.any(step) and (result.dtype not in FLOATS or np.all(result.value)):
@@ -244,7 +243,7 @@ class Spread:
 
 
 def _branches(node: Node) -> list[Graph]:
-    return [each for each in node.attrs.values() if isinstance(each, Graph)] if node.operator == "If" else []
+    return node.subgraphs if node.operator == "If" else []
 
 
 def _with_branches(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,26 +11,37 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.expectation import Expectation
+from hypothesis_onnx.generation.huge_outputs import Coordinates
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.vast import Coordinates
-from onnxfuzz.oracle import refusals
 from onnxfuzz.oracle.compare import Difference, difference, is_checked
-from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
-from onnxfuzz.runtime.worker.protocol import UNREADABLE
+from onnxfuzz.runtime.outcome import Death, Outcome, Unread
+from onnxfuzz.runtime.worker.protocol import UNFEEDABLE, UNREADABLE
+from onnxfuzz.targets import refusals
+from onnxfuzz.targets.refusals import Refusal
 
-# The worst first.
-FINDINGS = (
-    "out-of-bounds",
-    "crash",
-    "hang",
-    "memory",
-    "unstable",
-    "wrong-result",
-    "accepted-invalid",
-    "refused-valid",
-    "wrong-error",
-)
-VERDICTS = (*FINDINGS, "unchecked", "rejected", "match", "unsupported")
+
+class Verdict(StrEnum):
+    """The worst first."""
+
+    OUT_OF_BOUNDS = "out-of-bounds"
+    CRASH = "crash"
+    HANG = "hang"
+    MEMORY = "memory"
+    UNSTABLE = "unstable"
+    WRONG_RESULT = "wrong-result"
+    ACCEPTED_INVALID = "accepted-invalid"
+    REFUSED_VALID = "refused-valid"
+    WRONG_ERROR = "wrong-error"
+    UNCHECKED = "unchecked"
+    REJECTED = "rejected"
+    MATCH = "match"
+    UNSUPPORTED = "unsupported"
+
+
+VERDICTS = tuple(Verdict)
+FINDINGS = VERDICTS[: VERDICTS.index(Verdict.UNCHECKED)]
+# These may be vulnerabilities.
+FATAL = (Verdict.OUT_OF_BOUNDS, Verdict.CRASH)
 
 # Memory is out of proportion beyond this many times the inputs and outputs, and beyond the floor.
 _MEMORY_FACTOR, _MEMORY_FLOOR = 1000, 1 << 24
@@ -37,18 +49,21 @@ _SANITIZER_BOUNDS = re.compile(r"Sanitizer: (\S+-(over|under)flow|heap-use-after
 
 
 class Judgement(NamedTuple):
-    verdict: str
+    verdict: Verdict
     rule: str | None = None  # the first rule that the case breaks
     detail: str = ""  # tells findings with no rule apart, in the same words on every build
     difference: Difference | None = None
     blamed: str = ""  # the optimiser pass at fault
+    gap: str | None = None  # the stated limit of the runtime that kept a valid case from running
 
     @property
     def is_finding(self) -> bool:
         return self.verdict in FINDINGS
 
 
-_MATCH, _UNCHECKED, _REJECTED, _UNSUPPORTED = map(Judgement, ("match", "unchecked", "rejected", "unsupported"))
+_MATCH, _UNCHECKED, _REJECTED, _UNSUPPORTED = map(
+    Judgement, (Verdict.MATCH, Verdict.UNCHECKED, Verdict.REJECTED, Verdict.UNSUPPORTED)
+)
 
 
 def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: bool = False) -> Judgement:
@@ -58,13 +73,13 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         verdict = _death_verdict(case, expectation, outcome.death)
         return Judgement(verdict, rule, "" if rule else "deadlock" if outcome.death.deadlocked else expectation.kind)
     if outcome.damage:
-        return Judgement("out-of-bounds", rule, "" if rule else outcome.damage.partition(" input ")[0])
+        return Judgement(Verdict.OUT_OF_BOUNDS, rule, "" if rule else outcome.damage.partition(" input ")[0])
     if outcome.refusal:
         return _judge_refusal(case, expectation, outcome, outcome.refusal, own_words)
     if rule:
-        return Judgement("accepted-invalid", rule)
+        return Judgement(Verdict.ACCEPTED_INVALID, rule)
     if outcome.unstable and is_deterministic(case):
-        return Judgement("unstable", None, expectation.kind)
+        return Judgement(Verdict.UNSTABLE, None, expectation.kind)
     assert outcome.outputs is not None
     if expectation.outputs is not None:
         return judge_outputs(case, expectation.outputs, outcome)
@@ -72,7 +87,7 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         shapes = [output.shape for output in outcome.outputs if isinstance(output, np.ndarray | Unread)]
         if len(shapes) == len(case.nodes[0].outputs) == 1 and shapes[0] != expectation.shape:
             wrong = Difference("shape", f"shape {list(expectation.shape)}, or an error", f"shape {list(shapes[0])}")
-            return Judgement("wrong-result", None, "oversized shape", wrong)
+            return Judgement(Verdict.WRONG_RESULT, None, "oversized shape", wrong)
         if expectation.elements_at and type(outcome.outputs[0]) is Unread:
             return _judge_sample(expectation.elements_at, outcome.outputs[0])
     return _UNCHECKED
@@ -89,46 +104,50 @@ def _judge_sample(elements_at: Callable[[Coordinates], Array | None], output: Un
         return _MATCH
     at = wrong[0]
     words = Difference("values", f"{expected[at]} at flat position {output.positions[at]}", f"{output.elements[at]}")
-    return Judgement("wrong-result", None, "oversized values", words)
+    return Judgement(Verdict.WRONG_RESULT, None, "oversized values", words)
 
 
-def _death_verdict(case: Case, expectation: Expectation, death: Death) -> str:
+def _death_verdict(case: Case, expectation: Expectation, death: Death) -> Verdict:
     if death.deadlocked:
-        return "hang"
+        return Verdict.HANG
     if death.timed_out:
         # Where no reference could run, the work may really be large, unless there is nothing to work on.
         idle = expectation.kind == "unspecified" and case.values and not case.elements
-        return "hang" if idle or expectation.kind == "invalid" or expectation.outputs is not None else "unchecked"
+        return (
+            Verdict.HANG
+            if idle or expectation.kind == "invalid" or expectation.outputs is not None
+            else Verdict.UNCHECKED
+        )
     if death.in_guard or _SANITIZER_BOUNDS.search(death.log):
-        return "out-of-bounds"
+        return Verdict.OUT_OF_BOUNDS
     # The worker's own Python can run into the memory cap too.
-    return "unchecked" if not death.signal and "MemoryError" in death.log else "crash"
+    return Verdict.UNCHECKED if not death.signal and "MemoryError" in death.log else Verdict.CRASH
 
 
 def _judge_refusal(
     case: Case, expectation: Expectation, outcome: Outcome, refusal: Refusal, own_words: bool
 ) -> Judgement:
-    if refusals.is_unsupported(refusal):
+    if refusal.status == UNFEEDABLE or refusals.is_unsupported(refusal):
         return _UNSUPPORTED
     starved = outcome.denied_memory or refusals.is_out_of_memory(refusal)
     if expectation.kind == "valid":
         if starved:
             small = expectation.outputs is not None and _in_proportion(case, expectation.outputs) == _MEMORY_FLOOR
-            return Judgement("memory", None, "valid") if small else _UNCHECKED
+            return Judgement(Verdict.MEMORY, None, "valid") if small else _UNCHECKED
         if refusal.status == UNREADABLE and not refusal.message.startswith("Unicode"):
             return _UNCHECKED
         if refusals.demands_static_shape(refusal) and not {"declared", "constant"} >= set(case.delivery.values()):
             return _UNSUPPORTED
-        return Judgement("refused-valid", None, refusals.gist(refusal))
+        return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal))
     if refusal.status == UNREADABLE:
         return _UNCHECKED
     rules = expectation.rules
     rule = rules[0].name if rules else None
     if refusals.is_leaked_exception(refusal, size_is_legitimate=not rules):
-        return Judgement("wrong-error", rule, "" if rule else refusals.gist(refusal))
+        return Judgement(Verdict.WRONG_ERROR, rule, "" if rule else refusals.gist(refusal))
     if rules and not own_words and all(each.errors for each in rules) and not _is_named_error(case, refusal):
-        return Judgement("wrong-error", rule)
-    return Judgement("rejected", rule) if rule else _REJECTED
+        return Judgement(Verdict.WRONG_ERROR, rule)
+    return Judgement(Verdict.REJECTED, rule) if rule else _REJECTED
 
 
 def _is_named_error(case: Case, refusal: Refusal) -> bool:
@@ -148,10 +167,10 @@ def judge_outputs(case: Case, expected: list[Any], outcome: Outcome) -> Judgemen
     for port, wanted, got in zip(case.outputs, expected, actual):
         if wrong := difference(wanted, got, by_position):
             named_wrong = wrong._replace(expected=f"{port.name} = {wrong.expected}")
-            return Judgement("wrong-result", None, wrong.aspect, named_wrong)
+            return Judgement(Verdict.WRONG_RESULT, None, wrong.aspect, named_wrong)
         checked = checked or (is_checked(wanted) and type(got) is not Unread)
     if outcome.peak_memory > _MEMORY_FLOOR and outcome.peak_memory > _in_proportion(case, expected):
-        return Judgement("memory", None, "valid")
+        return Judgement(Verdict.MEMORY, None, "valid")
     return _MATCH if checked else _UNCHECKED
 
 

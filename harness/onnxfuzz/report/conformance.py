@@ -7,16 +7,15 @@ from typing import NamedTuple
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import BY_NAME
 from hypothesis_onnx.rules import Assumption, Rule
-from onnxfuzz.oracle.verdict import FINDINGS, VERDICTS
+from onnxfuzz.oracle.verdict import FATAL, FINDINGS, VERDICTS, Verdict
 from onnxfuzz.report.stored import Row
-from onnxfuzz.triage.finding import FATAL
 
 # A fixed set, so that the matrix stays narrow whatever a file holds.
 _CONTAINERS = {"seq": "sequence", "optional": "optional", "map": "map", "sparse_tensor": "sparse", "": "no input"}
 _COMMON = "float double float16 bfloat16 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool string"
 _COLUMNS = tuple(dict.fromkeys([*_COMMON.split(), *BY_NAME, *_CONTAINERS.values(), "other"]))
 # A cell takes the first of these that any of its cases had.
-_PRECEDENCE = (*FINDINGS, "match", "unchecked", "rejected", "unsupported")
+_PRECEDENCE = (*FINDINGS, Verdict.MATCH, Verdict.UNCHECKED, Verdict.REJECTED, Verdict.UNSUPPORTED)
 
 
 class Cell(NamedTuple):

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.oracle.explain import case_lines
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.runtime.releases import RELEASE

@@ -12,14 +12,13 @@ import jinja2
 from markupsafe import Markup
 
 from onnxfuzz.files import write_whole
-from onnxfuzz.oracle.verdict import FINDINGS, VERDICTS
+from onnxfuzz.oracle.verdict import FATAL, FINDINGS, VERDICTS, Verdict
 from onnxfuzz.report import plots
 from onnxfuzz.report.conformance import matrix, rule_coverage, tone
 from onnxfuzz.report.entries import STATUSES, entries
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.report.text import clipped, plural, printable
-from onnxfuzz.triage.finding import FATAL
 
 REPORT_NAME = "report.html"
 _LONGEST_TEXT = 8192
@@ -80,7 +79,11 @@ def _digest(text: str) -> str:
 
 def _shares(verdicts: dict[str, int]) -> list[tuple[str, int, float, float]]:
     """Each verdict with its count, and where its part of a bar starts and how wide it is, in percent."""
-    order = ("match", "rejected", *reversed([each for each in VERDICTS if each not in ("match", "rejected")]))
+    order = (
+        Verdict.MATCH,
+        Verdict.REJECTED,
+        *reversed([each for each in VERDICTS if each not in (Verdict.MATCH, Verdict.REJECTED)]),
+    )
     counts = {verdict: verdicts[verdict] for verdict in order if verdicts.get(verdict)}
     total = sum(counts.values())
     starts = accumulate(counts.values(), initial=0)

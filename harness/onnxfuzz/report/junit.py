@@ -3,7 +3,7 @@
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from onnxfuzz.oracle.verdict import FINDINGS
+from onnxfuzz.oracle.verdict import FINDINGS, Verdict
 from onnxfuzz.report.published import WITHHELD, Publication, PublicFinding
 from onnxfuzz.report.terminal import counted
 from onnxfuzz.report.text import printable
@@ -23,7 +23,7 @@ def junit_xml(summary: dict[str, Any]) -> str:
         _add(_add_test(suite, "files", path), "error", message=message)
     for name, verdicts in result.clean.items():
         test = _add_test(suite, "operators" if result.command == "run" else "files", name)
-        if set(verdicts) <= {"unsupported"}:
+        if set(verdicts) <= {Verdict.UNSUPPORTED}:
             _add(test, "skipped", message="The runtime does not support it.")
         elif any(verdict in FINDINGS for verdict in verdicts):
             _add(test, "skipped", message="Its failures did not repeat, or count under another operator.")

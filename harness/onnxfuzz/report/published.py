@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from onnxfuzz.oracle.verdict import FINDINGS
+from onnxfuzz.oracle.verdict import FATAL, FINDINGS
 from onnxfuzz.report.text import plural
-from onnxfuzz.triage.finding import FATAL
 
 WITHHELD = "Details are withheld: a crash or an out-of-bounds access may be a vulnerability."
 

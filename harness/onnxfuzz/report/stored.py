@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from onnxfuzz.baseline import Baseline
-from onnxfuzz.campaign.folder import FOLDER_FORMAT, CampaignFolder
-from onnxfuzz.casefile import read_case
-from onnxfuzz.casefile.reading import LARGEST_FILE
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
-from onnxfuzz.oracle.verdict import FINDINGS
+from onnxfuzz.oracle.verdict import FINDINGS, Verdict
+from onnxfuzz.store.baseline import Baseline
+from onnxfuzz.store.casefile import read_case
+from onnxfuzz.store.casefile.reading import LARGEST_FILE
+from onnxfuzz.store.folder import FOLDER_FORMAT, CampaignFolder
 from onnxfuzz.triage.finding import Finding
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -84,7 +84,7 @@ class _Table(Struct):
 
 class _Record(Struct):
     signature: str
-    verdict: str
+    verdict: Verdict
     rule: str | None = None
     expected: str = ""
     happened: str = ""

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from onnxfuzz.baseline import Baseline, against_baseline
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
+from onnxfuzz.store.baseline import Baseline, against_baseline
 
 
 def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.contrast import KINDS, REGRESSED
 from onnxfuzz.oracle.explain import case_lines
-from onnxfuzz.oracle.verdict import FINDINGS, VERDICTS
+from onnxfuzz.oracle.verdict import FATAL, FINDINGS, VERDICTS
 from onnxfuzz.report.text import plural, printable
 from onnxfuzz.runtime.resolve import Runtime
-from onnxfuzz.triage.finding import FATAL, Finding, grouped_by_cause
+from onnxfuzz.triage.comparison import KINDS, REGRESSED
+from onnxfuzz.triage.finding import Finding, grouped_by_cause
 
 if TYPE_CHECKING:
     from onnxfuzz.campaign.coordinator import Campaign

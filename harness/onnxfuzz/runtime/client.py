@@ -12,8 +12,7 @@ from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.wire import decode_reply
 from onnxfuzz.runtime.worker import protocol
-
-Request = tuple[Any, ...]
+from onnxfuzz.runtime.worker.protocol import Request
 
 _GRACE_SECONDS = 0.8
 
@@ -38,7 +37,9 @@ class Worker:
         while len(outcomes) < len(requests):
             before = len(outcomes)
             try:
-                self._exchange((requests[before:], covered, fresh and not before), outcomes)
+                self._exchange(
+                    ([each.to_wire() for each in requests[before:]], covered, fresh and not before), outcomes
+                )
             except (EOFError, OSError, pickle.UnpicklingError, ValueError, LookupError, TypeError, OverflowError):
                 # Killed from outside, or damaged by an earlier request. The same request gets one more try.
                 log = self.close()
@@ -103,7 +104,7 @@ class Worker:
             break
         raise OnnxfuzzError(f"Cannot start a worker for {self._runtime.title}: {text}")
 
-    def _exchange(self, batch: tuple[list[Request], bytes, bool], outcomes: list[Outcome]) -> None:
+    def _exchange(self, batch: tuple[list[tuple[Any, ...]], bytes, bool], outcomes: list[Outcome]) -> None:
         """Add the outcomes of a batch, as far as one executor gets."""
         if self._process is None or not self._ready:
             self._await_ready()

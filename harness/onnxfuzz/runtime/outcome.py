@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hypothesis_onnx.dtypes import Array, DType, Shape
+from onnxfuzz.targets.refusals import Refusal
 
 
 class Unread(NamedTuple):
@@ -14,12 +15,6 @@ class Unread(NamedTuple):
     shape: Shape
     positions: Array | None = None
     elements: Array | None = None
-
-
-class Refusal(NamedTuple):
-    status: str
-    message: str
-    at_run: bool
 
 
 class Death(NamedTuple):

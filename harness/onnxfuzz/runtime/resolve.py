@@ -14,13 +14,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hypothesis_onnx import custom, introspect
-from hypothesis_onnx.schema import CPU, Catalogue, with_defaults
+from hypothesis_onnx import custom
+from hypothesis_onnx.schemas import introspect
+from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder, write_whole
-from onnxfuzz.runtime import providers
-from onnxfuzz.runtime.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, installed_release, release_key
+from onnxfuzz.runtime.worker.protocol import ALLOCATOR
+from onnxfuzz.targets import providers
+from onnxfuzz.targets.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 # Part of each cache key, to be raised when what is cached changes.
@@ -122,7 +124,7 @@ class Runtime:
             return None
         path = self._cached("blocks")
         if not path.exists():
-            from onnxfuzz.runtime.binary import block_offsets
+            from onnxfuzz.native.binary import block_offsets
 
             notify(f"Mapping the native code of {self.title}, once")
             write_whole(path, block_offsets(self.library).tobytes())
@@ -152,7 +154,7 @@ def resolve_runtime(
         python = os.path.abspath(python)
     sources = tuple(declared)
     for source in sources:
-        from onnxfuzz.user_operators import load_declarations
+        from onnxfuzz.runtime.declared_operators import load_declarations
 
         load_declarations(source)
     runtime = Runtime(spec, python, site, None, name, options, tuple(custom.supplied_libraries), sources)
@@ -235,9 +237,9 @@ def _description(runtime: Runtime) -> dict[str, Any]:
         description = with_defaults(description)
         description["imports"] = {}
         if sys.platform == "linux":
-            from onnxfuzz.runtime.binary import allocator_imports
+            from onnxfuzz.native.binary import import_entries
 
-            description["imports"] = allocator_imports(runtime.library)
+            description["imports"] = import_entries(runtime.library, ALLOCATOR)
         write_whole(path, json.dumps(description))
     return _read(path)
 

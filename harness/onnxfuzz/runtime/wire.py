@@ -10,8 +10,9 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Map, Optional, Sequence, Value
 from hypothesis_onnx.dtypes import BY_CODE, CODE, Array
 from onnxfuzz.runtime.in_place import in_place_feeds
-from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
+from onnxfuzz.runtime.outcome import Death, Outcome, Unread
 from onnxfuzz.runtime.worker import protocol
+from onnxfuzz.targets.refusals import Refusal
 
 Feeds = list[tuple[str, Any]]
 

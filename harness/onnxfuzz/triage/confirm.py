@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import QUICK, Harness, Trial
+from onnxfuzz.harness import QUICK, Harness
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.shrink import Shrinker
 
@@ -39,7 +41,7 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
 
 def _is_steady(harness: Harness, trial: Trial) -> bool:
     """Whether a verdict repeats. One that depends on what lies on the stack makes a poor reproducer."""
-    spins = trial.verdict == "hang" and not trial.deadlocked
+    spins = trial.verdict == Verdict.HANG and not trial.deadlocked
     return spins or harness.examine(trial.case, fresh=False).verdict == trial.verdict
 
 
@@ -48,7 +50,7 @@ def _with_history(harness: Harness, case: Case, history: Sequence[Case]) -> Tria
 
     def failing(earlier: Sequence[Case]) -> Trial | None:
         trial = harness.examine(replace(case, earlier=tuple(earlier)), QUICK)
-        return trial if trial.judgement.is_finding and trial.verdict not in ("hang", "memory") else None
+        return trial if trial.judgement.is_finding and trial.verdict not in (Verdict.HANG, Verdict.MEMORY) else None
 
     best = failing(history) if history else None
     chunk = len(history) // 2
@@ -65,7 +67,7 @@ def _stays_in_padding(harness: Harness, trial: Trial) -> bool:
 
     Only a valid case can show that. A shrunk invalid one reads little, and its larger kin read far.
     """
-    if trial.verdict != "out-of-bounds" or not trial.outcome.death or trial.expectation.kind != "valid":
+    if trial.verdict != Verdict.OUT_OF_BOUNDS or not trial.outcome.death or trial.expectation.kind != "valid":
         return False
     padded = replace(trial.case, settings=trial.case.settings._replace(guard="padded"))
     return trial.case.settings.guard == "after" and not harness.examine(padded).judgement.is_finding

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.graphs.parts import is_composite
-from onnxfuzz.casefile import case_text
-from onnxfuzz.harness import Trial
-from onnxfuzz.oracle.verdict import VERDICTS
+from hypothesis_onnx.generation.graphs.parts import is_composite
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import VERDICTS, Verdict
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.traits import graph_traits, traits
 
-FATAL = ("out-of-bounds", "crash")
 # These have neither a rule, a message nor a place in the code to tell two causes apart.
-TOLD_BY_TRAITS = ("wrong-result", "unstable")
+TOLD_BY_TRAITS = (Verdict.WRONG_RESULT, Verdict.UNSTABLE)
 
 
 @dataclass
@@ -23,7 +21,7 @@ class Finding:
     id: str
     signature: str
     ops: list[str]
-    verdict: str
+    verdict: Verdict
     rule: str | None
     expected: str
     happened: str
@@ -62,7 +60,7 @@ class Finding:
     @property
     def severity(self) -> float:
         """Lower is worse."""
-        return VERDICTS.index("hang") + 0.5 if self.within_padding else VERDICTS.index(self.verdict)
+        return VERDICTS.index(Verdict.HANG) + 0.5 if self.within_padding else VERDICTS.index(self.verdict)
 
     @property
     def needs(self) -> frozenset[str]:
@@ -73,10 +71,6 @@ class Finding:
     def record(self) -> dict[str, Any]:
         """Everything but the case, as JSON holds it."""
         return {name: value for name, value in vars(self).items() if name != "case"}
-
-    @property
-    def text(self) -> str:
-        return case_text(self.case, self.record)
 
 
 def _needs(case: Case, verdict: str) -> frozenset[str]:
@@ -91,7 +85,7 @@ def grouped_by_cause(findings: list[Finding]) -> list[list[Finding]]:
         keys: list[object] = [(*finding.ops, finding.rule) if finding.rule else finding.signature]
         if finding.site is not None:
             keys.insert(0, finding.site)
-        elif finding.verdict == "refused-valid" or finding.blamed:
+        elif finding.verdict == Verdict.REFUSED_VALID or finding.blamed:
             keys.append(finding.signature.partition(": ")[2])
         group = next((group_of[key] for key in keys if key in group_of), None)
         if group is None:

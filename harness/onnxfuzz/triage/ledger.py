@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.graphs.parts import is_composite
-from onnxfuzz.harness import GRAPHS, Trial
-from onnxfuzz.triage.finding import FATAL, TOLD_BY_TRAITS, Finding
+from hypothesis_onnx.generation.graphs.parts import is_composite
+from onnxfuzz.harness import GRAPHS
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.triage.finding import TOLD_BY_TRAITS, Finding
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.traits import graph_traits, traits
 
 # Templates give one defect a place in the code for each type, so a signature's findings are capped.
 _MOST_FINDINGS = {**dict.fromkeys(FATAL, 4), **dict.fromkeys(TOLD_BY_TRAITS, 10)}
-_MOST_ATTEMPTS = {"hang": 3, "memory": 4, **dict.fromkeys(FATAL, 8), **dict.fromkeys(TOLD_BY_TRAITS, 24)}
+_MOST_ATTEMPTS = {Verdict.HANG: 3, Verdict.MEMORY: 4, **dict.fromkeys(FATAL, 8), **dict.fromkeys(TOLD_BY_TRAITS, 24)}
 _USUAL_ATTEMPTS = 14
 
 
@@ -22,7 +24,7 @@ class Symptom(NamedTuple):
     """What a failure looks like before it is shrunk."""
 
     signature: str
-    verdict: str
+    verdict: Verdict
     site: int | None
     traits: frozenset[str]
     in_graph: bool = False  # whether a graph showed it, be it through one node's fault
@@ -107,7 +109,7 @@ class Ledger:
         """Learn from a symptom and keep its finding. Returns whether that is a new one."""
         if symptom:
             self.learn(symptom, finding)
-            self.unconfirmed += not finding and symptom.verdict not in ("hang", "memory")
+            self.unconfirmed += not finding and symptom.verdict not in (Verdict.HANG, Verdict.MEMORY)
         if finding is None or finding.id in self.findings:
             return False
         self.findings[finding.id] = finding

@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Graph, Node, Port
-from hypothesis_onnx.graphs.parts import excerpt, exposed, inlined, is_composite, made_by, needed_for, unoptimized
+from hypothesis_onnx.case import Case, Node, Port
+from hypothesis_onnx.generation.graphs.parts import (
+    excerpt,
+    exposed,
+    inlined,
+    is_composite,
+    made_by,
+    needed_for,
+    unoptimized,
+)
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.spread import reference_values
 from onnxfuzz.triage.reductions import without_unused
@@ -81,7 +89,7 @@ def _bypassed(case: Case, node: Node, known: dict[str, Any]) -> Iterator[Case]:
     """Those who read a node's result read one of its inputs instead."""
     result = next(iter(made_by([node])), "")
     readers = [each for each in case.nodes if result in each.reads]
-    if not readers or any(isinstance(value, Graph) for each in readers for value in each.attrs.values()):
+    if not readers or any(each.subgraphs for each in readers):
         return
     for source in node.inputs[:2]:
         if isinstance(known.get(source), np.ndarray):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Floats, Graph, Node, Sequence, Settings, Strings
+from hypothesis_onnx.case import Case, Floats, Node, Sequence, Settings, Strings
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, Array
-from hypothesis_onnx.schema import Catalogue
+from hypothesis_onnx.schemas.catalogue import Catalogue
 
 Reduction = Callable[[Case], Iterator[Case]]
 # A tensor of integers this small is likely to hold sizes, axes or pads.
@@ -201,7 +201,7 @@ def rounder_values(case: Case) -> Iterator[Case]:
 
 def usual_kernel(case: Case, catalogue: Catalogue) -> Iterator[Case]:
     """Float, and the newest opset. These select another copy of the kernel's code."""
-    if any(isinstance(value, Graph) for node in case.nodes for value in node.attrs.values()):
+    if any(node.subgraphs for node in case.nodes):
         return
     tensors = _tensors(case)
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors.values()):

@@ -7,7 +7,10 @@ from itertools import islice, takewhile
 import numpy as np
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import QUICK, Encoded, Harness, Limits, Trial
+from onnxfuzz.harness import QUICK, Budget, Harness
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.pruning import fewer_nodes
 from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, smaller_extents, usual_kernel
 
@@ -25,8 +28,10 @@ class Shrinker:
         self._harness = harness
         self._effort = effort
         self.best = trial
-        limits = _SHORT_WAIT if trial.verdict == "hang" else QUICK._replace(thorough=trial.verdict == "unstable")
-        self._limits: Limits = limits._replace(blaming=False)
+        budget = (
+            _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=trial.verdict == Verdict.UNSTABLE)
+        )
+        self._budget: Budget = budget._replace(blaming=False)
         self._tried = {_key(trial.case)}
 
     def shrink(self) -> Trial:
@@ -71,7 +76,7 @@ class Shrinker:
         self._effort -= 1 + min(case.elements, _LARGE) // _ELEMENTS_PER_RUN
         if not self._is_expected_alike(case):
             return False
-        trial = self._harness.examine(case, self._limits, fresh=False)
+        trial = self._harness.examine(case, self._budget, fresh=False)
         death = trial.outcome.death
         self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN
         if death or case.earlier:
@@ -92,8 +97,12 @@ class Shrinker:
     def _is_root_cause(self, trial: Trial) -> bool:
         """Whether fewer nodes show the wrong value that a later node only stumbles over, in words of its own."""
         best = self.best
-        stumbles = best.verdict in ("refused-valid", "unstable") or best.judgement.detail == "values"
-        if not stumbles or trial.verdict != "wrong-result" or not 1 < len(trial.case.nodes) < len(best.case.nodes):
+        stumbles = best.verdict in (Verdict.REFUSED_VALID, Verdict.UNSTABLE) or best.judgement.detail == "values"
+        if (
+            not stumbles
+            or trial.verdict != Verdict.WRONG_RESULT
+            or not 1 < len(trial.case.nodes) < len(best.case.nodes)
+        ):
             return False
         blamed = [self._harness.examine(each.case, QUICK, fresh=False).judgement.blamed for each in (best, trial)]
         return blamed[0] == blamed[1] != ""

@@ -7,7 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME
-from hypothesis_onnx.graphs.parts import inlined
+from hypothesis_onnx.generation.graphs.parts import inlined
 
 
 def traits(case: Case) -> frozenset[str]:

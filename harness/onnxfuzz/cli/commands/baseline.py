@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from onnxfuzz.baseline import Baseline, checked_entry, read_json
-from onnxfuzz.campaign.folder import CampaignFolder
-from onnxfuzz.casefile.reading import LARGEST_FILE
 from onnxfuzz.cli.common import DEFAULT_OUT, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.terminal import say
+from onnxfuzz.store.baseline import Baseline, checked_entry, read_json
+from onnxfuzz.store.casefile.reading import LARGEST_FILE
+from onnxfuzz.store.folder import CampaignFolder
 
 command = typer.Typer(help="Accept known findings, so that only new ones fail.", no_args_is_help=True)
 

@@ -6,16 +6,17 @@ from typing import Annotated
 
 import typer
 
-from hypothesis_onnx.schema import CPU
-from onnxfuzz.bisecting import UNAVAILABLE, Bisection, History, Probe, latest_patches, probe, releases_between
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.export.subject import recorded_release
-from onnxfuzz.foreign import ModelReader
-from onnxfuzz.replay import cases_in
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import say, verdict_style
 from onnxfuzz.runtime.releases import RELEASE, installable_releases, release_key
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.replay import cases_in
+from onnxfuzz.triage.bisecting import UNAVAILABLE, Bisection, History, Probe, latest_patches, probe, releases_between
 
 
 def command(
@@ -68,7 +69,7 @@ def command(
 def _conclusion(history: History, releases: list[str]) -> str:
     first = history.first_failing
     if first is None:
-        if all(found.verdict in ("unsupported", UNAVAILABLE) for found in history.probes.values()):
+        if all(found.verdict in (Verdict.UNSUPPORTED, UNAVAILABLE) for found in history.probes.values()):
             return "No release that was tried can run this case."
         untried = len(releases) - len(history.probes)
         return "No release that was tried fails." + (f" --every tries the other {untried}." if untried else "")

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from hypothesis_onnx.schema import CPU
-from onnxfuzz import corpus
-from onnxfuzz.campaign.folder import CampaignFolder
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
-from onnxfuzz.replay import case_paths
 from onnxfuzz.report.terminal import say
+from onnxfuzz.store import corpus
+from onnxfuzz.store.folder import CampaignFolder
+from onnxfuzz.store.replay import case_paths
 
 command = typer.Typer(help="Add to, merge and minimize folders of cases.", no_args_is_help=True)
 

@@ -7,16 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.export.bundle import FORMATS, Bundle, export
 from onnxfuzz.export.subject import Subject, recorded_release, subject_of
-from onnxfuzz.foreign import ModelReader
 from onnxfuzz.harness import Harness
-from onnxfuzz.replay import case_paths, cases_in, worst_trial
 from onnxfuzz.report.terminal import SECURITY_NOTE, say, verdict_style
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.replay import case_paths, cases_in
+from onnxfuzz.triage.worst import worst_trial
 
 _RUNTIME_HELP = "A release or an interpreter. Default: the installed one, or else the release that the finding is from."
 

@@ -6,7 +6,7 @@ import typer
 
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.rules import Assumption
-from hypothesis_onnx.schema import CPU, NO_KERNEL, Catalogue
+from hypothesis_onnx.schemas.catalogue import CPU, NO_KERNEL, Catalogue
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, ProviderOption, RuntimeOption, VerboseOption, console
 from onnxfuzz.report.terminal import say

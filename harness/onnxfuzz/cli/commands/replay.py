@@ -7,15 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from hypothesis_onnx.schema import CPU
-from onnxfuzz.baseline import Baseline, against_baseline
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption, console
-from onnxfuzz.contrast import KINDS, change_between
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.harness import Harness, Trial
-from onnxfuzz.replay import case_paths, replay
+from onnxfuzz.harness import Harness
+from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.report.terminal import counted, say, show_baseline, show_evidence, verdict_style
+from onnxfuzz.store.baseline import Baseline, against_baseline
+from onnxfuzz.store.replay import case_paths, replay
+from onnxfuzz.triage.comparison import KINDS, change_between
 
 # With more files than this, only findings and changes get a line.
 _LISTED = 100
@@ -87,7 +88,7 @@ def command(
 
 
 def _result(path: Path, trial: Trial, before: Trial | None) -> dict[str, Any]:
-    result = {"path": str(path), "verdict": trial.verdict, "rule": trial.judgement.rule}
+    result = {"path": str(path), "verdict": trial.verdict, "rule": trial.judgement.rule, "gap": trial.judgement.gap}
     if trial.judgement.is_finding:
         result |= {"signature": trial.signature, "expected": trial.expected, "happened": trial.happened}
     if before:

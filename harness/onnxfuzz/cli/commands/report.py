@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from onnxfuzz.baseline import Baseline
 from onnxfuzz.cli import common
 from onnxfuzz.files import write_whole
 from onnxfuzz.report.html import REPORT_NAME, html_page
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.report.text import plural
+from onnxfuzz.store.baseline import Baseline
 
 
 def command(

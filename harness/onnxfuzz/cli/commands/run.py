@@ -9,11 +9,9 @@ from typing import Annotated
 
 import typer
 
-from hypothesis_onnx.schema import CPU
-from onnxfuzz.baseline import Baseline
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.campaign.cluster import ClusterPool
 from onnxfuzz.campaign.coordinator import Campaign
-from onnxfuzz.campaign.folder import CampaignFolder
 from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.campaign.pool import LocalPool, Pool
 from onnxfuzz.cli import common
@@ -24,6 +22,8 @@ from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.summary import details, summarize
 from onnxfuzz.report.terminal import show_campaign
+from onnxfuzz.store.baseline import Baseline
+from onnxfuzz.store.folder import CampaignFolder
 
 _DEFAULT_SECONDS = 60.0
 

@@ -6,16 +6,18 @@ from typing import Annotated
 
 import typer
 
-from hypothesis_onnx.schema import CPU
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, console
 from onnxfuzz.files import write_whole
-from onnxfuzz.foreign import ModelReader
 from onnxfuzz.harness import Harness
-from onnxfuzz.replay import cases_in, worst_trial
 from onnxfuzz.report.terminal import say, show_finding
+from onnxfuzz.store.folder import finding_text
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.replay import cases_in
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.shrink import FULL_EFFORT
+from onnxfuzz.triage.worst import worst_trial
 
 
 def command(
@@ -38,7 +40,7 @@ def command(
         common.write_json(json, {"path": str(path), "verdict": trial.verdict, "rule": trial.judgement.rule})
         return
     out = out or path.with_name(f"{path.stem}.shrunk.json")
-    write_whole(out, finding.text)
+    write_whole(out, finding_text(finding))
     show_finding(console, finding, out, harness.runtime)
     say(console, f"Shrunk from {trial.case.elements:,} elements to {finding.case.elements:,}.")
     common.write_json(json, {**finding.record, "path": str(out)})

@@ -6,11 +6,13 @@ import importlib.util
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .backend import in_own_words
+from .protocol import SessionSettings
 from .values import SPECIAL_FEEDS, UnfeedableError
 
 
@@ -33,9 +35,9 @@ class AdapterBackend:
     def start(self) -> None:
         """An adapter has nothing to prepare."""
 
-    def load(self, model: bytes, settings: tuple[Any, ...]) -> Any:
+    def load(self, model: bytes | str, settings: SessionSettings) -> Any:
         try:
-            return self._load(model)
+            return self._load(Path(model).read_bytes() if isinstance(model, str) else model)
         except Exception as error:
             raise _RefusedError from error
 

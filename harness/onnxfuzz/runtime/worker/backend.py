@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Protocol
 
+from .protocol import SessionSettings
+
 # How runtimes with words of their own say that they lack something.
 _LACKING = re.compile(
     r"\bun(supported|implemented)|(not|n't) (yet |currently |be )?(support|implement)"
@@ -14,8 +16,6 @@ _LACKING = re.compile(
 # OpenVINO, like a chain of Rust errors, gives its outermost context first and the cause last.
 _OPENVINO_CONTEXT = re.compile(r"(Exception from|failed at) \S+:\d+:\n")
 
-# In ONNX Runtime's refusal of a model with a node that the provider under test does not take.
-CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 OPTIMIZATION_LEVELS = {
     "none": "DISABLE_ALL",
     "basic": "ENABLE_BASIC",
@@ -33,22 +33,12 @@ class Backend(Protocol):
     def start(self) -> None:
         """Called in each executor before its first case, outside the limits on time and memory."""
 
-    def load(self, model: bytes, settings: tuple[Any, ...]) -> Any: ...
+    def load(self, model: bytes | str, settings: SessionSettings) -> Any: ...
 
     def run(self, loaded: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]: ...
 
     def describe(self, error: Exception) -> tuple[str, str] | None:
         """The status and message of a refusal, or None if the error is not the runtime's."""
-
-
-def make_backend(config: dict[str, Any]) -> Backend:
-    if config["adapter"]:
-        from .adapter_backend import AdapterBackend
-
-        return AdapterBackend(config)
-    from .ort_backend import OrtBackend
-
-    return OrtBackend(config)
 
 
 def in_own_words(status: str, message: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from . import protocol
-from .protocol import Outbox
+from .protocol import Outbox, Request, SessionSettings
 from .values import UnfeedableError, from_python, to_python
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _STALL_SECONDS = 120
 # Refused models leak, so an executor is replaced now and then.
 _LIFETIME = 20_000
-_THREADS, _GUARD = 1, 4  # positions in a request's settings
 
 
 class Executor:
@@ -37,7 +36,7 @@ class Executor:
     ) -> None:
         self._backend, self._outbox = backend, outbox
         self._memory, self._heap, self._breakpoints = memory, heap, breakpoints
-        self._loaded: tuple[bytes, tuple[Any, ...]] | None = None
+        self._loaded: tuple[bytes | str, SessionSettings] | None = None
         self._session: Any = None
         self._placed: list[tuple[str, int, bytes]] = []
         self._padded = False
@@ -50,17 +49,18 @@ class Executor:
         outbox = self._outbox
         while True:
             try:
-                requests, covered, fresh = pickle.load(inbox)
+                sent, covered, fresh = pickle.load(inbox)
             except (EOFError, pickle.UnpicklingError):
                 return False
             if self._served > (0 if fresh else _LIFETIME):
                 return True
             if covered and self._breakpoints:
                 self._breakpoints.disarm(covered)
+            requests = list(map(Request.from_wire, sent))
             for request, following in zip(requests, [*requests[1:], None]):
                 outbox.enter(protocol.LOADING)
-                _limit_time(request[4])
-                reply = self._answer(request, following) if self._choose_heap(request[3]) else None
+                _limit_time(request.seconds)
+                reply = self._answer(request, following) if self._choose_heap(request.settings) else None
                 _limit_time(0)
                 outbox.enter(protocol.IDLE)
                 if reply is None:
@@ -69,10 +69,10 @@ class Executor:
                 outbox.put((*reply, self._breakpoints.drain() if self._breakpoints else b""))
             outbox.flush()
 
-    def _choose_heap(self, settings: tuple[Any, ...]) -> bool:
+    def _choose_heap(self, settings: SessionSettings) -> bool:
         """The guarded heap needs the GIL, which a thread pool can deadlock on."""
         heap = self._heap
-        guarded = settings[_THREADS] == 1
+        guarded = settings.threads == 1
         if heap and heap.active != guarded:
             self._loaded = self._session = None
             if self._served and not heap.can_switch:
@@ -80,24 +80,24 @@ class Executor:
             heap.activate(guarded)
         return True
 
-    def _answer(self, request: tuple[Any, ...], following: tuple[Any, ...] | None) -> tuple[Any, ...]:
+    def _answer(self, request: Request, following: Request | None) -> tuple[Any, ...]:
         memory, heap = self._memory, self._heap
         if heap:
-            heap.budget, heap.peak, heap.denied = request[5], 0, False
+            heap.budget, heap.peak, heap.denied = request.heap, 0, False
         if memory:
             memory.damage = ""
-            memory.guard_before = request[3][_GUARD] == "before"
-            self._padded = request[3][_GUARD] == "padded"
+            memory.guard_before = request.settings.guard == "before"
+            self._padded = request.settings.guard == "padded"
         kind, result = self._attempt(request)
         unstable = False
-        if kind == protocol.RETURNED and (request[6] or (memory and _shows_poison(result, memory.poison))):
+        if kind == protocol.RETURNED and (request.thorough or (memory and _shows_poison(result, memory.poison))):
             unstable = self._with_other_poison(request) != (kind, result)
         if not _keeps_session(request, following, refused=kind == protocol.REFUSED):
             self._loaded = self._session = None
         peak, denied = (heap.peak, heap.denied) if heap else (0, False)
         return kind, result, memory.damage if memory else "", unstable, peak, denied
 
-    def _with_other_poison(self, request: tuple[Any, ...]) -> tuple[str, Any]:
+    def _with_other_poison(self, request: Request) -> tuple[str, Any]:
         memory = self._memory
         self._loaded = self._session = None
         if memory:
@@ -108,7 +108,7 @@ class Executor:
             memory.swap_poison()
         return again
 
-    def _attempt(self, request: tuple[Any, ...]) -> tuple[str, Any]:
+    def _attempt(self, request: Request) -> tuple[str, Any]:
         model, feeds, outputs, settings, _, _, thorough = request
         backend, memory = self._backend, self._memory
         try:
@@ -146,12 +146,12 @@ class Executor:
         return np.ndarray(shape, dtype, memory.view, start)
 
 
-def _keeps_session(request: tuple[Any, ...], following: tuple[Any, ...] | None, *, refused: bool) -> bool:
+def _keeps_session(request: Request, following: Request | None, *, refused: bool) -> bool:
     """Closing a session can crash or deadlock, which must count against the case that used it and not the next."""
-    threaded = request[3][_THREADS] > 1
+    threaded = request.settings.threads > 1
     if following is None:
-        return not (threaded or request[6])
-    return following[0] == request[0] and following[3] == request[3] and not (threaded and refused)
+        return not (threaded or request.thorough)
+    return following.model == request.model and following.settings == request.settings and not (threaded and refused)
 
 
 def _shows_poison(outputs: list[Any], poison: int) -> bool:

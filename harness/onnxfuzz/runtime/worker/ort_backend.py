@@ -13,8 +13,9 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
-from .backend import CPU_FALLBACK, OPTIMIZATION_LEVELS, in_own_words
+from .backend import OPTIMIZATION_LEVELS, in_own_words
 from .plugin import plugin_device
+from .protocol import SessionSettings
 from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
 
 _CPU = "CPUExecutionProvider"
@@ -60,18 +61,18 @@ class OrtBackend:
             self._warm_up()
         except Exception as error:
             # The runtime leaves out a provider that it cannot create, and every case would be unsupported.
-            if CPU_FALLBACK in str(error) or "explicitly added the CPU EP" in str(error):
+            if "CPU EP" in str(error):
                 raise RuntimeError(f"{self._provider} cannot run a Relu here. Check its options and drivers.") from None
             raise
 
     def _warm_up(self) -> None:
-        session = self.load(WARM_UP_MODEL, ("all", 1, False, True, "after", ()))
+        session = self.load(WARM_UP_MODEL, SessionSettings("all", 1, False, True, "after", ()))
         self.run(session, {"x": np.zeros(1, np.float32)}, ["y"])
 
-    def load(self, model: bytes, settings: tuple[Any, ...]) -> Any:
+    def load(self, model: bytes | str, settings: SessionSettings) -> Any:
         options = self._options.get(settings[:4]) or self._new_options(*settings[:4])
-        session = native.InferenceSession(options, model, False, False)
-        session.initialize_session(*self._selection, {*settings[5], *self._never_applied})
+        session = native.InferenceSession(options, model, isinstance(model, str), False)
+        session.initialize_session(*self._selection, {*settings.disabled_passes, *self._never_applied})
         return session, any(_NO_NUMPY_TYPE(output.type) for output in session.outputs_meta)
 
     def run(self, loaded: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]:

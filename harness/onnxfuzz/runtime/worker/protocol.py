@@ -3,7 +3,7 @@
 Messages are pickles of built-in types only, since the two sides may have different versions of NumPy.
 
     harness: a dict of settings, then batches   (requests, blocks already covered, whether to start afresh)
-    request: (model, feeds, output names, session settings, CPU seconds, heap budget, thorough)
+    request: the fields of `Request`
     value:   (element type, shape, bytes or strings), None, or (SEQUENCE | MAP | SPARSE, ...)
     worker:  READY or FAILED, then for each request RETURNED, REFUSED or DIED
 """
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import mmap
 import pickle
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 PICKLE_PROTOCOL = 4
 
@@ -34,6 +34,34 @@ ALLOCATOR = ("posix_memalign", "free", ALIGNED_NEW, *ALIGNED_DELETES)
 IDLE, LOADING, RUNNING = range(3)
 _HEADER = 16
 _CAPACITY = 1 << 22
+
+
+class SessionSettings(NamedTuple):
+    """A case's `Settings`, which the worker cannot import."""
+
+    optimization: str
+    threads: int
+    arena: bool
+    prepack: bool
+    guard: str
+    disabled_passes: tuple[str, ...]
+
+
+class Request(NamedTuple):
+    model: bytes | str  # a ModelProto, or the path of a file
+    feeds: list[tuple[str, Any]]
+    outputs: list[str]
+    settings: SessionSettings
+    seconds: float  # of CPU time
+    heap: int  # bytes for the runtime's tensors
+    thorough: bool
+
+    def to_wire(self) -> tuple[Any, ...]:
+        return (*self[:3], tuple(self.settings), *self[4:])
+
+    @classmethod
+    def from_wire(cls, fields: tuple[Any, ...]) -> Request:
+        return cls._make((*fields[:3], SessionSettings._make(fields[3]), *fields[4:]))
 
 
 class Outbox:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
 from . import protocol
-from .backend import make_backend
+from .backend import Backend
 from .deadlock import LOOK_SECONDS, DeadlockWatch
 from .executor import Executor
 from .protocol import Outbox
@@ -49,10 +49,20 @@ def _inbox() -> BinaryIO:
     return open(0, "rb", closefd=False)
 
 
+def _make_backend(config: dict[str, Any]) -> Backend:
+    if config["adapter"]:
+        from .adapter_backend import AdapterBackend
+
+        return AdapterBackend(config)
+    from .ort_backend import OrtBackend
+
+    return OrtBackend(config)
+
+
 class Supervisor:
     def __init__(self, config: dict[str, Any], outbox: Outbox) -> None:
         self._outbox = outbox
-        self._backend = make_backend(config)
+        self._backend = _make_backend(config)
         self._memory_cap: int = config["memory"] + config["spare_memory"]
         self._memory: GuardedMemory | None = None
         self._heap: RuntimeHeap | None = None

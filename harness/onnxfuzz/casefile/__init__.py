@@ -1,6 +1,0 @@
-"""The case file: readable, lossless, versioned JSON."""
-
-from onnxfuzz.casefile.reading import CaseFileError, StoredCase, parse_case, read_case
-from onnxfuzz.casefile.writing import FORMAT, case_text
-
-__all__ = ["FORMAT", "CaseFileError", "StoredCase", "case_text", "parse_case", "read_case"]

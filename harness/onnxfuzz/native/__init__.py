@@ -1,0 +1,1 @@
+"""Reading a runtime's binary."""

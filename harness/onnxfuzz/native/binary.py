@@ -1,0 +1,55 @@
+"""Read a runtime's ELF library: its basic blocks, and the entries through which it calls the allocator."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import capstone
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+from hypothesis_onnx.dtypes import Array
+
+_RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+
+
+def import_entries(library: Path, names: Iterable[str]) -> dict[str, list[int]]:
+    """The offsets at which the loader writes each named function's address."""
+    with library.open("rb") as file:
+        elf = ELFFile(file)
+        tables = [np.frombuffer(table.data(), _RELOCATION) for table in elf.iter_sections("SHT_RELA")]
+        relocations = np.concatenate(tables)
+        symbols: Any = elf.get_section_by_name(".dynsym")
+        numbers = {symbol.name: number for number, symbol in enumerate(symbols.iter_symbols())}
+    imported = [name for name in names if name in numbers]
+    return {name: relocations["offset"][relocations["symbol"] == numbers[name]].tolist() for name in imported}
+
+
+def block_offsets(library: Path) -> Array:
+    """Where each basic block of an x86-64 library starts: at a function, a jump's target, or after a branch."""
+    with library.open("rb") as file:
+        elf: Any = ELFFile(file)
+        text = elf.get_section_by_name(".text")
+        code, origin = text.data(), text["sh_addr"]
+        functions = [(start, size) for start, size in _functions(elf) if 0 <= start - origin < len(code)]
+    decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
+    offsets: list[int] = []
+    for start, size in functions:
+        instructions = list(decode(code[start - origin : start - origin + size], start))
+        jumps = [each for each in instructions if each[2].startswith("j")]
+        entries = {start}
+        entries.update(int(target, 16) for *_, target in jumps if target.startswith("0x"))
+        entries.update(address + length for address, length, name, _ in jumps if name != "jmp")
+        # A breakpoint in the middle of an instruction would change it.
+        offsets += [each[0] for each in instructions if each[0] in entries]
+    return np.unique(np.array(offsets, np.uint32))
+
+
+def _functions(elf: Any) -> list[tuple[int, int]]:
+    """The start and size of each function. Stripped wheels keep them in the tables for unwinding exceptions."""
+    index, frames = elf.get_section_by_name(".eh_frame_hdr"), elf.get_section_by_name(".eh_frame")
+    # After a header of three words, pairs of offsets from the index: to a function, and to its frame record.
+    starts, records = np.frombuffer(index.data(), "<i4")[3:].astype(np.int64).reshape(-1, 2).T + index["sh_addr"]
+    words = np.frombuffer(frames.data(), "<u4")
+    sizes = words[(records - frames["sh_addr"]) // 4 + 3]
+    return list(zip(starts.tolist(), sizes.tolist()))

@@ -1,0 +1,1 @@
+"""What is read and kept: case files, other people's models, corpora, baselines and campaign folders."""

@@ -1,0 +1,172 @@
+"""Turn a model that others wrote into a case. Importing this module imports onnx, which is slow."""
+
+import graphlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from hypothesis_onnx.case import (
+    Case,
+    Delivery,
+    Floats,
+    Graph,
+    Map,
+    Node,
+    Optional,
+    Port,
+    Sequence,
+    Strings,
+    TypeName,
+    Value,
+)
+from hypothesis_onnx.dtypes import BY_CODE, FLOATS, NAME, STRING, Array, element_dtype
+from hypothesis_onnx.generation import values as contents
+
+_SYMBOLIC_EXTENT = 2
+_LARGEST_GENERATED = 1 << 26
+
+
+def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
+    """Initializers become constants. An input that `feeds` lacks is generated from its declared type."""
+    graph = model.graph
+    values: dict[str, Value] = dict(_constants(graph))
+    delivery: dict[str, Delivery] = dict.fromkeys(values, "constant")
+    fixed_axes = {}
+    for port in graph.input:
+        if port.name in feeds:
+            values[port.name] = value_from_python(feeds[port.name], port.type)
+        elif port.name in values:
+            continue
+        else:
+            values[port.name] = _generated(port)
+        shape = _declared_shape(port.type)
+        fixed = shape is not None and all(isinstance(extent, int) for extent in shape)
+        delivery[port.name] = "declared" if fixed else "symbolic" if shape else "undeclared"
+        if shape and not fixed:
+            fixed_axes[port.name] = tuple(axis for axis, extent in enumerate(shape) if isinstance(extent, int))
+    opsets = {_domain(each.domain): each.version for each in model.opset_import}
+    outputs = tuple(Port(port.name, _type_name(port.type)) for port in graph.output)
+    if not graph.node:
+        raise ValueError("the model has no nodes")
+    nodes = _in_running_order([_node(node) for node in graph.node])
+    return Case(nodes, opsets, values, delivery, outputs, fixed_axes=fixed_axes)
+
+
+def input_shapes(model: onnx.ModelProto) -> dict[str, tuple[int | str, ...]]:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    shapes = {port.name: _declared_shape(port.type) for port in model.graph.input if port.name not in constants}
+    return {name: shape for name, shape in shapes.items() if shape is not None}
+
+
+def value_from_python(value: Any, declared: onnx.TypeProto) -> Value:
+    """A value as test data and the runtime's Python API hold it: an array, a list, a dict or None."""
+    kind = declared.WhichOneof("value")
+    if kind == "optional_type":
+        inner = declared.optional_type.elem_type
+        held = None if value is None else value_from_python(value, inner)
+        assert held is None or isinstance(held, np.ndarray | Sequence)
+        return Optional(_type_name(inner) or "", held)
+    if kind == "sequence_type":
+        return Sequence(element_dtype(_type_name(declared) or ""), [_array(item) for item in value])
+    if kind == "map_type":
+        keys = np.array(list(value), BY_CODE[declared.map_type.key_type])
+        return Map(keys, np.array(list(value.values()), element_dtype(_type_name(declared) or "")))
+    return _array(value)
+
+
+def _array(value: Any) -> Array:
+    array = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    if array.dtype.kind in "OSU":
+        texts = [each.decode() if isinstance(each, bytes) else str(each) for each in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+    if array.dtype not in NAME:
+        raise ValueError(f"ONNX has no element type {array.dtype}")
+    return array
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, Array]:
+    if graph.sparse_initializer:
+        raise ValueError("sparse initializers are not supported")
+    return {tensor.name: _array(tensor) for tensor in graph.initializer}
+
+
+def _generated(port: onnx.ValueInfoProto) -> Value:
+    kind = _type_name(port.type) or "untyped"
+    if not kind.startswith("tensor"):
+        raise ValueError(f"input {port.name} is {kind}, which cannot be generated; put its value in test_data_set_0")
+    declared = _declared_shape(port.type)
+    shape = [each if isinstance(each, int) else _SYMBOLIC_EXTENT for each in (("n",) if declared is None else declared)]
+    if np.prod(shape, dtype=float) > _LARGEST_GENERATED:
+        raise ValueError(f"input {port.name} has over {_LARGEST_GENERATED} elements")
+    dtype = element_dtype(kind)
+    # Integer inputs are mostly indices and masks, for which 0 and 1 are safe.
+    style = "normal" if dtype in FLOATS else "whole" if dtype == STRING else "bits"
+    return np.resize(contents.pool(dtype, style), shape)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _type_name(declared: onnx.TypeProto) -> str | None:
+    kind = declared.WhichOneof("value")
+    if kind in ("tensor_type", "sparse_tensor_type"):
+        dtype = BY_CODE.get(getattr(declared, kind).elem_type)
+        return None if dtype is None else f"{kind.removesuffix('_type')}({NAME[dtype]})"
+    if kind in ("sequence_type", "optional_type"):
+        inner = _type_name(getattr(declared, kind).elem_type)
+        return inner and f"{'seq' if kind == 'sequence_type' else 'optional'}({inner})"
+    if kind == "map_type" and (inner := _type_name(declared.map_type.value_type)):
+        return f"map({NAME[BY_CODE[declared.map_type.key_type]]},{NAME[element_dtype(inner)]})"
+    return None
+
+
+def _declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...] | None:
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    dimensions = declared.tensor_type.shape.dim
+    return tuple(
+        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param for each in dimensions
+    )
+
+
+def _node(node: onnx.NodeProto) -> Node:
+    attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    return Node(node.op_type, tuple(node.input), tuple(node.output), attrs, _domain(node.domain))
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    kind = onnx.AttributeProto.AttributeType.Name(attribute.type)
+    if kind in ("INT", "INTS", "FLOAT"):
+        return value
+    if kind == "FLOATS":
+        return Floats(value)
+    if kind == "STRING":
+        return value.decode()
+    if kind == "STRINGS":
+        return Strings(each.decode() for each in value)
+    if kind == "TENSOR":
+        return _array(value)
+    if kind == "TYPE_PROTO" and (name := _type_name(value)):
+        return TypeName(name)
+    if kind == "GRAPH":
+        nodes = _in_running_order([_node(node) for node in value.node])
+        return Graph(nodes, _ports(value.input), _ports(value.output), _constants(value))
+    raise ValueError(f"attribute {attribute.name} is of type {kind}, which is not supported")
+
+
+def _ports(declared: Iterable[onnx.ValueInfoProto]) -> tuple[Port, ...]:
+    return tuple(Port(port.name, _type_name(port.type), _declared_shape(port.type)) for port in declared)
+
+
+def _in_running_order(nodes: list[Node]) -> tuple[Node, ...]:
+    """The runtime sorts nodes for itself, so models in the wild need not be sorted."""
+    maker = {name: position for position, node in enumerate(nodes) for name in node.outputs if name}
+    needs = {position: {maker[name] for name in node.reads if name in maker} for position, node in enumerate(nodes)}
+    if all(needed < position for position, each in needs.items() for needed in each):
+        return tuple(nodes)
+    return tuple(nodes[position] for position in graphlib.TopologicalSorter(needs).static_order())

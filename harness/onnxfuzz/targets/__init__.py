@@ -1,0 +1,1 @@
+"""What is known of one runtime or provider, and is no part of the spec."""

@@ -1,0 +1,1 @@
+"""From choices to cases: values, calls, mutations and graphs."""

@@ -1,0 +1,181 @@
+"""Draw a whole graph: motifs and single operators in a chain with branches, and then how it is delivered."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INT8, UINT8
+from hypothesis_onnx.expectation import call_of
+from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
+from hypothesis_onnx.generation.graphs.motifs import draw_motif
+from hypothesis_onnx.generation.graphs.motifs.motif import COMMON
+from hypothesis_onnx.generation.graphs.parts import made_by
+from hypothesis_onnx.generation.graphs.steering import join, join_any
+from hypothesis_onnx.generation.values import pool, styles
+from hypothesis_onnx.results import UnspecifiedError
+from hypothesis_onnx.schemas.catalogue import OLDEST_SUPPORTED_OPSET, Catalogue
+
+# Rewrites list the versions that they match, and most of those lists cover these.
+_USUAL_OPSETS = (17, 13, 18, 14, 19, 21, 12, 11, 13, 16, 20, 21, 22)
+_SIZES = (2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 7)
+_DATA_TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8)
+_LEVELS = ("all",) * 7 + ("extended", "extended", "basic")
+
+
+@cache
+def _newest_opsets(catalogue: Catalogue) -> dict[str, int]:
+    newest: dict[str, int] = {}
+    for operator, kernels in catalogue.kernels.items():
+        domain = operator.rpartition("::")[0]
+        newest[domain] = max(newest.get(domain, 1), *(first for (first, _), _ in kernels))
+    return newest
+
+
+@cache
+def _declared(catalogue: Catalogue) -> list[str]:
+    return [operator for operator in catalogue.operators if operator in declarations()]
+
+
+def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None) -> dict[str, int]:
+    newest = _newest_opsets(catalogue)
+    opset = (
+        choices.integer(OLDEST_SUPPORTED_OPSET, newest[""]) if choices.chance(0.3) else choices.choice(_USUAL_OPSETS)
+    )
+    opsets = newest | {"": min(opset, newest[""])}
+    if operator:
+        variant = choices.choice(catalogue.variants(operator))
+        if not catalogue.schema(operator, opsets[variant.schema.domain]) or choices.chance():
+            opsets[variant.schema.domain] = variant.opset
+    return opsets
+
+
+def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] = ()) -> Case:
+    """A valid graph of at least two nodes. With `operators`, it holds one of them wherever that can be done."""
+    wanted = [operator for operator in operators if operator in declarations()]
+    for attempt in range(200):
+        required = choices.choice(wanted) if wanted and attempt < 30 else None
+        first = required or (choices.choice(_declared(catalogue)) if choices.chance(0.15) else None)
+        graph = Builder(choices.fraction, catalogue, _draw_opsets(choices, catalogue, first))
+        graph.slip = choices.choice((0.0, 0.0, 0.12, 0.3))
+        with suppress(MisfitError):
+            start = join(graph, first) if first and not (wanted and graph.chance()) else draw_motif(graph, None)
+            # Many rewrites leave a graph's outputs alone, so a pattern often has a node after it.
+            _grow(graph, start, max(graph.choice(_SIZES), len(graph.nodes) + graph.chance(0.4)), wanted)
+        if len(graph.nodes) > 1 and (not required or any(node.operator in wanted for node in graph.nodes)):
+            return _delivered(graph)
+    raise ValueError(f"no graph could be drawn for ONNX Runtime {catalogue.version}")
+
+
+def regrow(choices: Choices, catalogue: Catalogue, case: Case) -> Case:
+    """A valid neighbour of a graph: one of its nodes is a near miss of what it was, or it has more nodes."""
+    graph = Builder(choices.fraction, catalogue, _newest_opsets(catalogue) | case.opsets)
+    if any(node.subgraphs for node in case.nodes):
+        return vary(choices, case)  # its subgraphs read values by the names that they have now
+    names = {
+        name: graph.constant(value) if case.delivery[name] == "constant" else graph.input(value)
+        for name, value in case.values.items()
+    }
+    slipping, types = choices.choice(case.nodes), {port.name: port.type for port in case.outputs}
+    with suppress(MisfitError, UnspecifiedError):
+        for node in case.nodes:
+            renamed = replace(node, inputs=tuple(names.get(name, "") for name in node.inputs))
+            call = call_of(renamed, graph.values, graph.opsets, catalogue)
+            call.output_types = tuple(types.get(name) for name in node.outputs)
+            graph.slip = float(node is slipping)
+            names |= {old: new for old, new in zip(node.outputs, graph.place(call, list(renamed.inputs))) if old}
+        if graph.tensors and len(graph.nodes) < max(_SIZES) and choices.chance():
+            _grow(graph, graph.tensors[-1], len(graph.nodes) + 1, ())
+    return _delivered(graph) if len(graph.nodes) > 1 else vary(choices, case)
+
+
+def _grow(graph: Builder, latest: str, size: int, wanted: Sequence[str]) -> None:
+    for _ in range(2 * size):
+        missing = wanted and not any(node.operator in wanted for node in graph.nodes)
+        if len(graph.nodes) >= size and not missing:
+            break
+        name = graph.choice(graph.tensors) if graph.chance(0.2) else latest
+        pick, before = graph.fraction(), len(graph.nodes)
+        try:
+            if missing or (wanted and pick > 0.7):
+                latest = join(graph, graph.choice(wanted), name)
+            elif pick < 0.45:
+                latest = draw_motif(graph, name)
+            else:
+                latest = join_any(graph, COMMON if pick < 0.85 else _declared(graph.catalogue), name)
+        except MisfitError:
+            graph.take_back(before)
+
+
+def _delivered(graph: Builder) -> Case:
+    read = set().union(*(node.reads for node in graph.nodes))
+    made = made_by(graph.nodes)
+    # A node's further outputs, such as a mask, may go unused, which some rewrites wait for.
+    ends = [node for node in graph.nodes if read.isdisjoint(made_by([node]))]
+    unread = {name for node in ends for name in node.outputs}
+    ports = tuple(graph.outputs.get(name) or Port(name) for name in made if name in unread or name in graph.outputs)
+    given = read & (graph.inputs | graph.constants)
+    values = {name: value for name, value in graph.values.items() if name in given}
+    delivery: dict[str, Delivery] = {name: "constant" if name in graph.constants else "declared" for name in values}
+    domains = {"", *(node.domain for node in graph.nodes)}
+    opsets = {domain: opset for domain, opset in graph.opsets.items() if domain in domains}
+    return vary(graph, Case(tuple(graph.nodes), opsets, values, delivery, ports))
+
+
+def vary(choices: Choices, case: Case) -> Case:
+    """The same computation with other declared shapes, outputs, node order and session options."""
+    delivery, fixed_axes = _draw_delivery(choices, case)
+    outputs = case.outputs
+    if choices.chance(0.25):
+        name = choices.choice(choices.choice(case.nodes).outputs)
+        if name and all(port.name != name for port in outputs):
+            outputs = (*outputs, Port(name))
+    nodes = _reordered(choices, case.nodes) if choices.chance(0.3) else case.nodes
+    settings = Settings(choices.choice(_LEVELS), arena=choices.chance(0.03))
+    return replace(case, nodes=nodes, delivery=delivery, outputs=outputs, settings=settings, fixed_axes=fixed_axes)
+
+
+def refilled(choices: Choices, case: Case, *, extremes: bool = False) -> Case | None:
+    """The same model with other data, or None if it takes none. Scalars and wide integers are parameters, and stay."""
+    data = {
+        name: choices.window(pool(value.dtype, choices.choice(styles(value.dtype, extremes))), value.shape)
+        for name, value in case.feeds.items()
+        if type(value) is np.ndarray and value.size > 1 and value.dtype in _DATA_TYPES
+    }
+    return replace(case, values=case.values | data) if data else None
+
+
+def _draw_delivery(choices: Choices, case: Case) -> tuple[dict[str, Delivery], dict[str, tuple[int, ...]]]:
+    delivery, fixed_axes = dict(case.delivery), {}
+    # Shapes that are declared in full get folded before a rewrite can look at how they are computed.
+    fixed = 2 if any(node.op_type == "Shape" for node in case.nodes) else 11
+    way = choices.choice(("declared",) * fixed + ("batch", "batch", "sequence", "sequence", "symbolic", "undeclared"))
+    changed = choices.choice(list(delivery)) if delivery and choices.chance(0.2) else None
+    for name, value in case.values.items():
+        if type(value) is not np.ndarray:
+            delivery[name] = "undeclared"
+        elif (delivery[name] == "constant") != (name == changed):
+            delivery[name] = "constant"
+        elif way == "undeclared":
+            delivery[name] = "undeclared"
+        elif way == "declared" or (value.ndim < 2 and value.dtype not in FLOATS):
+            delivery[name] = "declared"
+        else:
+            delivery[name] = "symbolic"
+            fixed_axes[name] = tuple(range({"batch": 1, "sequence": 2}.get(way, value.ndim), value.ndim))
+    return delivery, fixed_axes
+
+
+def _reordered(choices: Choices, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    waiting, order = [(node, node.reads - {""}) for node in nodes], []
+    unmade = {name for node in nodes for name in node.outputs}
+    while waiting:
+        node, _ = waiting.pop(choices.choice([at for at, (_, reads) in enumerate(waiting) if reads.isdisjoint(unmade)]))
+        unmade.difference_update(node.outputs)
+        order.append(node)
+    return tuple(order)

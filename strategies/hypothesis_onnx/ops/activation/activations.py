@@ -1,0 +1,265 @@
+"""Activation functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array
+from hypothesis_onnx.ops.math.unary import erf, operand, operand_shape, rounded, unary_calls
+from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.rules import Assumption, Rule, has_shape, one_of, rank_between, single_value
+from hypothesis_onnx.shapes import broadcast, broadcastable_to
+
+_REQUIRED = (1.0, 0.5, 2.0, -1.0, 0.0, 0.01, 1.702, -0.3, 10.0)
+_OPTIONAL = (None, None, *_REQUIRED)
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def softplus(x: Array) -> Array:
+    return np.asarray(np.logaddexp(x, 0))
+
+
+def gelu(x: Array) -> Array:
+    return np.asarray(0.5 * x * (1 + erf(x * math.sqrt(0.5))))
+
+
+def tanh_gelu(x: Array) -> Array:
+    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+
+
+def _result(call: Call, x: Array, value: Array, scale: Any) -> Close:
+    """Where a formula meets 0 * inf or inf / inf, its limit is as good an answer as NaN."""
+    return Close(value, call[0].dtype, 8, np.abs(scale), free=np.isnan(value) & ~np.isnan(x))
+
+
+def _ordinary(*attributes: str) -> Assumption:
+    def holds(call: Call) -> bool:
+        return all(1e-9 < abs(call.attr(name, math.nan) or 1) < 1e9 for name in attributes)
+
+    return Assumption("coefficients-ordinary", holds, "The coefficients are given, and neither overflow nor vanish.")
+
+
+def activation(
+    operator: str,
+    formula: Callable[..., Any],
+    scale: Callable[..., Any] = lambda x, *coefficients: 0.0,
+    /,
+    **coefficients: tuple[float | None, ...],
+) -> None:
+    """Declare `formula(x, *coefficients)`. `scale`, of the same arguments, is the size of terms that cancel."""
+
+    def reference(call: Call) -> Close:
+        x, given = wide(call[0]), [call.attr(name) for name in coefficients]
+        return _result(call, x, formula(x, *given), scale(x, *given))
+
+    declare(operator, unary_calls(**coefficients), [_ordinary(*coefficients)], reference, extremes=True)
+
+
+def _input(x: Array, *coefficients: float) -> Array:
+    """The scale of x times a gate, which kernels compute to within an absolute error."""
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _elu(x: Array, alpha: float) -> Array:
+    return np.where(x >= 0, x, alpha * np.expm1(x))
+
+
+def _swish(x: Array, alpha: float) -> Array:
+    return np.asarray(x * sigmoid(alpha * x))
+
+
+def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
+    return np.asarray(np.clip(alpha * x + beta, 0, 1))
+
+
+def celu(call: Call) -> Close:
+    x, alpha = wide(call[0]), call.attr("alpha")
+    # With a negative alpha the exponential grows: it magnifies the rounding of its argument, and may overflow.
+    negative = np.minimum(x, 0)
+    growth = np.exp(negative / alpha)
+    value = np.where(x >= 0, x, alpha * (growth - 1))
+    overflows = growth > dtypes.largest(call[0].dtype)
+    return Close(value, call[0].dtype, 8, abs(alpha) - _input(negative * growth), free=overflows)
+
+
+def shrink(call: Call) -> Close:
+    dtype, x = call[0].dtype, wide(call[0])
+    bias, threshold = call.attr("bias"), call.attr("lambd")
+    offset = np.where(x < -threshold, bias, -bias)
+    kept = (x < -threshold) | (x > threshold)
+    value = np.where(kept, x + offset, 0)
+    if dtype in FLOATS:
+        return Close(value, dtype, 2, abs(bias), free=np.isnan(x))
+    low, high = dtypes.integer_range(dtype)
+    whole = np.where(kept, call[0] + np.trunc(offset).astype(np.int64).astype(dtype), 0).astype(dtype)
+    # The spec does not say how a fraction is rounded to an integer.
+    return Close(whole, dtype, slack=int(bias % 1 != 0), free=(offset != 0) & ((value < low + 1) | (value > high - 1)))
+
+
+def prelu_calls(draw: Draw) -> Call:
+    shape = operand_shape(draw)
+    return draw.call(operand(draw, 0, shape), draw.tensor(1, broadcastable_to(draw, shape)))
+
+
+def prelu(call: Call) -> Any:
+    x, slope = call[0], call[1]
+    value = np.where(x < 0, x * slope, x)
+    return Close(value, x.dtype, 1, free=(x == 0) & ~np.isfinite(slope)) if x.dtype in FLOATS else value
+
+
+def gelu_by_attribute(call: Call) -> Close:
+    return _gelu_with_bias(call, tanh_gelu if call.attr("approximate") == "tanh" else gelu)
+
+
+def biased_calls(draw: Draw) -> Call:
+    shape = operand_shape(draw, 1)
+    required = draw.schema.inputs[1].option == "single"
+    return draw.call(operand(draw, 0, shape), draw.tensor(1, shape[-1:]) if required or draw.chance() else None)
+
+
+def _gelu_with_bias(call: Call, formula: Callable[[Array], Array]) -> Close:
+    bias = call.optional(1)
+    x = wide(call[0] if bias is None else call[0] + bias)
+    return _result(call, x, formula(x), _input(x))
+
+
+def scaled_silu_calls(draw: Draw) -> Call:
+    scale = draw.maybe(draw.array(draw.choice(_REQUIRED), 1))
+    return draw.call(operand(draw, 0, operand_shape(draw)), scale, alpha=draw.choice(_OPTIONAL))
+
+
+def scaled_silu(call: Call) -> Close:
+    scale = call.optional(1)
+    factor = call.attr("alpha") if scale is None else wide(scale)
+    x = wide((wide(call[0]) * factor).astype(FLOAT).astype(call[0].dtype))
+    return _result(call, x, _swish(x, 1), _input(x) * dtypes.epsilon(FLOAT) / dtypes.epsilon(call[0].dtype))
+
+
+def gated_add_calls(draw: Draw) -> Call:
+    *rows, width = operand_shape(draw, 1)
+    shape = (*rows, width or 1)
+    return draw.call(operand(draw, 0, shape), draw.tensor(1, shape), draw.tensor(2, (*rows, 1)))
+
+
+def gated_add(call: Call) -> Close:
+    gated = call[1] * call[2]
+    return Close(wide(call[0]) + wide(gated), gated.dtype, 1, _input(np.abs(wide(gated))))
+
+
+_BIAS_RULES = (
+    Assumption("input-axis", lambda call: call[0].ndim or call.optional(1) is not None, "The input has an axis."),
+    Assumption(
+        "bias-in-expansion",
+        lambda call: (
+            call[0].dtype == FLOAT
+            or (bias := call.optional(1)) is None
+            or (bias.ndim and bias.shape == call[0].shape[-1:])
+        ),
+        "Types with no kernel run as a function, which broadcasts the bias.",
+    ),
+    rank_between(0, 1, name="input"),
+    has_shape(1, lambda call: call[0].shape[-1:], name="bias", described="the last dimension of the input"),
+)
+
+declare("Relu", unary_calls(), (), lambda call: np.maximum(call[0], call[0].dtype.type(0)), extremes=True)
+rounded("Sigmoid", sigmoid, scale=1)
+rounded("Softplus", softplus, scale=1)
+activation("Softsign", lambda x: x / (1 + np.abs(x)))
+activation("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), alpha=_OPTIONAL)
+activation("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), alpha=_OPTIONAL)
+activation("Elu", _elu, lambda x, alpha: alpha, alpha=_OPTIONAL)
+activation(
+    "Selu",
+    lambda x, alpha, gamma: gamma * _elu(x, alpha),
+    lambda x, alpha, gamma: alpha * gamma,
+    alpha=_OPTIONAL,
+    gamma=_OPTIONAL,
+)
+declare(
+    "Celu",
+    unary_calls(alpha=tuple(each for each in _OPTIONAL if each != 0)),
+    [_ordinary("alpha"), Assumption("alpha-nonzero", lambda call: call.attr("alpha"), "The formula divides by alpha.")],
+    celu,
+    extremes=True,
+)
+activation("HardSigmoid", _hard_sigmoid, lambda x, alpha, beta: beta, alpha=_OPTIONAL, beta=_OPTIONAL)
+activation("HardSwish", lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), _input)
+activation("Mish", lambda x: x * np.tanh(softplus(x)), _input)
+activation("Swish", _swish, _input, alpha=_OPTIONAL)
+activation("com.microsoft::QuickGelu", _swish, _input, alpha=_OPTIONAL)
+activation("com.microsoft::Gelu", gelu, _input)
+activation("Scale", np.multiply, scale=_OPTIONAL)
+activation(
+    "Affine", lambda x, alpha, beta: alpha * x + beta, lambda x, alpha, beta: beta, alpha=_OPTIONAL, beta=_OPTIONAL
+)
+activation("ScaledTanh", lambda x, alpha, beta: alpha * np.tanh(beta * x), alpha=_REQUIRED, beta=_REQUIRED)
+activation(
+    "ParametricSoftplus",
+    lambda x, alpha, beta: alpha * softplus(wide((beta * x).astype(FLOAT))),
+    lambda x, alpha, beta: alpha,
+    alpha=_REQUIRED,
+    beta=_REQUIRED,
+)
+declare(
+    "Shrink",
+    unary_calls(bias=_OPTIONAL, lambd=(None, 0.0, 1.0, 1.5, 3.0, 100.0)),
+    [
+        _ordinary("bias", "lambd"),
+        Assumption("lambd-non-negative", lambda call: call.attr("lambd") >= 0, "The formula's cases do not overlap."),
+    ],
+    shrink,
+    extremes=True,
+)
+declare(
+    "PRelu",
+    prelu_calls,
+    [
+        Rule(
+            "slope-broadcasts",
+            lambda call: broadcast(call[0].shape, call[1].shape) == call[0].shape,
+            "slope broadcasts to the shape of X, in that direction only.",
+        )
+    ],
+    prelu,
+    extremes=True,
+)
+declare(
+    "Gelu",
+    unary_calls(approximate=(None, "tanh", "none", "tanh")),
+    [one_of("approximate", "none", "tanh")],
+    gelu_by_attribute,
+    extremes=True,
+)
+declare("com.microsoft::BiasGelu", biased_calls, _BIAS_RULES, lambda call: _gelu_with_bias(call, gelu), extremes=True)
+declare(
+    "com.microsoft::FastGelu", biased_calls, _BIAS_RULES, lambda call: _gelu_with_bias(call, tanh_gelu), extremes=True
+)
+declare(
+    "com.microsoft::ScaledSiLU",
+    scaled_silu_calls,
+    [*single_value(1, name="scale"), _ordinary("alpha")],
+    scaled_silu,
+    extremes=True,
+)
+declare(
+    "com.microsoft::GatedAdd",
+    gated_add_calls,
+    [
+        Assumption("plain-mode", lambda call: call.optional(3) is None, "Only CUDA implements gate_weight."),
+        rank_between(0, 1, name="X"),
+        has_shape(1, lambda call: call[0].shape, name="Y", described="that of X"),
+        has_shape(2, lambda call: (*call[0].shape[:-1], 1), name="gate", described="that of X, with 1 as the last"),
+        Assumption("rows-filled", lambda call: call[0].shape[-1], "The kernel asks for a positive last dimension."),
+    ],
+    gated_add,
+    extremes=True,
+)

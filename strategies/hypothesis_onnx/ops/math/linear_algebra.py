@@ -1,0 +1,127 @@
+"""Determinants, inverses and distances between rows."""
+
+import math
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import DOUBLE, Array, Shape
+from hypothesis_onnx.ops.math._products import check_size, matrix_sizes, rounded_sum
+from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty, rank_between
+
+_SQUARE_RULES = (
+    rank_between(0, 2, name="X"),
+    *excused(
+        is_empty,
+        Rule("square", lambda call: call[0].shape[-1] == call[0].shape[-2], "The last two dimensions of X are equal."),
+    ),
+)
+
+
+def _square_shape(draw: Draw) -> Shape:
+    # LU decomposition works in blocks beyond 16 rows.
+    side = draw.extent(high=65 if draw.chance(0.15) else 17)
+    return (*draw.shape(0, 2, limit=6 if side < 10 else 1), side, side)
+
+
+def _well_conditioned(draw: Draw, shape: Shape) -> Array:
+    """Matrices with one dominant element per row, often off the diagonal so that pivoting is needed."""
+    side = shape[-1]
+    dominant = np.eye(side)[(np.arange(side) + draw.integer(0, side)) % max(side, 1)] * draw.choice((1, -1, 2, 0.75))
+    noise = draw.tensor(DOUBLE, shape, between=(-1, 1)) * (draw.choice((0.25, 0.4, 0)) / max(side, 1))
+    return np.asarray(dominant + noise).astype(draw.dtype())
+
+
+def det_calls(draw: Draw) -> Call:
+    shape = _square_shape(draw)
+    return draw.call(_well_conditioned(draw, shape) if shape[-1] > 9 or draw.chance(0.3) else draw.tensor(0, shape))
+
+
+def det(call: Call) -> Close:
+    matrices, dtype = wide(call[0]), call[0].dtype
+    side = matrices.shape[-1]
+    fits(matrices.shape[:-2], dtype)
+    affordable(matrices.size * side / 8)
+    # Elimination perturbs each row or column in proportion to its norm, and Hadamard's bound carries that through.
+    squares = matrices * matrices
+    norms = np.sqrt([squares.sum(-1), squares.sum(-2)])
+    largest_partial = np.maximum(norms, 1).prod(-1).max(0)
+    return Close(
+        np.linalg.det(matrices),
+        dtype,
+        ulps=2 + 2 * side,
+        scale=norms.prod(-1).max(0),
+        slack=largest_partial * dtypes.smallest_normal(dtype) if dtype.itemsize > 2 else 0.0,
+        free=largest_partial > dtypes.largest(dtype),
+    )
+
+
+declare("Det", det_calls, _SQUARE_RULES, det)
+
+
+def inverse_calls(draw: Draw) -> Call:
+    shape = _square_shape(draw)
+    general = draw.dtype().itemsize > 2 and draw.chance(0.3)
+    return draw.call(draw.tensor(0, shape, style="normal") if general else _well_conditioned(draw, shape))
+
+
+def _row_norm(matrices: Array) -> Array:
+    return np.asarray(np.abs(matrices).sum(-1, keepdims=True).max(-2, keepdims=True, initial=0))
+
+
+def inverse(call: Call) -> Close:
+    matrices, dtype = wide(call[0]), call[0].dtype
+    side = matrices.shape[-1]
+    affordable(matrices.size * side / 8)
+    try:
+        inverses = np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        raise UnspecifiedError("a matrix is singular") from None
+    size, ulps = _row_norm(inverses), 4 + math.sqrt(side)
+    condition = size * _row_norm(matrices)
+    if not ((condition * ulps * dtypes.epsilon(dtype) < 0.1) & (size < math.sqrt(dtypes.largest(dtype)))).all():
+        raise UnspecifiedError("a matrix is singular to working precision")
+    return Close(inverses, dtype, ulps, scale=condition * size)
+
+
+declare("com.microsoft::Inverse", inverse_calls, _SQUARE_RULES, inverse)
+
+
+def cdist_calls(draw: Draw) -> Call:
+    rows, features, others = matrix_sizes(draw)
+    left = draw.tensor(0, (rows, max(features, 1)))
+    right = left if draw.chance(0.1) else draw.tensor(1, (others, left.shape[1]))
+    return draw.call(left, right, metric=draw.maybe(draw.choice(("sqeuclidean", "euclidean")), 0.9))
+
+
+def cdist(call: Call) -> Close:
+    left, right, dtype = wide(call[0]), wide(call[1]), call[0].dtype
+    check_size(left.shape, right.shape[::-1], dtype)
+    # Kernels expand the square into norms and a matrix product, so rounding grows with the norms.
+    norms = (left * left).sum(1)[:, None] + (right * right).sum(1)
+    squared = rounded_sum(np.maximum(norms - 2 * left @ right.T, 0), 2 * norms, left.shape[1], dtype)
+    if call.attr("metric") == "sqeuclidean":
+        return squared
+    distances, error = np.sqrt(squared.value), squared.tolerance()
+    return Close(distances, dtype, slack=error / np.maximum(distances, np.sqrt(error)), free=squared.free)
+
+
+declare(
+    "com.microsoft::CDist",
+    cdist_calls,
+    [
+        has_rank(0, 2, name="A"),
+        has_rank(1, 2, name="B"),
+        Rule("features-match", lambda call: call[0].shape[1] == call[1].shape[1], "A and B have rows of one length."),
+        Assumption(
+            "supported-form",
+            lambda call: call[0].shape[1] and call.attr("metric") in ("sqeuclidean", "euclidean"),
+            "The kernel implements the two Euclidean metrics, for rows that are not empty.",
+        ),
+    ],
+    cdist,
+)

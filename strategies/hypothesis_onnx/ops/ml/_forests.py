@@ -1,0 +1,143 @@
+"""Decision forests, apart from the two ways in which ai.onnx.ml encodes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array
+from hypothesis_onnx.ops.ml._scores import EPSILON, Scores
+from hypothesis_onnx.results import UnspecifiedError, affordable, wide
+
+# In the order of TreeEnsemble's codes.
+COMPARISONS = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
+AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+EQUAL, MEMBER, LEAF = 4, 6, 7
+
+# By mode: whether a feature below, at and above the threshold takes the true branch.
+_BRANCHES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0], [0, 0, 0]], bool)
+# Equality with a small whole number is folded into a bit mask of 32 or 64 bits.
+_THRESHOLDS = (1.0, 0.0, 2.0, 3.0, 1.0, 2.0, 0.5, -1.0, 4.0, -2.5, 0.1, 32.0, 33.0, 64.0)
+
+
+@dataclass(slots=True)
+class DrawnNode:
+    tree: int
+    mode: int = LEAF
+    feature: int = 0
+    threshold: float = 0.0
+    true: int = 0  # positions among the nodes of the forest
+    false: int = 0
+
+
+@dataclass(slots=True)
+class DrawnForest:
+    """Each tree is a run of nodes that starts with its root."""
+
+    examples: Array
+    nodes: list[DrawnNode] = field(default_factory=list)
+    roots: list[int] = field(default_factory=list)
+
+
+def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
+    """A forest that uses the first `modes` modes, and examples that often meet its thresholds."""
+    features, rows, trees = draw.choice((1, 2, 1, 3, 9)), draw.extent(high=17), draw.integer(1, 3)
+    # Kernels split the work by rows beyond 50 and 128, and by trees beyond 80.
+    if draw.chance(0.08):
+        rows, trees = draw.choice(((51, trees), (130, trees), (51, 1), (130, 5), (1, 81)))
+    if draw.dtype(0) in FLOATS:
+        style = draw.choice(("whole", "whole", "whole", "ties", "ties", "normal", "special"))
+    else:
+        style = draw.choice(("whole", "whole", "bytes", "limits"))
+    forest = DrawnForest(draw.tensor(0, (rows, features), style=style))
+    nodes = forest.nodes
+    # A forest of one mode has a loop of its own in the kernel.
+    only_mode = draw.maybe(draw.choice((*range(modes), EQUAL)), 0.6)
+    for tree in range(trees):
+        forest.roots.append(len(nodes))
+        leaves = [len(nodes)]
+        nodes.append(DrawnNode(tree))
+        for _ in range(draw.choice((1, 2, 1, 3, 5, 0 if bare_leaves else 1)) if trees < 9 else 1):
+            mode = draw.integer(0, modes - 1) if only_mode is None else only_mode
+            branch = DrawnNode(tree, mode, draw.integer(0, features - 1), draw.choice(_THRESHOLDS))
+            branch.true, branch.false = len(nodes), len(nodes) + 1
+            nodes[leaves.pop(-draw.integer(1, len(leaves)))] = branch
+            leaves += (branch.true, branch.false)
+            nodes += (DrawnNode(tree), DrawnNode(tree))
+    return forest
+
+
+def draw_leaf_weights(draw: Draw, count: int, transform: str | None) -> Array:
+    if transform == "PROBIT":
+        return draw.tensor(FLOAT, (count,), between=(0.01, 0.3))
+    if draw.chance(0.25):
+        # Subtrees with equal weights get merged.
+        return draw.array(draw.integers(count, 1, 2), FLOAT)
+    return draw.tensor(FLOAT, (count,), style=draw.choice(("distinct", "normal", "positive", "negative", "whole")))
+
+
+def reaches_each_once(children: Sequence[Sequence[int]], roots: Sequence[int]) -> bool:
+    """Whether the links form trees that cover every node."""
+    reached = list(roots)
+    for node in reached:
+        if len(reached) > len(children):
+            return False
+        reached += children[node]  # the list is the queue
+    return len(set(reached)) == len(reached) == len(children)
+
+
+def reaches_cycle(children: Sequence[Sequence[int]], roots: Sequence[int]) -> bool:
+    """Whether a path from a root outlasts the number of nodes."""
+    level = set(roots)
+    for _ in children:
+        level = {child for node in level for child in children[node]}
+        if not level:
+            break
+    return bool(level)
+
+
+class Forest(NamedTuple):
+    """An entry for each node. A leaf links to itself."""
+
+    modes: Array
+    features: Array
+    thresholds: Array
+    links: Array  # [nodes, 2]: false, then true
+    missing_is_true: Array
+    roots: Array
+    members: dict[int, Array]  # by node
+
+
+def reached_leaves(forest: Forest, examples: Array) -> Array:
+    """The leaf at which each example ends in each tree."""
+    affordable(len(examples) * len(forest.modes))
+    if np.isnan(forest.thresholds[forest.modes < MEMBER]).any():
+        raise UnspecifiedError("a threshold is NaN")
+    values = wide(examples)[:, forest.features]
+    if examples.dtype.kind == "i" and ((values.astype(FLOAT) == forest.thresholds) & (np.abs(values) >= 2**24)).any():
+        raise UnspecifiedError("the spec does not say in which type an integer is compared with a threshold")
+    side = (values >= forest.thresholds).astype(np.intp) + (values > forest.thresholds)
+    taken = _BRANCHES[forest.modes, side]
+    for node, members in forest.members.items():
+        taken[:, node] = (values[:, node, None] == members).any(1)
+    taken = np.where(np.isnan(values), forest.missing_is_true, taken)
+    # Each round of following the links doubles the distance that they cover.
+    ends, rows = np.where(taken, forest.links[:, 1], forest.links[:, 0]), np.arange(len(values))[:, None]
+    for _ in range((len(forest.modes) // 2).bit_length()):
+        ends = ends[rows, ends]
+    return np.asarray(ends[:, forest.roots])
+
+
+def aggregated(counts: Array, targets: Array, weights: Array, width: int, function: str, trees: int) -> Scores:
+    """Scores from votes, each with a target and a weight. `counts` says how often each example casts each vote."""
+    affordable(max(len(counts), 1) * max(len(targets), 1) * width)
+    aimed = targets[:, None] == np.arange(width)
+    if function in ("SUM", "AVERAGE"):
+        table = aimed * weights[:, None] / (trees if function == "AVERAGE" else 1)
+        return Scores(counts @ table, (counts @ aimed + 2) * EPSILON * (counts @ np.abs(table)))
+    sign = 1 if function == "MAX" else -1
+    best = np.where((counts > 0)[..., None] & aimed, sign * weights[:, None], -np.inf).max(1, initial=-np.inf)
+    # The least or greatest of no votes is open.
+    return Scores(np.where(np.isinf(best), 0, sign * best), np.where(np.isinf(best), 1e30, 0))

@@ -1,0 +1,310 @@
+"""TreeEnsembleRegressor and TreeEnsembleClassifier, which name nodes by tree and id."""
+
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, DType
+from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, elements, exactly_one, is_given, size, weights
+from hypothesis_onnx.ops.ml._forests import (
+    AGGREGATES,
+    COMPARISONS,
+    LEAF,
+    Forest,
+    aggregated,
+    draw_forest,
+    draw_leaf_weights,
+    reached_leaves,
+    reaches_cycle,
+    reaches_each_once,
+)
+from hypothesis_onnx.ops.ml._scores import (
+    EPSILON,
+    TRANSFORM_KNOWN,
+    Scores,
+    contenders,
+    draw_labels,
+    draw_transform,
+    label_among,
+    transformed,
+    two_class_scores,
+)
+from hypothesis_onnx.results import Close, Satisfying, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Rule, one_of, rank_between
+
+_MODE_CODES = {name: code for code, name in enumerate(COMPARISONS)} | {"LEAF": LEAF}
+_MODE_NAMES = {code: name for name, code in _MODE_CODES.items()}
+_NODE_LISTS = ("nodes_treeids", "nodes_nodeids", "nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids")
+_LABELS = ("classlabels_int64s", "classlabels_strings")
+
+
+def _precision(examples: Array) -> DType:
+    return DOUBLE if examples.dtype == DOUBLE else FLOAT
+
+
+def _tree_model_call(draw: Draw, prefix: str, width: int, voted: int, **attrs: Any) -> Call:
+    """A model with `width` targets, of which the first `voted` get votes. `prefix` names the votes' attributes."""
+    forest, transform = draw_forest(draw, len(COMPARISONS), bare_leaves=True), draw_transform(draw)
+    nodes = forest.nodes
+    ids = [position - forest.roots[node.tree] for position, node in enumerate(nodes)]
+    leaves = [position for position, node in enumerate(nodes) if node.mode == LEAF]
+    if draw.chance(0.4):
+        votes = [(leaf, target) for leaf in leaves for target in range(voted)]
+    else:
+        # Now and then a leaf has no vote or several.
+        counts = [1, *draw.integers(len(leaves), 0, 2)] if draw.chance(0.1) else [1] * len(leaves)
+        votes = [(leaf, draw.integer(0, voted - 1)) for leaf, count in zip(leaves, counts) for _ in range(count)]
+    if draw.chance(0.2):
+        votes.reverse()
+    numbers: dict[str, Any] = {
+        "nodes_values": [node.threshold for node in nodes],
+        "nodes_hitrates": draw.maybe([1.0] * len(nodes), 0.2),
+        f"{prefix}_weights": draw_leaf_weights(draw, len(votes), transform),
+        "base_values": draw.maybe(draw_leaf_weights(draw, draw.choice((width, voted)), transform), 0.4),
+    }
+    if draw.has("nodes_values_as_tensor") and draw.chance(0.4):
+        dtype = _precision(forest.examples)
+        numbers = {f"{name}_as_tensor": np.array(each, dtype) for name, each in numbers.items() if each is not None}
+    attrs[f"{prefix}_treeids"] = [nodes[leaf].tree for leaf, _ in votes]
+    attrs[f"{prefix}_nodeids"] = [ids[leaf] for leaf, _ in votes]
+    attrs[f"{prefix}_ids"] = [target for _, target in votes]
+    return draw.call(
+        forest.examples,
+        outputs=len(draw.schema.outputs),
+        nodes_treeids=[node.tree for node in nodes],
+        nodes_nodeids=ids,
+        nodes_featureids=[node.feature for node in nodes],
+        nodes_modes=[_MODE_NAMES[node.mode] for node in nodes],
+        nodes_truenodeids=[ids[node.true] for node in nodes],
+        nodes_falsenodeids=[ids[node.false] for node in nodes],
+        nodes_missing_value_tracks_true=draw.integers(len(nodes), 0, 1) if draw.chance(0.4) else None,
+        post_transform=transform,
+        **numbers,
+        **attrs,
+    )
+
+
+def regressor_calls(draw: Draw) -> Call:
+    width = draw.choice((1, 2, 1, 3, 5))
+    function = draw.choice((None, *AGGREGATES))
+    return _tree_model_call(draw, "target", width, width, n_targets=width, aggregate_function=function)
+
+
+def classifier_calls(draw: Draw) -> Call:
+    width = draw.choice((3, 2, 2, 3, 4, 5))
+    voted = draw.choice((1, 1, 2)) if width == 2 else width
+    return _tree_model_call(draw, "class", width, voted, **draw_labels(draw, width, "classlabels_int64s"))
+
+
+def _votes(call: Call, field: str) -> str:
+    """The name of an attribute of the votes."""
+    return f"class_{field}" if len(call.schema.outputs) == 2 else f"target_{field}"
+
+
+def _width(call: Call) -> int:
+    return int(call.attrs.get("n_targets", max(size(call, name) for name in _LABELS)))
+
+
+def _either_size(call: Call, name: str) -> int:
+    return size(call, name) or size(call, f"{name}_as_tensor")
+
+
+def _positions(call: Call) -> dict[tuple[int, int], int]:
+    return {key: at for at, key in enumerate(zip(call.attrs["nodes_treeids"], call.attrs["nodes_nodeids"]))}
+
+
+def _children(call: Call) -> list[tuple[int, ...]]:
+    """The positions of each node's false and true child; -1 for one that does not exist."""
+    attrs, find = call.attrs, _positions(call).get
+    links = zip(attrs["nodes_modes"], attrs["nodes_treeids"], attrs["nodes_falsenodeids"], attrs["nodes_truenodeids"])
+    return [() if mode == "LEAF" else (find((tree, no), -1), find((tree, yes), -1)) for mode, tree, no, yes in links]
+
+
+def _roots(call: Call) -> list[int]:
+    trees = call.attrs["nodes_treeids"]
+    return [at for at, tree in enumerate(trees) if not at or tree != trees[at - 1]]
+
+
+def _voters(call: Call) -> list[int]:
+    find = _positions(call).get
+    return [find(key, -1) for key in zip(call.attrs[_votes(call, "treeids")], call.attrs[_votes(call, "nodeids")])]
+
+
+def _ids_in_order(call: Call) -> bool:
+    trees, ids, roots = call.attrs["nodes_treeids"], call.attrs["nodes_nodeids"], _roots(call)
+    runs = zip(roots, [*roots[1:], len(ids)])
+    numbered = all(sorted(ids[start:end]) == list(range(end - start)) and not ids[start] for start, end in runs)
+    return numbered and min(trees) >= 0 and max(trees) < 2**31
+
+
+def _paths_end(call: Call) -> bool:
+    children = _children(call)
+    return not any(-1 in links for links in children) and not reaches_cycle(children, _roots(call))
+
+
+def _branch_features_exist(call: Call) -> bool:
+    nodes, features = zip(call.attrs["nodes_modes"], call.attrs["nodes_featureids"]), call[0].shape[1]
+    return all(mode == "LEAF" or 0 <= feature < features for mode, feature in nodes)
+
+
+def _tally(call: Call) -> tuple[Scores, Array]:
+    """The scores with base values added, and the targets for which each example casts a vote."""
+    attrs, count, width = call.attrs, size(call, "nodes_modes"), _width(call)
+    fits((len(call[0]), width), FLOAT)
+    forest = Forest(
+        np.array([_MODE_CODES[mode] for mode in attrs["nodes_modes"]]),
+        np.array(attrs["nodes_featureids"]),
+        wide(elements(call, "nodes_values", "nodes_values_as_tensor")),
+        np.array([links or (at, at) for at, links in enumerate(_children(call))]),
+        np.array(attrs.get("nodes_missing_value_tracks_true", [0] * count), bool),
+        np.array(_roots(call)),
+        {},
+    )
+    leaves, voters = reached_leaves(forest, call[0]), np.array(_voters(call))
+    affordable(len(leaves) * len(voters))
+    counts = wide(leaves[:, np.searchsorted(forest.roots, voters, "right") - 1] == voters)
+    targets = np.array(attrs[_votes(call, "ids")])
+    votes = weights(call, _votes(call, "weights"), _votes(call, "weights_as_tensor"))
+    scores = aggregated(counts, targets, votes, width, call.attr("aggregate_function", "SUM"), len(forest.roots))
+    if _either_size(call, "base_values"):
+        base = weights(call, "base_values", "base_values_as_tensor")
+        scores = Scores(scores.value + base, scores.error + EPSILON * (np.abs(base) + np.abs(scores.value)))
+    return scores, counts @ (targets[:, None] == np.arange(width)) > 0
+
+
+def classifier(call: Call) -> tuple[Any, Any]:
+    labels, transform = elements(call, *_LABELS), call.attr("post_transform")
+    scores, voted = _tally(call)
+    if len(labels) > 2 or (len(labels) == 2 and voted.all() and _either_size(call, "base_values") != 1):
+        # The spec does not say whether a class with no vote can win.
+        among_voted = contenders(Scores(np.where(voted, scores.value, -np.inf), scores.error))
+        return label_among(labels, contenders(scores) | among_voted), transformed(scores, transform)
+    # Converters give a binary model votes for one class only, and the spec does not describe that.
+    if len(labels) == 2 and voted[:, 0].all() and not voted[:, 1].any() and not _either_size(call, "base_values"):
+        single = Scores(scores.value[:, :1], scores.error[:, :1])
+        return Satisfying(labels.dtype, (len(voted),)), two_class_scores(single, transform)
+    return Satisfying(labels.dtype, (len(voted),)), Satisfying(FLOAT, voted.shape)
+
+
+def regressor(call: Call) -> Close:
+    return transformed(_tally(call)[0], call.attr("post_transform"))
+
+
+_FOREST_RULES = (
+    rank_between(0, 1, name="X"),
+    Assumption("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F]."),
+    TRANSFORM_KNOWN,
+    Rule(
+        "nodes-length",
+        lambda call: (
+            {size(call, name) for name in _NODE_LISTS} | {_either_size(call, "nodes_values")}
+            == {size(call, "nodes_modes")}
+        ),
+        "The attributes named nodes_* form a sequence of tuples, and must all be of equal length.",
+    ),
+    Rule(
+        "votes-length",
+        lambda call: (
+            {size(call, _votes(call, field)) for field in ("treeids", "nodeids", "ids")}
+            == {_either_size(call, _votes(call, "weights"))}
+        ),
+        "The attributes of the votes form a sequence of tuples.",
+    ),
+    NO_EMPTY_LIST,
+    Assumption(
+        "forest-given",
+        lambda call: "nodes_modes" in call.attrs and _votes(call, "ids") in call.attrs,
+        "The spec gives no meaning to a model with no node or no vote.",
+    ),
+    Assumption(
+        "tensor-forms",
+        lambda call: all(
+            value.ndim == 1 and value.dtype == _precision(call[0]) and name[: -len("_as_tensor")] not in call.attrs
+            for name, value in call.attrs.items()
+            if isinstance(value, np.ndarray)
+        ),
+        "ONNX Runtime takes a flat tensor instead of a list, in the precision in which it compares X.",
+    ),
+    Assumption(
+        "optional-nodes-length",
+        lambda call: (
+            {size(call, "nodes_missing_value_tracks_true"), _either_size(call, "nodes_hitrates")}
+            <= {0, size(call, "nodes_modes")}
+            and {*call.attrs.get("nodes_missing_value_tracks_true", ())} <= {0, 1}
+        ),
+        "The optional attributes of nodes have an entry per node, and flags are 0 or 1.",
+    ),
+    Rule("modes-known", lambda call: {*call.attrs["nodes_modes"]} <= _MODE_CODES.keys(), "Each mode is a known one."),
+    Rule(
+        "ids-unique",
+        lambda call: len(_positions(call)) == size(call, "nodes_modes"),
+        "Each node id appears only once for each tree id.",
+    ),
+    Assumption("ids-in-order", _ids_in_order, "Each tree is a run of nodes, numbered from its root at 0."),
+    Rule("links-form-paths", _paths_end, "Each branch leads to a node of its tree, and each path ends at a leaf."),
+    Assumption(
+        "links-form-trees",
+        lambda call: reaches_each_once(_children(call), _roots(call)),
+        "Each node but a root has one parent.",
+    ),
+    Rule("features-range", _branch_features_exist, "The feature id of a branch is a column of X."),
+    Assumption(
+        "leaf-features-range",
+        lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
+        "The spec does not say which feature id a leaf has.",
+    ),
+    Rule("voters-exist", lambda call: -1 not in _voters(call), "Each vote names a node."),
+    Assumption(
+        "voters-are-leaves",
+        lambda call: all(call.attrs["nodes_modes"][voter] == "LEAF" for voter in _voters(call)),
+        "Votes are cast at the leaves.",
+    ),
+    Rule(
+        "targets-range",
+        lambda call: 0 <= min(ids := call.attrs[_votes(call, "ids")]) <= max(ids) < _width(call),
+        "Each vote is for the index of a target or class.",
+    ),
+    Assumption(
+        "binary-base_values",
+        lambda call: _width(call) > 2 or _either_size(call, "base_values") in (0, _width(call), _lone_base(call)),
+        "Converters give models with up to two scores one or two base values.",
+    ),
+    Rule(
+        "base_values-length",
+        lambda call: _width(call) <= 2 or _either_size(call, "base_values") in (0, _width(call)),
+        "base_values has the size of the classes or targets, or is left out.",
+    ),
+)
+
+
+def _lone_base(call: Call) -> int:
+    """1 if a single base value may stand for the one class that gets votes."""
+    return int("class_ids" in call.attrs)
+
+
+declare(
+    ML + "TreeEnsembleRegressor",
+    regressor_calls,
+    [
+        is_given("n_targets"),
+        Rule("n_targets-positive", lambda call: _width(call) > 0, "n_targets is the number of targets."),
+        one_of("aggregate_function", *AGGREGATES),
+        *_FOREST_RULES,
+    ],
+    regressor,
+    extremes=True,
+)
+declare(
+    ML + "TreeEnsembleClassifier",
+    classifier_calls,
+    [
+        Rule("labels-given", _width, "One of the classlabels attributes is defined."),
+        Assumption("one-kind-of-label", exactly_one("classlabels", *_LABELS).holds, "Runtimes prefer strings."),
+        *_FOREST_RULES,
+    ],
+    classifier,
+    extremes=True,
+)

@@ -1,0 +1,258 @@
+"""TreeEnsemble, which keeps branches and leaves in separate lists and links them by position."""
+
+import math
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, UINT8, Array
+from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, elements, is_given, size, weights
+from hypothesis_onnx.ops.ml._forests import (
+    AGGREGATES,
+    LEAF,
+    MEMBER,
+    Forest,
+    aggregated,
+    draw_forest,
+    draw_leaf_weights,
+    reached_leaves,
+    reaches_cycle,
+    reaches_each_once,
+)
+from hypothesis_onnx.ops.ml._scores import TRANSFORMS, draw_transform, transformed
+from hypothesis_onnx.results import Close, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Rule, excused, one_of, rank_between
+
+_SIDES = ("false", "true")
+_NODE_LISTS = (
+    *("nodes_featureids", "nodes_splits"),
+    *(f"nodes_{side}{kind}" for side in _SIDES for kind in ("nodeids", "leafs")),
+)
+_FLAG_LISTS = ("nodes_falseleafs", "nodes_trueleafs", "nodes_missing_value_tracks_true")
+_FIXED_TYPES = {"nodes_modes": UINT8, "nodes_hitrates": FLOAT}
+# Small sets become chains of comparisons or bit masks, and the others hash sets.
+_MEMBER_SETS = ((1,), (1, 2), (3, 0, 2), (1, 3, 5, 8), (0.5, 2), (2, 31), (-1, 1), (4, 1000), tuple(range(1, 64, 2)))
+
+
+def tree_ensemble_calls(draw: Draw) -> Call:
+    if draw.dtype(0) == FLOAT16 and not draw.chance(0.05):
+        # float16 has no kernel, and the casts that stand in for one leave the attributes behind.
+        draw.bound["T"] = "tensor(float)"
+    forest, transform = draw_forest(draw, MEMBER + 1, bare_leaves=False), draw_transform(draw)
+    nodes, dtype, width = forest.nodes, draw.dtype(0), draw.choice((1, 2, 1, 3, 5))
+    if draw.chance(0.04):
+        # A tree that is one leaf: both branches of its root lead there.
+        nodes[0].true = nodes[0].false = max(at for at, node in enumerate(nodes) if not node.tree)
+        for node in nodes[1:]:
+            node.mode = node.mode if node.tree else LEAF
+    branches = [at for at, node in enumerate(nodes) if node.mode != LEAF]
+    leaves = [at for at, node in enumerate(nodes) if node.mode == LEAF]
+    if draw.chance(0.3):
+        branches.reverse()
+    index = {at: position for group in (branches, leaves) for position, at in enumerate(group)}
+    listed = [nodes[at] for at in branches]
+    members = [each for node in listed if node.mode == MEMBER for each in (*draw.choice(_MEMBER_SETS), math.nan)]
+    return draw.call(
+        forest.examples,
+        tree_roots=[index[root] for root in forest.roots],
+        nodes_modes=np.array([node.mode for node in listed], UINT8),
+        nodes_featureids=[node.feature for node in listed],
+        nodes_splits=np.array([node.threshold for node in listed], dtype),
+        nodes_truenodeids=[index[node.true] for node in listed],
+        nodes_trueleafs=[nodes[node.true].mode == LEAF for node in listed],
+        nodes_falsenodeids=[index[node.false] for node in listed],
+        nodes_falseleafs=[nodes[node.false].mode == LEAF for node in listed],
+        nodes_missing_value_tracks_true=draw.integers(len(listed), 0, 1) if draw.chance(0.4) else None,
+        nodes_hitrates=draw.maybe(np.ones(len(listed), FLOAT), 0.2 if dtype == FLOAT else 0.02),
+        membership_values=np.array(members, dtype) if members else None,
+        leaf_targetids=draw.integers(len(leaves), 0, width - 1),
+        leaf_weights=draw_leaf_weights(draw, len(leaves), transform).astype(dtype),
+        n_targets=width,
+        aggregate_function=draw.choice((None, 1, 0, 2, 3)),
+        post_transform=transform and TRANSFORMS.index(transform),
+    )
+
+
+def _links(call: Call, side: str) -> list[tuple[int, int]]:
+    """For each branch: whether this side leads to a leaf, and the position that it leads to."""
+    return list(zip(call.attrs[f"nodes_{side}leafs"], call.attrs[f"nodes_{side}nodeids"]))
+
+
+def _links_exist(call: Call) -> bool:
+    counts = size(call, "nodes_modes"), size(call, "leaf_weights")
+    return all(0 <= position < counts[to_leaf] for side in _SIDES for to_leaf, position in _links(call, side))
+
+
+def _reached_links_exist(call: Call) -> bool:
+    counts, sides = (size(call, "nodes_modes"), size(call, "leaf_weights")), [_links(call, side) for side in _SIDES]
+    pending, seen = [(0, root) for root in call.attrs["tree_roots"]], set()
+    while pending:
+        to_leaf, position = pending.pop()
+        if not 0 <= position < counts[to_leaf]:
+            return False
+        if not to_leaf and position not in seen:
+            seen.add(position)
+            pending += [links[position] for links in sides]
+    return True
+
+
+def _child_branches(call: Call) -> list[list[int]]:
+    pairs = zip(_links(call, "false"), _links(call, "true"))
+    return [[position for to_leaf, position in pair if not to_leaf] for pair in pairs]
+
+
+def _tested_features_exist(call: Call) -> bool:
+    nodes = zip(call.attrs["nodes_featureids"], _links(call, "false"), _links(call, "true"))
+    return all(false == true or 0 <= feature < call[0].shape[1] for feature, false, true in nodes)
+
+
+def _reached_targets_exist(call: Call) -> bool:
+    leaves = [position for side in _SIDES for to_leaf, position in _links(call, side) if to_leaf]
+    return all(0 <= call.attrs["leaf_targetids"][leaf] < call.attrs["n_targets"] for leaf in leaves)
+
+
+def _member_sets(call: Call) -> list[list[float]]:
+    sets: list[list[float]] = [[]]
+    for value in elements(call, "membership_values").tolist():
+        if math.isnan(value):
+            sets.append([])
+        else:
+            sets[-1].append(value)
+    return sets if sets[-1] else sets[:-1]
+
+
+def _member_nodes(call: Call) -> list[int]:
+    return [at for at, mode in enumerate(call.attrs["nodes_modes"].tolist()) if mode == MEMBER]
+
+
+def _sets_supported(call: Call) -> bool:
+    def supported(members: list[float]) -> bool:
+        small = len(members) < 31 and all(0 <= each <= 30 for each in members)
+        return bool(members) and (small or all(abs(each) < 2**31 and each.is_integer() for each in members))
+
+    sets = _member_sets(call)
+    terminated = not sets or math.isnan(call.attrs["membership_values"][-1])
+    return terminated and len(sets) == len(_member_nodes(call)) and all(map(supported, sets))
+
+
+def _with_leaves(values: Array, leaves: int, filler: int) -> Array:
+    return np.concatenate([values, np.full(leaves, filler)])
+
+
+def tree_ensemble(call: Call) -> Close:
+    attrs, branches, leaves = call.attrs, size(call, "nodes_modes"), size(call, "leaf_weights")
+    fits((len(call[0]), attrs["n_targets"]), call[0].dtype)
+    # Leaves follow the branches, each linked to itself.
+    links = [
+        [position + branches * to_leaf for to_leaf, position in _links(call, side)]
+        + list(range(branches, branches + leaves))
+        for side in _SIDES
+    ]
+    forest = Forest(
+        _with_leaves(attrs["nodes_modes"], leaves, LEAF),
+        _with_leaves(attrs["nodes_featureids"], leaves, 0),
+        _with_leaves(wide(attrs["nodes_splits"]), leaves, 0),
+        np.array(links).T,
+        _with_leaves(attrs.get("nodes_missing_value_tracks_true", [0] * branches), leaves, 0) > 0,
+        np.array(attrs["tree_roots"]),
+        {node: np.array(members) for node, members in zip(_member_nodes(call), _member_sets(call))},
+    )
+    reached = reached_leaves(forest, call[0]) - branches
+    affordable(reached.size * leaves)
+    scores = aggregated(
+        wide((reached[..., None] == np.arange(leaves)).sum(1)),
+        np.array(attrs["leaf_targetids"]),
+        weights(call, "leaf_weights"),
+        attrs["n_targets"],
+        AGGREGATES[call.attr("aggregate_function")],
+        len(forest.roots),
+    )
+    return transformed(scores, TRANSFORMS[call.attr("post_transform")], call[0].dtype)
+
+
+declare(
+    ML + "TreeEnsemble",
+    tree_ensemble_calls,
+    [
+        rank_between(0, 1, name="X"),
+        Assumption("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F]."),
+        one_of("post_transform", *range(len(TRANSFORMS))),
+        one_of("aggregate_function", *range(len(AGGREGATES))),
+        is_given("n_targets"),
+        Rule("n_targets-positive", lambda call: call.attrs["n_targets"] > 0, "n_targets is the number of targets."),
+        Rule(
+            "nodes-length",
+            lambda call: {size(call, name) for name in _NODE_LISTS} == {size(call, "nodes_modes")},
+            "The attributes nodes_* must all have the same length.",
+        ),
+        Rule(
+            "leaves-length",
+            lambda call: size(call, "leaf_targetids") == size(call, "leaf_weights"),
+            "The attributes leaf_* must have identical length.",
+        ),
+        NO_EMPTY_LIST,
+        Rule(
+            "optional-nodes-length",
+            lambda call: (
+                {size(call, "nodes_missing_value_tracks_true"), size(call, "nodes_hitrates")}
+                <= {0, size(call, "nodes_modes")}
+            ),
+            "The attributes nodes_* must all have the same length.",
+        ),
+        Assumption(
+            "tensor-forms",
+            lambda call: all(
+                value.ndim == 1 and value.dtype == _FIXED_TYPES.get(name, call[0].dtype)
+                for name, value in call.attrs.items()
+                if isinstance(value, np.ndarray)
+            ),
+            "Tensor attributes are flat. Modes are uint8, hit rates float, and other numbers have the type of X.",
+        ),
+        Assumption(
+            "flag-values",
+            lambda call: all({*call.attrs.get(name, ())} <= {0, 1} for name in _FLAG_LISTS),
+            "The spec gives a meaning only to 0 and 1 for the flags of nodes.",
+        ),
+        Rule("modes-known", lambda call: call.attrs["nodes_modes"].max() <= MEMBER, "Each mode is from 0 to 6."),
+        Rule("links-range", _reached_links_exist, "Roots and branches are indices into nodes_* or leaf_*."),
+        Assumption("idle-links-range", _links_exist, "Runtimes ignore nodes that no root leads to."),
+        Rule(
+            "no-cycle",
+            lambda call: not reaches_cycle(_child_branches(call), call.attrs["tree_roots"]),
+            "Each path from a root ends at a leaf.",
+        ),
+        Assumption(
+            "links-form-trees",
+            lambda call: reaches_each_once(_child_branches(call), call.attrs["tree_roots"]),
+            "Each branch but a root has one parent.",
+        ),
+        Rule("features-range", _tested_features_exist, "The feature id of a branch is a column of X."),
+        Assumption(
+            "idle-features-range",
+            lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
+            "The spec does not say which feature id a node has whose branches are the same.",
+        ),
+        *excused(
+            _reached_targets_exist,
+            Rule(
+                "targets-range",
+                lambda call: 0 <= min(ids := call.attrs["leaf_targetids"]) <= max(ids) < call.attrs["n_targets"],
+                "Each of leaf_targetids must be in range [0, n_targets).",
+            ),
+        ),
+        Rule(
+            "membership-sets",
+            lambda call: len(_member_sets(call)) >= len(_member_nodes(call)),
+            "membership_values has as many sets as there are nodes with mode BRANCH_MEMBER.",
+        ),
+        Assumption(
+            "membership-supported",
+            _sets_supported,
+            "Each set is used, not empty and ends with NaN. ONNX Runtime takes only integers in large sets.",
+        ),
+    ],
+    tree_ensemble,
+    extremes=True,
+)

@@ -1,0 +1,75 @@
+"""What the normalisations share: standardising a tensor, with a bound on the rounding error."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, Array, DType
+from hypothesis_onnx.generation.values import TAME_LIMIT
+from hypothesis_onnx.results import Close
+from hypothesis_onnx.rules import Assumption
+
+# Below this, a sum of squares may underflow float32.
+VANISHING = 1e-30
+
+EPSILON_USABLE = Assumption(
+    "epsilon-usable",
+    lambda call: 0 <= call.attr("epsilon") <= TAME_LIMIT,
+    "epsilon is there to avoid a division by zero; the spec gives no meaning to a negative or non-finite one.",
+)
+
+
+def draw_epsilon(draw: Draw) -> float | None:
+    return draw.choice((None, None, None, 1e-5, 1e-2, 1e-12, 1.0, 0.0))
+
+
+class Standardized(NamedTuple):
+    value: Array
+    mean: Any
+    variance: Array
+    inverse: Array  # of the standard deviation
+    noise: Array  # how far rounding may move an element or the mean, before the division
+    undefined: Array  # groups whose divisor may be zero
+
+    def affine(self, dtype: DType, scale: Any = 1.0, shift: Any = 0.0) -> Close:
+        """`value * scale + shift`. The bound grows with mean / deviation, as it does for any stable algorithm."""
+        scaled = self.value * scale
+        slack = self.noise * self.inverse * (np.abs(scale) + np.abs(scaled))
+        return Close(scaled + shift, dtype, scale=np.abs(shift), slack=slack, free=self.undefined)
+
+    def statistics(self) -> tuple[Close, Close]:
+        """The mean and the inverse standard deviation, in float32."""
+        return (
+            Close(self.mean + np.zeros(self.inverse.shape), FLOAT, slack=self.noise),
+            Close(self.inverse, FLOAT, slack=self.noise * self.inverse**2, free=self.undefined),
+        )
+
+
+def standardize(
+    x: Array,
+    axes: tuple[int, ...],
+    epsilon: float,
+    *,
+    centered: bool = True,
+    precision: DType = FLOAT,
+    input_error: Any = 0.0,
+) -> Standardized:
+    """Standardise float64 `x` over `axes`. Without `centered`, it is divided by its root mean square.
+
+    `precision` is the type that a kernel may compute in, and `input_error` bounds the error of each element of `x`.
+    """
+    count = math.prod([x.shape[axis] for axis in axes])
+    mean = x.sum(axes, keepdims=True) / count if centered else 0.0
+    deviation = x - mean
+    variance = (deviation * deviation).sum(axes, keepdims=True) / count
+    inverse = 1 / np.sqrt(variance + epsilon)
+    noise = (2 + math.sqrt(count)) * dtypes.epsilon(precision) * np.sqrt(variance + mean * mean)
+    # Repeated values round the same way each time, so a running sum of their squares drifts with the count.
+    noise = noise + count / 8 * dtypes.epsilon(precision) * np.sqrt(variance)
+    if isinstance(input_error, np.ndarray):
+        noise = noise + input_error.max(axes, keepdims=True, initial=0)
+    undefined = ~(variance > noise * noise + VANISHING) & (epsilon < VANISHING)
+    return Standardized(deviation * inverse, mean, variance, inverse, noise, undefined)

@@ -1,0 +1,208 @@
+"""MaxPool, AveragePool, LpPool and MaxpoolWithMask."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array, Shape
+from hypothesis_onnx.ops._windows import Axis, Taps, draw_windows, gather, taps, window_axes, window_rules
+from hypothesis_onnx.ops.nn.global_pool import FEW_SPATIAL_AXES
+from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
+from hypothesis_onnx.rules import Assumption, Error, Rule, flags, rank_between
+
+
+def pool_calls(draw: Draw) -> Call:
+    spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=draw.has("dilations"))
+    batch, channels = draw.extent(high=2), draw.choice((1, 2, 3, 1, 2, 8, 16, 17) if len(spatial) == 2 else (1, 2, 3))
+    return draw.call(
+        draw.tensor(0, (batch, channels, *spatial)),
+        outputs=draw.choice((1, 1, 2)),
+        ceil_mode=draw.maybe(draw.choice((1, 1, 0)), 0.4) if attrs["auto_pad"] in (None, "NOTSET") else None,
+        count_include_pad=draw.maybe(draw.choice((1, 1, 0))),
+        storage_order=draw.maybe(draw.choice((1, 0)), 0.3),
+        p=draw.maybe(draw.integer(1, 4)),
+        **attrs,
+    )
+
+
+def _axes(call: Call) -> tuple[Axis, ...]:
+    return window_axes(call, call[0].shape[2:], call.attrs["kernel_shape"])
+
+
+def _pads_under_window(call: Call) -> bool:
+    given = "pads" in call.attrs
+    return all(max(axis.before, axis.after) < (axis.kernel if given else axis.span) for axis in _axes(call))
+
+
+def _same_pads_settled(call: Call) -> bool:
+    """A total pad of -1 leaves the first window in place; with less, a runtime may shift the windows or not."""
+    return not call.attrs.get("auto_pad", "").startswith("SAME") or all(
+        (axis.count - 1) * axis.stride + axis.span - axis.extent >= -1 for axis in _axes(call)
+    )
+
+
+_KERNEL_RANK_ERRORS = (
+    Error("kernel_shape"),
+    Error("kernel shape"),
+    Error("Kernel shape"),
+    Error("Unsupported pooling size"),
+)
+POOL_RULES = [
+    rank_between(0, 3, name="input", errors=(Error("Input dimension cannot be less than 3"), Error("rank"))),
+    Rule(
+        "kernel-rank",
+        lambda call: len(call.attr("kernel_shape", ())) == call[0].ndim - 2,
+        "kernel_shape has one entry per spatial axis.",
+        _KERNEL_RANK_ERRORS,
+    ),
+    *window_rules(lambda call: call[0].shape[2:], lambda call: call.attrs["kernel_shape"]),
+    FEW_SPATIAL_AXES,
+    flags("ceil_mode", "count_include_pad", "storage_order"),
+    Assumption(
+        "ceil_mode-explicit",
+        lambda call: not call.attrs.get("ceil_mode") or call.attrs.get("auto_pad", "NOTSET") == "NOTSET",
+        "The spec's versions give different output sizes for ceil_mode with auto_pad.",
+    ),
+    Assumption(
+        "channels-present",
+        lambda call: call[0].shape[1] > 0,
+        "Only the batch dimension is known to be allowed to be empty.",
+        (Error("Only N can be zero"),),
+    ),
+    Assumption(
+        "pads-under-window",
+        _pads_under_window,
+        "A pad as wide as the kernel can leave a window with nothing in it, so ONNX Runtime refuses it.",
+        (Error("Pad should be smaller than kernel"),),
+    ),
+    Assumption(
+        "same-pads-settled",
+        _same_pads_settled,
+        "The spec's formula for SAME gives a negative pad, and it does not say whether that crops or counts as 0.",
+    ),
+]
+
+
+def pool_windows(call: Call) -> tuple[Shape, Taps]:
+    """The output's shape and the windows of a pooling call."""
+    x, axes = call[0], _axes(call)
+    shape = fits((*x.shape[:2], *[axis.count for axis in axes]), x.dtype)
+    windows = taps(axes, x.shape[0] * x.shape[1])
+    if any(axis.dilation > 1 for axis in axes) and not windows.inside.any(axis=1).all():
+        raise UnspecifiedError("a window lies wholly in the padding")
+    return shape, windows
+
+
+def max_pool(call: Call) -> Any:
+    x = call[0]
+    shape, windows = pool_windows(call)
+    cells = gather(wide(x), windows.position, -np.inf)
+    maxima = cells.max(axis=3).reshape(shape)
+    # The spec does not say whether NaN wins a maximum.
+    unordered = np.isnan(maxima)
+    values = Close(maxima, x.dtype, ulps=0, free=unordered)
+    if not call.wants(1):
+        return values
+    position = windows.position
+    plane_size = math.prod(x.shape[2:])
+    if call.attr("storage_order"):
+        column_major = np.arange(plane_size).reshape(x.shape[:1:-1]).T.ravel()
+        position = np.append(column_major, plane_size)[position]
+    candidates = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], 1, 1) * plane_size + position
+    winners = windows.inside & (cells == maxima.reshape(*cells.shape[:3], 1))
+
+    def point_at_maxima(indices: Array, _: list[Any]) -> Any:
+        chosen = (candidates == indices.reshape(*cells.shape[:3], 1)) & winners
+        return chosen.any(axis=3).reshape(shape) | unordered
+
+    first = np.take_along_axis(candidates, winners.argmax(axis=3)[..., None], axis=3).reshape(shape)
+    return values, Satisfying(INT64, shape, point_at_maxima, first)
+
+
+def average_pool(call: Call) -> Close:
+    shape, windows = pool_windows(call)
+    cells = gather(wide(call[0]), windows.position, 0)
+    divisor = (windows.padded if call.attr("count_include_pad") else windows.inside).sum(axis=1)
+    mean, scale = cells.sum(axis=3) / divisor, np.abs(cells).sum(axis=3) / divisor
+    return Close(mean.reshape(shape), call[0].dtype, ulps=2 + math.sqrt(cells.shape[3]), scale=scale.reshape(shape))
+
+
+def lp_pool(call: Call) -> Close:
+    shape, windows = pool_windows(call)
+    power = call.attr("p")
+    total = (np.abs(gather(wide(call[0]), windows.position, 0)) ** power).sum(axis=3).reshape(shape)
+    # The sum of powers may leave the type's range although its root would not.
+    out_of_range = (total > dtypes.largest(call[0].dtype)) | ((total > 0) & (total < 1e-30))
+    return Close(total ** (1 / power), call[0].dtype, ulps=16 + windows.inside.shape[1], free=out_of_range)
+
+
+declare("MaxPool", pool_calls, POOL_RULES, max_pool, extremes=True)
+declare("AveragePool", pool_calls, POOL_RULES, average_pool)
+declare(
+    "LpPool",
+    pool_calls,
+    [*POOL_RULES, Assumption("p-norm", lambda call: 1 <= call.attr("p") <= 16, "A norm's p is at least 1.")],
+    lp_pool,
+)
+
+
+def masked_pool_calls(draw: Draw) -> Call:
+    spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=False)
+    planes = (draw.extent(high=2), draw.integer(1, 3))
+    mask_planes = draw.choice((planes, (1, 1), (1, planes[1])) * 6 + ((draw.integer(1, 2), draw.integer(1, 3)),))
+    mask = (draw.tensor(INT32, (*mask_planes, *spatial), between=(0, draw.choice((3, 1, 9)))) != 0).astype(INT32)
+    mask.reshape(-1, math.prod(spatial))[:, 0] = 1
+    return draw.call(draw.tensor(0, (*planes, *spatial)), mask, **attrs)
+
+
+def masked_max_pool(call: Call) -> Close:
+    x, mask = call[0], call[1]
+    shape, windows = pool_windows(call)
+    if not x.size:
+        return Close(np.zeros(shape), FLOAT)
+    if mask.shape[:2] not in (x.shape[:2], (1, x.shape[1]), (1, 1)):
+        raise UnspecifiedError("masks that repeat in turn and masks that broadcast give other results")
+    planes = np.broadcast_to(mask, x.shape)
+    if not planes.reshape(*x.shape[:2], -1)[..., 0].all():
+        raise UnspecifiedError("a channel's mask starts with a zero")
+    open_cells = gather(planes != 0, windows.position, True)
+    rows = open_cells.reshape(*open_cells.shape[:3], -1, call.attrs["kernel_shape"][-1])
+    scanned = np.logical_and.accumulate(rows, axis=4).reshape(open_cells.shape) & windows.inside
+    maxima = np.where(scanned, gather(wide(x), windows.position, 0), -np.inf).max(axis=3).reshape(shape)
+    # A window that the mask empties has no maximum.
+    return Close(maxima, FLOAT, ulps=0, free=np.isinf(maxima))
+
+
+declare(
+    "com.microsoft::MaxpoolWithMask",
+    masked_pool_calls,
+    [
+        POOL_RULES[0],
+        Rule(
+            "mask-rank",
+            lambda call: call[1].ndim == call[0].ndim,
+            "The mask has the rank of the input.",
+            (Error("Mask and input must have the same number of dimensions", "FAIL"),),
+        ),
+        Rule(
+            "mask-spatial",
+            lambda call: call[1].shape[2:] == call[0].shape[2:],
+            "Each spatial dimension of the mask equals the input's.",
+            (Error("Mask and input spatial dimensions mismatch", "FAIL"),),
+        ),
+        Rule(
+            "mask-channels",
+            lambda call: 0 in call[0].shape[:2] or 0 not in call[1].shape[:2],
+            "The mask's N and C are above 0 when the input's are.",
+            (Error("Mask N and C dimensions must be greater than 0", "FAIL"),),
+        ),
+        Rule("spatial-rank", lambda call: call[0].ndim <= 5, "There are 1 to 3 spatial axes.", _KERNEL_RANK_ERRORS),
+        *POOL_RULES[1:],
+    ],
+    masked_max_pool,
+)

@@ -1,0 +1,285 @@
+"""Fourier transforms, window functions and mel filter banks."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOATS, INT64, Array, DType, epsilon
+from hypothesis_onnx.ops._generated_types import draw_type_code, generated_type, type_allowed
+from hypothesis_onnx.ops.quantization._quantized import released_since
+from hypothesis_onnx.results import Close, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, rank_between, single_value
+from hypothesis_onnx.schemas.catalogue import Schema
+
+_COSINE_SUMS = {
+    "HannWindow": (0.5, -0.5),
+    "HammingWindow": (25 / 46, -21 / 46),
+    "BlackmanWindow": (0.42, -0.5, 0.08),
+}
+_MEL_INPUTS = ("num_mel_bins", "dft_length", "sample_rate", "lower_edge_hertz", "upper_edge_hertz")
+
+
+def _number(call: Call, index: int, default: Any = None) -> Any:
+    tensor = call.optional(index)
+    return default if tensor is None else tensor.item()
+
+
+def _at_least(index: int, low: int, *, name: str) -> Rule:
+    return Rule(f"{name}-range", lambda call: _number(call, index, low) >= low, f"{name} is at least {low}.")
+
+
+def _unit_values(value: Array, dtype: DType, free: Any) -> Close:
+    """Values up to 1 that are computed in float and then cast, which truncates all but the peaks to 0."""
+    if dtype in FLOATS:
+        return Close(value, dtype, slack=2.0**-20, free=free)
+    return Close(np.floor(np.abs(value)), dtype, free=free | (np.abs(value - 1) < 2.0**-20))
+
+
+def window_calls(draw: Draw) -> Call:
+    return draw.call(
+        draw.array(draw.extent(low=1, high=257), 0),
+        periodic=draw.choice((None, 0, 1)),
+        output_datatype=draw_type_code(draw, "output_datatype"),
+    )
+
+
+def window(call: Call, coefficients: tuple[float, ...]) -> Close:
+    dtype = generated_type(call, "output_datatype")
+    (size,) = fits((_number(call, 0),), dtype)
+    period = size if call.attr("periodic") else size - 1
+    angles = np.arange(size)[:, None] * np.arange(len(coefficients)) * (2 * np.pi / max(period, 1))
+    return _unit_values(np.cos(angles) @ coefficients, dtype, np.array(period == 0))
+
+
+for _name, _coefficients in _COSINE_SUMS.items():
+    declare(
+        _name,
+        window_calls,
+        [
+            *single_value(0, name="size"),
+            Assumption(
+                "size-positive", lambda call: _number(call, 0) > 0, "The spec describes no window without points."
+            ),
+            type_allowed("output_datatype"),
+            flags("periodic"),
+        ],
+        partial(window, coefficients=_coefficients),
+    )
+
+
+def mel_weight_matrix_calls(draw: Draw) -> Call:
+    rate = draw.choice((8000, 16000, 44100, 100))
+    length = draw.choice((16, 8, 64, 15, 33, 400, 2, 2048))
+    top = rate / 2 * draw.choice((1, 0.9, 0.37)) * (0.9 if length % 2 else 1)
+    # The casts that stand in for a float16 kernel leave output_datatype behind.
+    has_kernel = draw.dtype(3) == FLOAT
+    return draw.call(
+        *[draw.array(each, 0) for each in (draw.extent(high=17), length, rate)],
+        draw.array(top * draw.choice((0, 0.01, 0.3)), 3),
+        draw.array(top, 3),
+        output_datatype=draw_type_code(draw, "output_datatype") if has_kernel or draw.chance(0.05) else None,
+    )
+
+
+def mel_weight_matrix(call: Call) -> Close:
+    bands, length, rate, lower, upper = (_number(call, index) for index in range(5))
+    dtype = generated_type(call, "output_datatype")
+    rows, _ = fits((length // 2 + 1, bands), dtype)
+    # The spec leaves the corners of the triangles to ONNX's reference implementation, which stops one step short.
+    mels = np.linspace(np.log1p(lower / 700), np.log1p(upper / 700), bands + 2, endpoint=False)
+    exact = 700 * np.expm1(mels) * ((length + 1) / rate)
+    doubtful = np.floor(exact * (1 + 1e-5)) != np.floor(exact * (1 - 1e-5))
+    corners, bins = np.floor(exact), np.arange(rows)[:, None]
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+    value = np.where(bins == peak, 1, np.where(bins < peak, rising, falling).clip(0))
+    return _unit_values(value, dtype, doubtful[:-2] | doubtful[1:-1] | doubtful[2:])
+
+
+def _band_in_spectrum(call: Call) -> bool:
+    _, length, rate, lower, upper = (_number(call, index) for index in range(5))
+    return bool(
+        min(length, rate) > 0 and 0 <= lower <= upper and (length + 1) * upper / rate < (length // 2 + 1) * (1 - 1e-6)
+    )
+
+
+declare(
+    "MelWeightMatrix",
+    mel_weight_matrix_calls,
+    [
+        type_allowed("output_datatype"),
+        *(rule for index, name in enumerate(_MEL_INPUTS) for rule in single_value(index, name=name)),
+        _at_least(0, 0, name="num_mel_bins"),
+        Assumption("band-in-spectrum", _band_in_spectrum, "The edges are in order and within a spectrum that exists."),
+    ],
+    mel_weight_matrix,
+)
+
+
+def _complex(signal: Array) -> Array:
+    parts = wide(signal)
+    return parts[..., 0] + 1j * parts[..., 1] if signal.shape[-1] == 2 else parts[..., 0]
+
+
+def _transform(values: Array, magnitude: Array, length: int, dtype: DType) -> Close:
+    """Each output sums `length` terms, whose magnitudes add up to `magnitude`.
+
+    Bluestein's algorithm rounds three angles of up to pi * length for each term.
+    """
+    parts = np.stack([values.real, values.imag], axis=-1) if np.iscomplexobj(values) else values[..., None]
+    step = epsilon(DOUBLE if dtype == DOUBLE else FLOAT)
+    return Close(parts, dtype, slack=(32 + 8 * length) * step * magnitude[..., None])
+
+
+def _real_or_complex(name: str) -> Rule:
+    return Rule(
+        f"{name}-components",
+        lambda call: call[0].shape[-1] in (1, 2),
+        f"The last dimension of {name} is 1 for real values and 2 for complex ones.",
+    )
+
+
+def _inverts_one_side(schema: Schema) -> bool:
+    """ONNX first forbade inverse together with onesided, and then allowed it without a new version."""
+    return released_since(schema, 25)
+
+
+def dft_calls(draw: Draw) -> Call:
+    shape = list(draw.shape(0, 2, low=1, limit=9))
+    axis = draw.integer(0, len(shape))
+    inverse, onesided = draw.choice(((None, None), (1, None), (0, 1), (None, 0), (1, 0), (None, 1), (1, 1)))
+    if onesided and not _inverts_one_side(draw.schema):
+        inverse = None
+    shape.insert(axis, draw.extent(low=2 if inverse and onesided else 1, high=129))
+    shape.append(1 + bool(inverse) if onesided else draw.integer(1, 2))
+    length = draw.array(draw.extent(low=1, high=65), 1) if draw.chance(0.4) else None
+    default = 1 if draw.has("axis") else len(shape) - 2
+    spelled = None if axis == default and draw.chance() else axis - len(shape) * draw.chance(0.3)
+    return draw.call(
+        draw.tensor(0, tuple(shape)),
+        length,
+        None if spelled is None else draw.array(spelled, INT64),
+        axis=spelled,
+        inverse=inverse,
+        onesided=onesided,
+    )
+
+
+def _dft_axis(call: Call) -> int:
+    return int(call.attr("axis") if call.opset < 20 else _number(call, 2, -2))
+
+
+def _dft_length(call: Call) -> int:
+    extent = call[0].shape[_dft_axis(call)]
+    return int(_number(call, 1, 2 * (extent - 1) if call.attr("inverse") and call.attr("onesided") else extent))
+
+
+def dft(call: Call) -> Close:
+    axis, length, inverse = _dft_axis(call) % call[0].ndim, _dft_length(call), call.attr("inverse")
+    shape = list(call[0].shape[:-1])
+    shape[axis] = length // 2 + 1 if call.attr("onesided") and not inverse else length
+    fits((*shape, 1 if call.attr("onesided") and inverse else 2), call[0].dtype)
+    signal = _complex(call[0])
+    functions = (np.fft.rfft, np.fft.irfft) if call.attr("onesided") else (np.fft.fft, np.fft.ifft)
+    magnitude = np.abs(signal).sum(axis, keepdims=True) * (2 / length if inverse else 1)
+    return _transform(functions[inverse](signal, length, axis), magnitude, length, call[0].dtype)
+
+
+declare(
+    "DFT",
+    dft_calls,
+    [
+        rank_between(0, 2, name="input"),
+        _real_or_complex("input"),
+        *single_value(1, name="dft_length"),
+        *single_value(2, name="axis"),
+        Rule(
+            "axis-range",
+            lambda call: -call[0].ndim <= _dft_axis(call) <= call[0].ndim - 2 and _dft_axis(call) != -1,
+            "axis lies in [-r, -2] or [0, r - 2]: the last dimension holds the parts of a number.",
+        ),
+        _at_least(1, 1, name="dft_length"),
+        flags("inverse", "onesided"),
+        Assumption(
+            "onesided-forward",
+            lambda call: not (call.attr("onesided") and call.attr("inverse")) or _inverts_one_side(call.schema),
+            "Older releases of ONNX have no inverse of a one-sided spectrum.",
+        ),
+        Assumption(
+            "onesided-input",
+            lambda call: not call.attr("onesided") or call[0].shape[-1] == 1 + call.attr("inverse"),
+            "With onesided, only real input is supported going forward, and only complex input going back.",
+        ),
+        Assumption(
+            "signal-filled",
+            lambda call: call[0].shape[_dft_axis(call)] and _dft_length(call),
+            "The spec gives no meaning to the transform of an empty signal.",
+        ),
+    ],
+    dft,
+)
+
+
+def stft_calls(draw: Draw) -> Call:
+    length, step, parts = draw.extent(low=1, high=33), draw.choice((1, 2, 3, 8, 40)), draw.integer(1, 2)
+    windowed, spelled = draw.choice(((False, True), (True, False), (True, True)) * 16 + ((False, False),))
+    samples = length + draw.integer(0, 3 * step) * (windowed or spelled)
+    return draw.call(
+        draw.tensor(0, (draw.extent(high=4), samples, parts)),
+        draw.array(step, 1),
+        draw.tensor(0, (length,)) if windowed else None,
+        draw.array(length, 1) if spelled else None,
+        onesided=0 if parts == 2 else draw.choice((None, 0, 1)),
+    )
+
+
+def _frame_length(call: Call) -> int:
+    return int(_number(call, 3, call[0].shape[1] if call.optional(2) is None else call[2].size))
+
+
+def stft(call: Call) -> Close:
+    length, samples = _frame_length(call), call[0].shape[1]
+    starts = np.array(range(0, samples - length + 1, _number(call, 1)))
+    affordable(max(len(call[0]), 1) * len(starts) * length)
+    frames = _complex(call[0])[:, starts[:, None] + np.arange(length)]
+    if call.optional(2) is not None:
+        frames = frames * wide(call[2])
+    spectrum = np.fft.rfft(frames) if call.attr("onesided") else np.fft.fft(frames)
+    return _transform(spectrum, np.abs(frames).sum(-1, keepdims=True), length, call[0].dtype)
+
+
+declare(
+    "STFT",
+    stft_calls,
+    [
+        Assumption("signal-parts", lambda call: call[0].ndim != 2, "Runtimes take [batch, samples] as a real signal."),
+        has_rank(0, 3, name="signal"),
+        _real_or_complex("signal"),
+        *single_value(1, name="frame_step"),
+        has_rank(2, 1, name="window"),
+        *single_value(3, name="frame_length"),
+        _at_least(1, 1, name="frame_step"),
+        _at_least(3, 1, name="frame_length"),
+        Rule(
+            "window-length",
+            lambda call: call.optional(2) is None or call[2].size == _frame_length(call),
+            "When both are provided, the length of window must equal frame_length.",
+        ),
+        Assumption(
+            "frame-fits",
+            lambda call: 0 < _frame_length(call) <= call[0].shape[1],
+            "The signal holds at least one frame.",
+        ),
+        flags("onesided"),
+        Assumption(
+            "onesided-real",
+            lambda call: not call.attr("onesided") or call[0].shape[2] == 1,
+            "A complex signal has no one-sided spectrum, though onesided is the default for it too.",
+        ),
+    ],
+    stft,
+)

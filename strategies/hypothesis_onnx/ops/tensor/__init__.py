@@ -1,0 +1,1 @@
+"""Operators that move, select or convert elements."""

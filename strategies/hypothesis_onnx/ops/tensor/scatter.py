@@ -1,0 +1,237 @@
+"""Operators that write elements by index."""
+
+import math
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import BFLOAT16, BOOL, FLOAT16, FLOATS, INT64, STRING, Array, Shape
+from hypothesis_onnx.ops.tensor._movement import data_shape, with_extent
+from hypothesis_onnx.ops.tensor.gather import (
+    ELEMENT_RULES,
+    TUPLE_RULES,
+    element_index_shape,
+    element_positions,
+    index_tuples,
+    indices_into,
+    slice_positions,
+    slice_shape,
+)
+from hypothesis_onnx.results import Close, UnspecifiedError, wide
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, has_shape, one_of
+
+_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _reduction(draw: Draw) -> str | None:
+    if not draw.has("reduction"):
+        return None
+    # ONNX Runtime implements few reductions for these types.
+    if draw.dtype(0) in (STRING, BOOL, FLOAT16, BFLOAT16) and not draw.chance(0.2):
+        return None
+    return draw.choice((None, "none", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2] * 2))
+
+
+def _distinct(draw: Draw, count: int, shape: Shape) -> Array:
+    """Numbers below `count` that differ along the last axis of `shape`."""
+    keys = draw.tensor(dtypes.DOUBLE, (*shape[:-1], count), style="normal")
+    return keys.argsort()[..., : shape[-1]]
+
+
+def scatter_elements_calls(draw: Draw) -> Call:
+    shape = data_shape(draw, 1)
+    axis, reduction = draw.maybe(draw.axis(len(shape)), 0.8), _reduction(draw)
+    extent = shape[axis or 0]
+    index_shape = element_index_shape(draw, shape, axis or 0)
+    if reduction in _REDUCTIONS:
+        indices = indices_into(draw, extent, index_shape)
+    else:
+        rest = list(index_shape)
+        length = min(rest.pop(axis or 0), extent)
+        indices = np.moveaxis(_distinct(draw, extent, (*rest, length)), -1, axis or 0)
+        indices = (indices - extent * (draw.opset >= 11 and draw.chance(0.3))).astype(draw.dtype(1), order="C")
+    return draw.call(draw.tensor(0, shape), indices, draw.tensor(0, indices.shape), axis=axis, reduction=reduction)
+
+
+def scatter_nd_calls(draw: Draw) -> Call:
+    shape, reduction = data_shape(draw, 1), _reduction(draw)
+    depth = draw.integer(1, len(shape))
+    slots = math.prod(shape[:depth])
+    outer = draw.shape(0, 2, limit=20 if math.prod(shape) < 1000 else 4) if slots else (0,)
+    if reduction in _REDUCTIONS or not slots:
+        indices = index_tuples(draw, shape[:depth], outer)
+    else:
+        outer = outer if math.prod(outer) <= slots else (slots,)
+        chosen = np.unravel_index(_distinct(draw, slots, (math.prod(outer),)), shape[:depth])
+        indices = np.stack(chosen, -1).reshape(*outer, depth) - np.array(shape[:depth]) * draw.chance(0.3)
+    return draw.call(draw.tensor(0, shape), indices, draw.tensor(0, outer + shape[depth:]), reduction=reduction)
+
+
+def _reduced(reduction: str, data: Array, positions: Array, updates: Array) -> Array:
+    result = data.copy()
+    _REDUCTIONS[reduction].at(result, positions, updates)
+    return result
+
+
+def _float_reduction(reduction: str, data: Array, positions: Array, updates: Array, shape: Shape) -> Close:
+    """Updates may be applied in any order, so a result is open if some order overflows or underflows."""
+    dtype, data, updates = data.dtype, wide(data), wide(updates)
+    value = _reduced(reduction, data, positions, updates).reshape(shape)
+    if reduction in ("max", "min"):
+        return Close(value, dtype, ulps=0, free=np.isnan(value))
+
+    def bound(of: np.ufunc, limit: float) -> Array:
+        return _reduced(reduction, of(np.abs(data), limit), positions, of(np.abs(updates), limit)).reshape(shape)
+
+    repeats = np.bincount(positions).max()
+    highest = bound(np.maximum, 0 if reduction == "add" else 1)
+    free = highest >= dtypes.largest(dtype)
+    if reduction == "mul":
+        free |= (value != 0) & (bound(np.minimum, 1) < dtypes.smallest_normal(dtype))
+    scale = np.where(np.isfinite(highest), highest, 0) if reduction == "add" else 0.0
+    return Close(value, dtype, ulps=float(repeats), scale=scale, free=free if repeats > 1 else None)
+
+
+def _scattered(call: Call, positions: Array, width: int) -> Array | Close:
+    """The data, seen as rows of `width` elements, with the updates applied to the rows at `positions`."""
+    shape, reduction = call[0].shape, call.attr("reduction", "none")
+    data, updates = call[0].reshape(-1, width), call[2].reshape(-1, width)
+    if reduction == "none":
+        if np.bincount(positions).max() > 1:
+            raise UnspecifiedError("without a reduction, the order of two updates of one element is open")
+        result = data.copy()
+        result[positions] = updates
+        return result.reshape(shape)
+    if data.dtype in FLOATS:
+        return _float_reduction(reduction, data, positions, updates, shape)
+    return _reduced(reduction, data, positions, updates).reshape(shape)
+
+
+def scatter_elements(call: Call) -> Array | Close:
+    return _scattered(call, element_positions(call).ravel(), 1) if call[2].size else call[0]
+
+
+def scatter_nd(call: Call) -> Array | Close:
+    return _scattered(call, slice_positions(call), math.prod(slice_shape(call))) if call[2].size else call[0]
+
+
+def _is_implemented(call: Call) -> bool:
+    dtype, reduction = call[0].dtype, call.attr("reduction", "none")
+    if dtype == BOOL:
+        return reduction not in ("max", "min")
+    if dtype == FLOAT16 and call.schema.op_type == "ScatterElements":
+        return reduction not in ("add", "mul")
+    return reduction == "none" or dtype not in (FLOAT16, BFLOAT16)
+
+
+_REDUCTION_RULES = (
+    one_of("reduction", "none", *_REDUCTIONS),
+    Assumption(
+        "reduction-of-opset",
+        lambda call: call.attr("reduction") not in ("max", "min"),
+        "max and min came with opset 18.",
+        until=17,
+    ),
+    Assumption(
+        "reduction-numeric",
+        lambda call: call[0].dtype != STRING or call.attr("reduction", "none") == "none",
+        "The spec defines no arithmetic on strings.",
+    ),
+    Assumption(
+        "reduction-implemented", _is_implemented, "ONNX Runtime says that it lacks this reduction for the type."
+    ),
+)
+_SCATTER_ELEMENTS_RULES = (
+    *ELEMENT_RULES,
+    has_shape(2, lambda call: call[1].shape, name="updates", described="that of indices"),
+    *_REDUCTION_RULES,
+)
+declare("Scatter", scatter_elements_calls, _SCATTER_ELEMENTS_RULES, scatter_elements, extremes=True)
+declare("ScatterElements", scatter_elements_calls, _SCATTER_ELEMENTS_RULES, scatter_elements, extremes=True)
+declare(
+    "ScatterND",
+    scatter_nd_calls,
+    [
+        *TUPLE_RULES,
+        has_shape(
+            2,
+            lambda call: call[1].shape[:-1] + slice_shape(call),
+            name="updates",
+            described="indices.shape[:-1] + data.shape[k:] for tuples of k indices",
+        ),
+        *_REDUCTION_RULES,
+    ],
+    scatter_nd,
+    extremes=True,
+)
+
+
+def tensor_scatter_calls(draw: Draw) -> Call:
+    shape = data_shape(draw, 2)
+    axis = draw.integer(1, len(shape) - 1)
+    mode = draw.choice((None, "circular", "linear", "circular"))
+    length = draw.integer(0 if draw.chance(0.1) else min(shape[axis], 1), shape[axis])
+    last = 3 * shape[axis] if mode == "circular" else shape[axis] - length
+    return draw.call(
+        draw.tensor(0, shape),
+        draw.tensor(0, with_extent(shape, axis, length)),
+        draw.maybe(draw.tensor(INT64, shape[:1], between=(0, last)), 0.8),
+        axis=None if axis == len(shape) - 2 and draw.chance() else axis - len(shape) * draw.chance(),
+        mode=mode,
+    )
+
+
+def _write_indices(call: Call) -> list[int]:
+    return [0] if call.optional(2) is None else call[2].tolist()
+
+
+def _room(call: Call) -> int:
+    """How much longer the cache is than the update."""
+    return int(call[0].shape[call.attr("axis")] - call[1].shape[call.attr("axis")])
+
+
+def _update_fits(call: Call) -> bool:
+    cache, update, axis = call[0].shape, call[1].shape, call.attr("axis")
+    return (
+        len(cache) == len(update) and with_extent(cache, axis, 0) == with_extent(update, axis, 0) and _room(call) >= 0
+    )
+
+
+def tensor_scatter(call: Call) -> Array:
+    result, axis = call[0].copy(), call.attr("axis")
+    if call[1].size:
+        cache, update = result.swapaxes(1, axis), call[1].swapaxes(1, axis)
+        starts = np.array(_write_indices(call))[:, None] % cache.shape[1]
+        cache[np.arange(len(cache))[:, None], (starts + np.arange(update.shape[1])) % cache.shape[1]] = update
+    return result
+
+
+declare(
+    "TensorScatter",
+    tensor_scatter_calls,
+    [
+        axis_in_range(),
+        Rule("axis-not-batch", lambda call: call.attr("axis") % call[0].ndim, "axis is not the batch axis."),
+        one_of("mode", "linear", "circular"),
+        Rule("update-shape", _update_fits, "update has the shape of the cache, but may be shorter along the axis."),
+        has_shape(2, lambda call: call[0].shape[:1], name="write_indices", described="[batch_size]"),
+        Assumption(
+            "write-indices-non-negative",
+            lambda call: min(_write_indices(call), default=0) >= 0,
+            "The spec gives no meaning to a negative write index.",
+        ),
+        *excused(
+            lambda call: not call[1].size,
+            Rule(
+                "write-inside",
+                lambda call: call.attr("mode") == "circular" or max(_write_indices(call), default=0) <= _room(call),
+                "In linear mode, write_indices + sequence_length is at most max_sequence_length.",
+            ),
+        ),
+    ],
+    tensor_scatter,
+    extremes=True,
+)

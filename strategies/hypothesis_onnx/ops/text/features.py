@@ -1,0 +1,195 @@
+"""Operators that turn tokens into numbers: n-gram counts and hashes."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, STRING, Array
+from hypothesis_onnx.ops.ml._attributes import (
+    NO_EMPTY_LIST,
+    distinct,
+    elements,
+    exactly_one,
+    holds_count,
+    size,
+    weights,
+)
+from hypothesis_onnx.results import Close, affordable, fits
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, one_of, rank_between
+
+_POOLS = ("pool_int64s", "pool_strings")
+_WORD = 0xFFFFFFFF
+
+
+def tf_idf_calls(draw: Draw) -> Call:
+    dtype = draw.dtype(0)
+    alphabets: Any = (("a", "b", "é"), ("", "a b", "a")) if dtype == STRING else ((1, 2, 3), (0, -1, 2**31 - 1))
+    alphabet = np.array(draw.choice(alphabets), dtype)
+    longest = draw.integer(1, 3)
+    pool: list[int] = []
+    starts, count = [], 0
+    for length in range(1, longest + 1):
+        drawn = [tuple(draw.integers(length, 0, 2)) for _ in range(draw.integer(length == longest, 4))]
+        starts.append(len(pool))
+        pool += [token for gram in dict.fromkeys(drawn) for token in gram]
+        count += len(set(drawn))
+    indexes = draw.permutation(range(count + 1))[:count] if draw.chance(0.2) else range(count)
+    shape = (*draw.shape(0, 1, low=1, limit=4), draw.extent(high=17) + draw.choice((0, 4)))
+    longest = draw.choice((longest, draw.integer(1, longest)))
+    return draw.call(
+        alphabet[draw.tensor(INT64, shape, between=(0, 2))],
+        mode=draw.choice(("TF", "IDF", "TFIDF")),
+        min_gram_length=draw.integer(1, longest),
+        max_gram_length=longest,
+        max_skip_count=draw.choice((0, 1, 2, 5)),
+        ngram_counts=starts,
+        ngram_indexes=indexes,
+        weights=draw.maybe(draw.tensor(FLOAT, (count,), style="distinct"), 0.4),
+        pool_strings=alphabet[pool] if dtype == STRING else None,
+        pool_int64s=None if dtype == STRING else alphabet[pool],
+    )
+
+
+def _sections(call: Call) -> list[tuple[int, int, int]]:
+    """For each length of n-gram: the length, and where its part of the pool starts and ends."""
+    starts = call.attr("ngram_counts")
+    return list(zip(range(1, len(starts) + 1), starts, [*starts[1:], max(size(call, name) for name in _POOLS)]))
+
+
+def _grams(call: Call) -> list[tuple[Any, ...]]:
+    pool = elements(call, *_POOLS).tolist()
+    return [tuple(pool[at : at + n]) for n, start, end in _sections(call) for at in range(start, end, n)]
+
+
+def _occurrences(call: Call, row: list[Any]) -> Counter[tuple[Any, ...]]:
+    found: Counter[tuple[Any, ...]] = Counter()
+    for length in range(call.attr("min_gram_length"), call.attr("max_gram_length") + 1):
+        # A 1-gram is the same for every skip, and counts once.
+        for step in range(1, 2 + min(call.attr("max_skip_count"), len(row)) * (length > 1)):
+            found.update(zip(*[row[offset * step :] for offset in range(length)]))
+    return found
+
+
+def tf_idf(call: Call) -> Close:
+    indexes, grams, rows = call.attr("ngram_indexes"), _grams(call), np.atleast_2d(call[0])
+    shape = fits((*call[0].shape[:-1], max(indexes) + 1), FLOAT)
+    affordable(len(rows) * (rows.shape[1] + 20) * (1 + min(call.attr("max_skip_count"), rows.shape[1])) * 20)
+    tallies = [_occurrences(call, row) for row in rows.tolist()]
+    counts = np.array([[found[gram] for gram in grams] for found in tallies], np.float64)
+    if call.attr("mode") == "IDF":
+        counts = np.minimum(counts, 1)
+    result = np.zeros((len(rows), shape[-1]))
+    weighted = call.attr("mode") != "TF" and "weights" in call.attrs
+    result[:, indexes] = counts * weights(call, "weights") if weighted else counts
+    return Close(result.reshape(shape), FLOAT, ulps=4 + counts.max())
+
+
+declare(
+    "TfIdfVectorizer",
+    tf_idf_calls,
+    [
+        one_of("mode", "TF", "IDF", "TFIDF"),
+        Assumption("X-tokens", lambda call: call[0].ndim, "Runtimes take a scalar as one token."),
+        rank_between(0, 1, 2, name="X"),
+        Assumption("X-rows", lambda call: call[0].shape[:-1] != (0,), "ONNX Runtime needs at least one row."),
+        NO_EMPTY_LIST,
+        Assumption("one-pool", exactly_one("pool", *_POOLS).holds, "Runtimes ignore the second pool."),
+        Rule(
+            "pool-type",
+            lambda call: size(call, _POOLS[call[0].dtype == STRING]),
+            "pool_int64s goes with an integer tensor, and pool_strings with a string tensor.",
+        ),
+        Rule(
+            "gram-lengths",
+            lambda call: 1 <= call.attr("min_gram_length") <= call.attr("max_gram_length"),
+            "An n-gram has at least one token, and the minimum length is at most the maximum.",
+        ),
+        Rule("skip-count", lambda call: call.attr("max_skip_count") >= 0, "max_skip_count is a number of items."),
+        Assumption(
+            "grams-listed",
+            lambda call: call.attr("max_gram_length") <= size(call, "ngram_counts"),
+            "ONNX Runtime needs a start in ngram_counts for each length.",
+        ),
+        Rule(
+            "ngram_counts-starts",
+            lambda call: all(0 <= start <= end and not (end - start) % n for n, start, end in _sections(call)),
+            "ngram_counts holds the positions in the pool at which the 1-grams, 2-grams and so on start.",
+        ),
+        Assumption(
+            "pool-used",
+            lambda call: call.attr("ngram_counts")[0] == 0 and distinct(_grams(call)),
+            "The pool starts with its 1-grams, and holds each n-gram once.",
+        ),
+        Rule("ngram_indexes-range", lambda call: min(call.attr("ngram_indexes")) >= 0, "No coordinate is negative."),
+        *excused(
+            is_empty,
+            *holds_count("ngram_indexes", lambda call: len(_grams(call)), "a coordinate for each n-gram of the pool"),
+        ),
+        Rule(
+            "weights-length",
+            lambda call: size(call, "weights") in (0, size(call, "ngram_indexes")),
+            "The length of weights equals the size of ngram_indexes.",
+        ),
+        Assumption(
+            "coordinates-distinct",
+            lambda call: distinct(call.attr("ngram_indexes")),
+            "The spec does not say how n-grams share a coordinate.",
+        ),
+    ],
+    tf_idf,
+)
+
+
+def _rotated(word: Any, bits: int) -> Any:
+    return (word << bits | word >> (32 - bits)) & _WORD
+
+
+def _scrambled(word: Any) -> Any:
+    return _rotated(word * 0xCC9E2D51 & _WORD, 15) * 0x1B873593 & _WORD
+
+
+def _murmur(words: Any, tail: int, length: int, seed: int) -> Any:
+    """MurmurHash3_x86_32 of `length` bytes: whole words, then the rest. A word is an integer, or an array of them."""
+    state = seed
+    for word in words:
+        state = (_rotated(state ^ _scrambled(word), 13) * 5 + 0xE6546B64) & _WORD
+    state ^= _scrambled(tail) ^ length
+    state = (state ^ state >> 16) * 0x85EBCA6B & _WORD
+    state = (state ^ state >> 13) * 0xC2B2AE35 & _WORD
+    return state ^ state >> 16
+
+
+def _hash_text(text: str, seed: int) -> Any:
+    data = text.encode()
+    words = [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data) + 1, 4)]
+    return _murmur(words[:-1], words[-1], len(data), seed)
+
+
+def murmur_hash(call: Call) -> Array:
+    keys, seed = call[0], call.attr("seed") & _WORD
+    if keys.dtype == STRING:
+        hashes = np.array([_hash_text(text, seed) for text in keys.ravel()], np.uint64)
+    else:
+        words = np.frombuffer(keys.tobytes(), "<u4").reshape(-1, keys.itemsize // 4)
+        hashes = _murmur(words.T.astype(np.uint64), 0, keys.itemsize, seed)
+    return hashes.astype(np.uint32 if call.attr("positive") else INT32).reshape(keys.shape)
+
+
+declare(
+    "com.microsoft::MurmurHash3",
+    lambda draw: draw.call(
+        draw.tensor(0, draw.shape(0, 3, limit=40)),
+        seed=draw.choice((None, 1, 42, 2**31, _WORD)),
+        positive=draw.choice((None, 0, 1)),
+    ),
+    [
+        flags("positive"),
+        Assumption("seed-range", lambda call: 0 <= call.attr("seed") <= _WORD, "seed is an unsigned 32-bit integer."),
+    ],
+    murmur_hash,
+    extremes=True,
+)

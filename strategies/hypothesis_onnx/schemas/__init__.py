@@ -1,0 +1,1 @@
+"""A runtime's schemas and kernels, and the rules that follow from them."""
