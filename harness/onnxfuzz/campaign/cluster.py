@@ -151,7 +151,7 @@ def _localized(plan: Plan, versions: list[str]) -> Plan:
     for runtime, version in zip(found, versions):
         if runtime.version != version:
             raise OnnxfuzzError(f"it has {runtime.title}, and the campaign is for {version}.")
-    return replace(plan, runtime=found[0], against=found[1] if plan.against else None)
+    return replace(plan, runtime=found[0], against=found[1] if plan.against else None, folder=None)
 
 
 def _end_jobs(campaign: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis_onnx.case import Case, Settings, type_of
 from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Covering, Plan, Row, Slice, SliceResult
+from onnxfuzz.engines.choice import new_engine
 from onnxfuzz.engines.engine import Engine
 from onnxfuzz.engines.families import HUGE_OUTPUTS, Drawn
 from onnxfuzz.harness import QUICK, Harness
@@ -60,13 +61,17 @@ class Job:
         self._engine: Engine | None = None
 
     def fuzz(self, work: Slice) -> SliceResult:
-        self._engine = self._engine or _new_engine(self.plan)
+        self._engine = self._engine or self._new_engine()
         if not self.plan.repeatable:
             self.knowledge.update(work.knowledge)
         bench = SliceBench(self, work)
         bench.replay(_parsed(work.stored))
         self._engine.fuzz(bench, work.target, work.tapes, _parsed(work.seeds))
         return bench.result()
+
+    def _new_engine(self) -> Engine:
+        plan = self.plan
+        return new_engine(plan.engine, plan.seed, plan.targets, self.families, plan.folder, repeatable=plan.repeatable)
 
     def triage(self, suspect: Suspect, effort: int) -> tuple[Finding | None, float]:
         """The finding, if there is one, and the seconds that it took."""
@@ -86,16 +91,6 @@ class Job:
         """Like `close`, but safe while the job is at work."""
         for harness in filter(None, (self.harness, self._uninstrumented, self.other)):
             harness.worker.abort()
-
-
-def _new_engine(plan: Plan) -> Engine:
-    if plan.engine == "atheris":
-        from onnxfuzz.engines.atheris_engine import AtherisEngine
-
-        return AtherisEngine(plan.seed ^ (0 if plan.repeatable else time.time_ns()), plan.targets)
-    from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
-
-    return HypothesisEngine(plan.seed)
 
 
 def _parsed(texts: list[bytes]) -> list[Case]:
@@ -134,6 +129,16 @@ class SliceBench:
 
     def add_tape(self, target: str, tape: bytes) -> None:
         self._add(self._job.families.from_tape, target, tape, tape)
+
+    def add_case(self, target: str, case: Case, *, meant_valid: bool = False) -> None:
+        self._add(lambda *_: [Drawn(case, meant_valid)], target, case, b"")
+
+    def is_news(self, trial: Trial) -> bool:
+        if not trial.judgement.is_finding:
+            return False
+        symptom = Symptom.of(trial)
+        known = self._job.knowledge.get(symptom.signature)
+        return not (known and known.explains(symptom))
 
     def add_mutants(self, target: str, case: Case) -> None:
         self._add(self._job.families.from_case, target, case, b"")

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import Array
+from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
 from onnxfuzz.engines.families import Families, Scope
 from onnxfuzz.harness import DEFAULT_MEMORY, GRAPHS
 from onnxfuzz.runtime.resolve import Runtime
@@ -20,12 +22,13 @@ class Plan:
     seed: int
     seconds: float | None = 60
     cases: int | None = None
-    engine: str = "hypothesis"
+    engine: EngineName = DEFAULT_ENGINE
     guided: bool = True
     memory: int = DEFAULT_MEMORY
     count_blocks: bool = False  # record coverage even when it guides nothing, to measure what guidance is worth
     against: Runtime | None = None
     shard: tuple[int, int] = (0, 1)  # which part, counted from 0, of how many
+    folder: Path | None = None  # the campaign's, for a job on the same machine
 
     @property
     def runtimes(self) -> list[Runtime]:

@@ -19,6 +19,11 @@ class CaseSink(Protocol):
 
     def add_tape(self, target: str, tape: bytes) -> None: ...
 
+    def add_case(self, target: str, case: Case, *, meant_valid: bool = False) -> None: ...
+
+    def is_news(self, trial: Trial) -> bool:
+        """Whether a trial is a failure that the campaign cannot yet explain."""
+
     def add_mutants(self, target: str, case: Case) -> None: ...
 
     def run(self) -> list[Trial]:

@@ -1,6 +1,5 @@
 """`onnxfuzz run`."""
 
-import enum
 import re
 import secrets
 import signal
@@ -17,6 +16,7 @@ from onnxfuzz.campaign.pool import LocalPool, Pool
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption
 from onnxfuzz.cli.progress import Progress
+from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
 from onnxfuzz.engines.families import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
@@ -26,11 +26,6 @@ from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
 
 _DEFAULT_SECONDS = 60.0
-
-
-class EngineName(enum.StrEnum):
-    hypothesis = "hypothesis"
-    atheris = "atheris"
 
 
 def command(
@@ -44,7 +39,7 @@ def command(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The campaign's folder. One in use is resumed.")
     ] = common.DEFAULT_OUT,
-    engine: Annotated[EngineName, typer.Option(help="What supplies the choices.")] = EngineName.hypothesis,
+    engine: Annotated[EngineName, typer.Option(help="What supplies the choices.")] = DEFAULT_ENGINE,
     graphs: Annotated[bool, typer.Option("--graphs", help="Give all the time to graphs of several nodes.")] = False,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
@@ -82,12 +77,13 @@ def command(
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,
-        engine=engine.value,
+        engine=engine,
         guided=guidance,
         memory=memory,
         count_blocks=count_blocks,
         against=common.runtime_from(against, provider, declare) if against else None,
         shard=_parse_shard(shard),
+        folder=out.absolute(),
     )
     campaign = Campaign(plan, CampaignFolder(out), common.notify)
     # A CI runner cancels with SIGTERM, which deserves a summary as much as Ctrl-C does.
