@@ -31,7 +31,7 @@ def block_offsets(library: Path) -> Array:
         elf: Any = ELFFile(file)
         text = elf.get_section_by_name(".text")
         code, origin = text.data(), text["sh_addr"]
-        functions = [(start, size) for start, size in _functions(elf) if 0 <= start - origin < len(code)]
+        functions = [(start, size) for start, size in function_spans(elf) if 0 <= start - origin < len(code)]
     decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
     offsets: list[int] = []
     for start, size in functions:
@@ -45,7 +45,7 @@ def block_offsets(library: Path) -> Array:
     return np.unique(np.array(offsets, np.uint32))
 
 
-def _functions(elf: Any) -> list[tuple[int, int]]:
+def function_spans(elf: Any) -> list[tuple[int, int]]:
     """The start and size of each function. Stripped wheels keep them in the tables for unwinding exceptions."""
     index, frames = elf.get_section_by_name(".eh_frame_hdr"), elf.get_section_by_name(".eh_frame")
     # After a header of three words, pairs of offsets from the index: to a function, and to its frame record.

@@ -15,6 +15,7 @@ from onnxfuzz.runtime.worker import protocol
 from onnxfuzz.runtime.worker.protocol import Request
 
 _GRACE_SECONDS = 0.8
+_NO_BLOCKS = "native coverage needs ONNX Runtime, on Linux on x86-64"
 
 
 class Worker:
@@ -24,11 +25,24 @@ class Worker:
         self._runtime = runtime
         blocks = runtime.blocks_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
-        self.unguided_because = (
-            "native coverage needs ONNX Runtime, on Linux on x86-64" if coverage and not blocks else ""
-        )
+        self._checks_off = {"coverage": _NO_BLOCKS} if coverage and not blocks else {}
+        self._reported = False
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
+
+    @property
+    def checks_off(self) -> dict[str, str]:
+        """Why each of "guard_pages", "coverage" and "stacks" cannot run, for those that cannot.
+
+        It waits until the worker has loaded the runtime. Coverage that was not asked for is not listed.
+        """
+        if not self._reported:
+            self._await_ready()
+        return self._checks_off
+
+    @property
+    def unguided_because(self) -> str:
+        return self._checks_off.get("coverage", "")
 
     def run(self, requests: list[Request], *, fresh: bool = False, covered: bytes = b"") -> list[Outcome]:
         """`fresh` starts in a process that has run nothing. `covered` lists blocks that need not be reported."""
@@ -98,7 +112,8 @@ class Worker:
                 text = self.close().strip().rpartition("\n")[2] or "it died while loading the runtime"
                 continue
             if kind == protocol.READY:
-                self._ready, self.unguided_because = True, self.unguided_because or text
+                self._ready = self._reported = True
+                self._checks_off = text | self._checks_off
                 return
             self.close()
             break

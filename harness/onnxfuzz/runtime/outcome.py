@@ -2,7 +2,7 @@
 
 import signal
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hypothesis_onnx.dtypes import Array, DType, Shape
 from onnxfuzz.targets.refusals import Refusal
@@ -17,6 +17,17 @@ class Unread(NamedTuple):
     elements: Array | None = None
 
 
+Access = Literal["read", "write"]
+
+
+class Stray(NamedTuple):
+    """The buffer that an access missed, or the input that it changed."""
+
+    input: str | None  # None for the runtime's own: an output, a constant or scratch space
+    size: int
+    at: int  # the byte that was touched, counted from the buffer's start
+
+
 class Death(NamedTuple):
     signal: int = 0  # 0 when the process exited by itself, or the signal is unknown
     address: int | None = None
@@ -25,6 +36,9 @@ class Death(NamedTuple):
     at_run: bool = True
     log: str = ""
     inputs: tuple[tuple[str, int, int], ...] = ()  # the name, address and size of each, in a thorough run
+    access: Access | None = None
+    stack: tuple[int, ...] = ()  # offsets in the runtime's library, innermost first; `Runtime.frames` names them
+    stray: Stray | None = None
 
     @property
     def signal_name(self) -> str:
@@ -51,3 +65,17 @@ class Outcome:
     peak_memory: int = 0
     denied_memory: bool = False  # an allocation went over the budget
     blocks: bytes = b""  # native blocks that this worker reached for the first time, as uint32
+    damaged: Stray | None = None  # where `damage` lies
+    damage_stack: tuple[int, ...] = ()  # of the write that did it, in a thorough run
+
+    @property
+    def access(self) -> Access | None:
+        return self.death.access if self.death else "write" if self.damage else None
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        return self.death.stack if self.death else self.damage_stack
+
+    @property
+    def stray(self) -> Stray | None:
+        return self.death.stray if self.death else self.damaged

@@ -1,5 +1,6 @@
 """A runtime under test: where it is, and what is known about it before any case runs."""
 
+import bisect
 import hashlib
 import importlib.util
 import json
@@ -19,6 +20,7 @@ from hypothesis_onnx.schemas import introspect
 from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder, write_whole
+from onnxfuzz.native.frame import Frame
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, installed_release, release_key
 from onnxfuzz.runtime.worker.protocol import ALLOCATOR
 from onnxfuzz.targets import providers
@@ -130,6 +132,13 @@ class Runtime:
             write_whole(path, block_offsets(self.library).tobytes())
         return path
 
+    def frames(self, stack: Iterable[int]) -> list[Frame]:
+        """Name offsets in the library, such as a death's stack."""
+        if not self.library or sys.platform != "linux":
+            return []
+        starts = _function_starts(self.library)
+        return [Frame(None, None, None, None, False, at, starts[bisect.bisect(starts, at) - 1]) for at in stack]
+
     def _cached(self, kind: str) -> Path:
         assert self.library
         stat = self.library.stat()
@@ -161,6 +170,16 @@ def resolve_runtime(
     if name in _ADAPTERS or name.endswith(".py"):
         return _with_adapter(runtime)
     return _with_provider(replace(runtime, library=_find_library(runtime)))
+
+
+@cache
+def _function_starts(library: Path) -> list[int]:
+    from elftools.elf.elffile import ELFFile
+
+    from onnxfuzz.native.binary import function_spans
+
+    with library.open("rb") as file:
+        return [start for start, _ in function_spans(ELFFile(file))]
 
 
 def _find_library(runtime: Runtime) -> Path:

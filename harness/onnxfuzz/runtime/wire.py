@@ -44,6 +44,7 @@ def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]]) -> Outcom
     if reply[0] == protocol.REFUSED:
         return Outcome(None, Refusal(*reply[1]), None, *reply[2:])
     death = Death(*reply[1])
+    death = death._replace(stack=() if death.site is None else (death.site,))
     if re.search(r"memory allocation of \d+ bytes failed|failed to allocate Layout", death.log):  # Rust aborts
         return _starved(death, reply[2])
     for note in notes:

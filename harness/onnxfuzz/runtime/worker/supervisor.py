@@ -70,9 +70,11 @@ class Supervisor:
         self._traced = self._announced = False
         self._watch: DeadlockWatch | None = None
         self._pid, self._child = os.getpid(), 0
-        self.unguided_because = ""
+        self._checks_off: dict[str, str] = {}
         if sys.platform == "linux":
             self._instrument(config)
+        else:
+            self._checks_off = dict.fromkeys(("guard_pages", "stacks"), "it needs Linux")
 
     def _instrument(self, config: dict[str, Any]) -> None:
         from . import breakpoints, guarded, heap, native, tracer
@@ -82,17 +84,21 @@ class Supervisor:
         self._traced = tracer.can_trace()
         if not (self._backend.may_sleep or native.SANITIZED):  # a sanitizer waits for its symboliser
             self._watch = DeadlockWatch()
-        with suppress(OSError):  # under a limit on address space, cases run unguarded
+        try:
             self._memory = guarded.GuardedMemory()
             if not native.SANITIZED:
                 self._heap = heap.RuntimeHeap(self._memory, self._image, config["imports"])
+        except OSError as error:
+            self._checks_off["guard_pages"] = str(error.strerror)
+        if not self._traced:
+            self._checks_off["stacks"] = "this system forbids ptrace"
         if config["blocks"] and not self._traced:
-            self.unguided_because = "this system forbids ptrace"
+            self._checks_off["coverage"] = "this system forbids ptrace"
         elif config["blocks"]:
             try:
                 self._breakpoints = breakpoints.Breakpoints(self._image, config["blocks"])
             except OSError as error:
-                self.unguided_because = str(error.strerror)
+                self._checks_off["coverage"] = str(error.strerror)
 
     def serve(self) -> None:
         if not hasattr(os, "fork"):
@@ -156,7 +162,7 @@ class Supervisor:
                 _give_up(self._outbox, error)
             raise
         if not self._announced:
-            self._outbox.put((protocol.READY, self.unguided_because))
+            self._outbox.put((protocol.READY, self._checks_off))
             self._outbox.flush()
 
     def _execute(self) -> bool:
