@@ -1,4 +1,4 @@
-"""The contrib Attention and QAttention, which project their own queries, keys and values."""
+"""The contrib Attention, which projects its own queries, keys and values."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import INT8, Array, Shape
+from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.ops.bert._key_masks import causal, draw_filter_value, draw_key_mask, key_mask_bias, key_mask_rules
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     FLOAT_EPSILON,
@@ -25,25 +25,23 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     has,
     not_empty,
     ordinary,
-    shape_among,
     split_heads,
 )
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape
 
-_BIAS, _MASK, _PAST, _ATTENTION_BIAS, _PAST_LENGTH = 2, 3, 4, 5, 6
-_INPUT_SCALE, _WEIGHT_SCALE, _QUANTIZED_MASK, _INPUT_ZERO, _WEIGHT_ZERO, _QUANTIZED_PAST = range(3, 9)
+BIAS, _MASK, _PAST, _ATTENTION_BIAS, _PAST_LENGTH = 2, 3, 4, 5, 6
 
 
-def _draw_context(draw: Draw, heads: int, size: int, *, cached: bool) -> tuple[Shape, Shape, Array | None]:
+def draw_context(draw: Draw, heads: int, size: int, *, cached: bool) -> tuple[Shape, Shape, Array | None]:
     """The shapes of the input and of the scores, and the past state."""
     batch, length = draw.choice((1, 2, 3)), draw_length(draw)
     past = draw.integer(0, 4) if cached else 0
-    state = activations(draw, _BIAS, (2, batch, heads, past, size)) if cached else None
+    state = activations(draw, BIAS, (2, batch, heads, past, size)) if cached else None
     return (batch, length, draw_head_size(draw)), (batch, heads, length, past + length), state
 
 
-def _draw_attributes(draw: Draw) -> dict[str, Any]:
+def draw_attributes(draw: Draw) -> dict[str, Any]:
     return {
         "unidirectional": draw.choice((None, 1, 0)),
         "scale": draw_scale(draw),
@@ -55,7 +53,7 @@ def attention_calls(draw: Draw) -> Call:
     heads, size, cached = draw.integer(1, 3), draw_head_size(draw), draw.chance(0.35)
     value_size = draw_head_size(draw) if not cached and draw.chance(0.4) else size
     hidden = [heads * size, heads * size, heads * value_size]
-    shape, scores, past = _draw_context(draw, heads, size, cached=cached)
+    shape, scores, past = draw_context(draw, heads, size, cached=cached)
     return draw.call(
         activations(draw, 0, shape),
         draw.tensor(0, (shape[2], sum(hidden)), between=(-0.5, 0.5)),
@@ -66,28 +64,7 @@ def attention_calls(draw: Draw) -> Call:
         outputs=2 if cached or (value_size == size and draw.chance(0.3)) else 1,
         num_heads=heads,
         qkv_hidden_sizes=hidden if value_size != size or draw.chance(0.2) else None,
-        **_draw_attributes(draw),
-    )
-
-
-def quantized_attention_calls(draw: Draw) -> Call:
-    heads, size, cached = draw.integer(1, 3), draw_head_size(draw), draw.chance(0.35)
-    shape, scores, past = _draw_context(draw, heads, size, cached=cached)
-    columns = (3 * heads * size,)
-    weights = (-64, 63) if draw.dtype(1) == INT8 else (0, 255)
-    return draw.call(
-        draw.tensor(0, shape),
-        draw.tensor(1, (shape[2], *columns), between=weights),
-        activations(draw, _BIAS, columns),
-        draw.tensor(_BIAS, draw.choice(((), (1,))), between=(0.002, 0.02)),
-        draw.tensor(_BIAS, draw.choice(((), (1,), columns)), between=(0.001, 0.006)),
-        draw_key_mask(draw, scores, starts=True),
-        draw.maybe(draw.tensor(0, ()), 0.7),
-        draw.maybe(draw.tensor(1, draw.choice(((), (1,), columns)), between=weights), 0.7),
-        past,
-        outputs=2 if cached or draw.chance(0.3) else 1,
-        num_heads=heads,
-        **_draw_attributes(draw),
+        **draw_attributes(draw),
     )
 
 
@@ -100,9 +77,9 @@ def _scores_shape(call: Call, past: int) -> Shape:
     return batch, call.attrs["num_heads"], length, length + (call[past].shape[3] if has(call, past) else 0)
 
 
-def _projected_attention(call: Call, x: Array, weights: Array, mask: int, past: int, bias: Any) -> Any:
+def projected_attention(call: Call, x: Array, weights: Array, mask: int, past: int, bias: Any) -> Any:
     affordable(x.size * weights.shape[1] / 8)
-    shift = wide(call[_BIAS]) if has(call, _BIAS) else 0.0
+    shift = wide(call[BIAS]) if has(call, BIAS) else 0.0
     terms = np.abs(x) @ np.abs(weights) + np.abs(shift)
     projected = Inexact(x @ weights + shift, terms * FLOAT_EPSILON * (3 + math.sqrt(x.shape[2])))
     first, second, _ = _hidden_sizes(call)
@@ -113,7 +90,7 @@ def _projected_attention(call: Call, x: Array, weights: Array, mask: int, past: 
     if has(call, past):
         key, value = key.after(wide(call[past][0])), value.after(wide(call[past][1]))
     scores = _scores_shape(call, past)
-    dtype = call[_BIAS].dtype if has(call, _BIAS) else call[0].dtype
+    dtype = call[BIAS].dtype if has(call, BIAS) else call[0].dtype
     bias = bias + key_mask_bias(call, mask, scores)
     stages = attend(query, key, value, dtype=dtype, scale=custom_scale(call), bias=bias, allowed=causal(call, scores))
     if not call.wants(1):
@@ -128,18 +105,10 @@ def _columns_as_heads(projected: Array, columns: slice, heads: int) -> Array:
 
 def attention(call: Call) -> Any:
     bias = wide(call[_ATTENTION_BIAS]) if has(call, _ATTENTION_BIAS) else 0.0
-    return _projected_attention(call, wide(call[0]), wide(call[1]), _MASK, _PAST, bias)
+    return projected_attention(call, wide(call[0]), wide(call[1]), _MASK, _PAST, bias)
 
 
-def quantized_attention(call: Call) -> Any:
-    x, weights = (
-        (wide(call[index]) - (call[zero].ravel() if has(call, zero) else 0)) * call[scale].ravel()
-        for index, scale, zero in ((0, _INPUT_SCALE, _INPUT_ZERO), (1, _WEIGHT_SCALE, _WEIGHT_ZERO))
-    )
-    return _projected_attention(call, x, weights, _QUANTIZED_MASK, _QUANTIZED_PAST, 0.0)
-
-
-def _rules(mask: int, past: int, *others: Rule) -> list[Rule]:
+def projection_rules(mask: int, past: int, *others: Rule) -> list[Rule]:
     def past_shape(call: Call) -> Shape:
         heads = call.attrs["num_heads"]
         return 2, len(call[0]), heads, call[past].shape[3], _hidden_sizes(call)[0] // heads
@@ -149,7 +118,7 @@ def _rules(mask: int, past: int, *others: Rule) -> list[Rule]:
         has_rank(0, 3, name="input"),
         has_rank(1, 2, name="weights"),
         Rule("weights-rows", lambda call: len(call[1]) == call[0].shape[2], "weights has input_hidden_size rows."),
-        has_shape(_BIAS, lambda call: call[1].shape[1:], name="bias", described="one entry per column of weights"),
+        has_shape(BIAS, lambda call: call[1].shape[1:], name="bias", described="one entry per column of weights"),
         not_empty(0, 1),
         Rule(
             "hidden-sizes",
@@ -190,7 +159,7 @@ def _rules(mask: int, past: int, *others: Rule) -> list[Rule]:
 declare(
     "com.microsoft::Attention",
     attention_calls,
-    _rules(
+    projection_rules(
         _MASK,
         _PAST,
         attention_bias_shape(_ATTENTION_BIAS, lambda call: _scores_shape(call, _PAST)),
@@ -201,32 +170,4 @@ declare(
         ),
     ),
     attention,
-)
-declare(
-    "com.microsoft::QAttention",
-    quantized_attention_calls,
-    _rules(
-        _QUANTIZED_MASK,
-        _QUANTIZED_PAST,
-        single_value(_INPUT_SCALE, name="input_scale")[0],
-        single_value(_INPUT_ZERO, name="input_zero_point")[0],
-        Assumption(
-            "quantization-rank",
-            lambda call: all(
-                not has(call, at) or call[at].ndim <= 1
-                for at in (_INPUT_SCALE, _WEIGHT_SCALE, _INPUT_ZERO, _WEIGHT_ZERO)
-            ),
-            "Scales and zero points are scalars or vectors.",
-        ),
-        *[
-            shape_among(at, lambda call: ((), (1,), call[1].shape[1:]), name=name, described="() or (3 * hidden_size)")
-            for at, name in ((_WEIGHT_SCALE, "weight_scale"), (_WEIGHT_ZERO, "weight_zero_point"))
-        ],
-        Assumption(
-            "products-unsaturated",
-            lambda call: call[1].dtype != INT8 or (call[1].min() >= -64 and call[1].max() <= 64),
-            "Without VNNI, x86 kernels saturate sums of uint8 * int8 products unless the weights have 7 bits.",
-        ),
-    ),
-    quantized_attention,
 )

@@ -1,4 +1,4 @@
-"""EmbedLayerNormalization and QEmbedLayerNormalization."""
+"""EmbedLayerNormalization."""
 
 from typing import Any
 
@@ -11,33 +11,33 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty, single_value
+from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty
 
-_IDS, _SEGMENT_IDS, _WORDS, _POSITIONS, _SEGMENTS, _GAMMA, _BETA, _MASK, _POSITION_IDS = range(9)
-_TABLES = {_WORDS: "word_embedding", _POSITIONS: "position_embedding", _SEGMENTS: "segment_embedding"}
-_WEIGHTS = {**_TABLES, _GAMMA: "gamma", _BETA: "beta"}
+_IDS, SEGMENT_IDS, WORDS, _POSITIONS, SEGMENTS, _GAMMA, _BETA, MASK, _POSITION_IDS = range(9)
+_TABLES = {WORDS: "word_embedding", _POSITIONS: "position_embedding", SEGMENTS: "segment_embedding"}
+WEIGHTS = {**_TABLES, _GAMMA: "gamma", _BETA: "beta"}
 # How far a weight's scale and zero point are from it among the inputs of the quantised operator.
-_TO_SCALE, _TO_ZERO_POINT = 6, 11
+TO_SCALE, TO_ZERO_POINT = 6, 11
 
 
-def _draw_inputs(draw: Draw) -> list[Any]:
+def draw_inputs(draw: Draw) -> list[Any]:
     tokens, hidden = (0 if draw.chance(0.02) else draw.integer(1, 3), draw.extent(low=1, high=9)), draw.extent(low=1)
     words, segments = draw.integer(1, 6), draw.integer(0, 3)
     lengths = draw.tensor(INT32, (tokens[0], 1), between=(0, tokens[1]))
     return [
         draw.tensor(INT32, tokens, between=(0, words - 1)),
         draw.tensor(INT32, tokens, between=(0, segments - 1)) if segments else None,
-        draw.tensor(_WORDS, (words, hidden)),
-        draw.tensor(_WORDS, (max(tokens[1], 1) + draw.integer(0, 2), hidden)),
-        draw.tensor(_WORDS, (segments, hidden)) if segments else None,
-        draw.tensor(_WORDS, (hidden,)),
-        draw.tensor(_WORDS, (hidden,)),
+        draw.tensor(WORDS, (words, hidden)),
+        draw.tensor(WORDS, (max(tokens[1], 1) + draw.integer(0, 2), hidden)),
+        draw.tensor(WORDS, (segments, hidden)) if segments else None,
+        draw.tensor(WORDS, (hidden,)),
+        draw.tensor(WORDS, (hidden,)),
         draw.maybe((np.arange(tokens[1]) < lengths).astype(INT32)),
     ]
 
 
 def embedding_calls(draw: Draw) -> Call:
-    inputs = _draw_inputs(draw)
+    inputs = draw_inputs(draw)
     batch, length = inputs[_IDS].shape
     positions = draw.tensor(INT32, (draw.choice((batch, 1)), length), between=(0, len(inputs[_POSITIONS]) - 1))
     outputs = draw.choice(((True, True), (True, True, True), (True,), (True, False, True)))
@@ -50,14 +50,6 @@ def embedding_calls(draw: Draw) -> Call:
     )
 
 
-def quantized_embedding_calls(draw: Draw) -> Call:
-    inputs = _draw_inputs(draw)
-    shape = draw.choice(((), (1,)))
-    scales = [None if inputs[at] is None else draw.tensor(FLOAT, shape, between=(0.01, 2)) for at in _WEIGHTS]
-    zero_points = [None if inputs[at] is None else draw.tensor(_WORDS, shape) for at in _WEIGHTS]
-    return draw.call(*inputs, *scales, *zero_points, outputs=2, epsilon=draw_epsilon(draw))
-
-
 def _quantized(call: Call) -> bool:
     return call.schema.op_type.startswith("Q")
 
@@ -65,23 +57,23 @@ def _quantized(call: Call) -> bool:
 def _lookups(call: Call) -> list[tuple[int, Array]]:
     """Each table's position among the inputs, with the rows that are read from it."""
     positions = None if _quantized(call) else call.optional(_POSITION_IDS)
-    lookups = [(_WORDS, call[_IDS]), (_POSITIONS, np.arange(call[_IDS].shape[1]) if positions is None else positions)]
-    return lookups if call.optional(_SEGMENT_IDS) is None else [*lookups, (_SEGMENTS, call[_SEGMENT_IDS])]
+    lookups = [(WORDS, call[_IDS]), (_POSITIONS, np.arange(call[_IDS].shape[1]) if positions is None else positions)]
+    return lookups if call.optional(SEGMENT_IDS) is None else [*lookups, (SEGMENTS, call[SEGMENT_IDS])]
 
 
 def _weight(call: Call, index: int) -> Array:
     if not _quantized(call):
         return wide(call[index])
-    return (wide(call[index]) - call[index + _TO_ZERO_POINT].item()) * call[index + _TO_SCALE].item()  # type: ignore[no-any-return]
+    return (wide(call[index]) - call[index + TO_ZERO_POINT].item()) * call[index + TO_SCALE].item()  # type: ignore[no-any-return]
 
 
 def embed_layer_normalization(call: Call) -> tuple[Close, ...]:
-    dtype = FLOAT if _quantized(call) else call[_WORDS].dtype
+    dtype = FLOAT if _quantized(call) else call[WORDS].dtype
     fits((*call[_IDS].shape, call[_GAMMA].size), dtype)
     parts = [_weight(call, table)[rows] for table, rows in _lookups(call)]
     total, terms = sum(parts[1:], parts[0]), sum(map(np.abs, parts))
     rows = standardize(total, (2,), call.attr("epsilon"), input_error=terms * 2 * dtypes.epsilon(dtype))
-    mask = call.optional(_MASK)
+    mask = call.optional(MASK)
     if mask is None:
         words = Close(np.zeros(len(total), INT32), INT32, free=True)
     else:
@@ -91,22 +83,22 @@ def embed_layer_normalization(call: Call) -> tuple[Close, ...]:
     return rows.affine(dtype, _weight(call, _GAMMA), _weight(call, _BETA)), words, Close(total, dtype, scale=terms)
 
 
-def _segments_together(*positions: int) -> list[Rule]:
+def segments_together(*positions: int) -> list[Rule]:
     rule = Rule(
         "segments-together",
-        lambda call: call.optional(_SEGMENT_IDS) is None or all(call.optional(at) is not None for at in positions),
+        lambda call: call.optional(SEGMENT_IDS) is None or all(call.optional(at) is not None for at in positions),
         "segment_ids needs the other segment inputs.",
     )
     return excused(is_empty, rule)
 
 
-_SHAPE_RULES = [
+SHAPE_RULES = [
     has_rank(_IDS, 2, name="input_ids"),
-    has_shape(_SEGMENT_IDS, lambda call: call[_IDS].shape, name="segment_ids", described="that of input_ids"),
-    has_shape(_MASK, lambda call: call[_IDS].shape, name="mask", described="that of input_ids"),
+    has_shape(SEGMENT_IDS, lambda call: call[_IDS].shape, name="segment_ids", described="that of input_ids"),
+    has_shape(MASK, lambda call: call[_IDS].shape, name="mask", described="that of input_ids"),
     Assumption(
         "segments-used",
-        lambda call: call.optional(_SEGMENT_IDS) is not None or call.optional(_SEGMENTS) is None,
+        lambda call: call.optional(SEGMENT_IDS) is not None or call.optional(SEGMENTS) is None,
         "Nothing says which rows of segment_embedding are read without segment_ids.",
     ),
     *[has_rank(index, 2, name=name) for index, name in _TABLES.items()],
@@ -115,11 +107,11 @@ _SHAPE_RULES = [
         lambda call: len({call[at].shape[1] for at in _TABLES if call.optional(at) is not None}) == 1,
         "Every embedding has hidden_size columns.",
     ),
-    has_shape(_GAMMA, lambda call: call[_WORDS].shape[1:], name="gamma", described="(hidden_size)"),
-    has_shape(_BETA, lambda call: call[_WORDS].shape[1:], name="beta", described="(hidden_size)"),
+    has_shape(_GAMMA, lambda call: call[WORDS].shape[1:], name="gamma", described="(hidden_size)"),
+    has_shape(_BETA, lambda call: call[WORDS].shape[1:], name="beta", described="(hidden_size)"),
     Assumption("rows-present", lambda call: call[_GAMMA].size, "An empty row has no mean."),
 ]
-_VALUE_RULES = [
+VALUE_RULES = [
     Assumption(
         "tokens-present",
         lambda call: call[_IDS].size or (call[_IDS].shape[1] <= len(call[_POSITIONS]) and len(call.inputs) != 9),
@@ -137,8 +129,8 @@ declare(
     "com.microsoft::EmbedLayerNormalization",
     embedding_calls,
     [
-        *_SHAPE_RULES,
-        *_segments_together(_SEGMENTS),
+        *SHAPE_RULES,
+        *segments_together(SEGMENTS),
         Rule(
             "position_ids-shape",
             lambda call: (
@@ -151,40 +143,7 @@ declare(
             lambda call: call.attr("mask_index_type", 1) == call.wants(1),
             "mask_index_type tells shape inference whether mask_index is there.",
         ),
-        *_VALUE_RULES,
-    ],
-    embed_layer_normalization,
-)
-declare(
-    "com.microsoft::QEmbedLayerNormalization",
-    quantized_embedding_calls,
-    [
-        *_SHAPE_RULES,
-        *_segments_together(_SEGMENTS, _SEGMENTS + _TO_SCALE, _SEGMENTS + _TO_ZERO_POINT),
-        Assumption(
-            "segment-quantization-used",
-            lambda call: (
-                call.optional(_SEGMENT_IDS) is not None
-                or all(call.optional(_SEGMENTS + offset) is None for offset in (_TO_SCALE, _TO_ZERO_POINT))
-            ),
-            "Without segments, their scale and zero point have no use.",
-        ),
-        *[
-            single_value(index + offset, name=f"{name}_{part}")[0]
-            for offset, part in ((_TO_SCALE, "scale"), (_TO_ZERO_POINT, "zero_point"))
-            for index, name in _WEIGHTS.items()
-        ],
-        Assumption(
-            "quantization-rank",
-            lambda call: all(each is None or each.ndim <= 1 for each in call.inputs[_MASK + 1 :]),
-            "Scales and zero points are scalars or vectors.",
-        ),
-        Assumption(
-            "scales-ordinary",
-            lambda call: all(each is None or abs(each.item()) < 1e6 for each in call.inputs[_MASK + 1 :]),
-            "Larger scales overflow float32.",
-        ),
-        *_VALUE_RULES,
+        *VALUE_RULES,
     ],
     embed_layer_normalization,
 )

@@ -1,4 +1,4 @@
-"""RotaryEmbedding in both domains, and MRotaryEmbedding."""
+"""The contrib RotaryEmbedding, and MRotaryEmbedding."""
 
 from typing import Any
 
@@ -12,7 +12,6 @@ from hypothesis_onnx.dtypes import INT64, Array, Shape
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     Inexact,
     draw_length,
-    has,
     merge_heads,
     not_empty,
     shape_among,
@@ -43,7 +42,7 @@ def _needs_heads(schema: Schema) -> bool:
     return schema.operator != "com.microsoft::RotaryEmbedding"
 
 
-def _draw_input(draw: Draw) -> tuple[Array, Shape, int, dict[str, Any]]:
+def draw_input(draw: Draw) -> tuple[Array, Shape, int, dict[str, Any]]:
     """The input, its batch and length, the number of rotated pairs, and the attributes."""
     batch, heads, length = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw)
     pairs = draw.choice((1, 2, 3, 4, 8, 9, 7, 16, 17, 33))
@@ -64,16 +63,8 @@ def draw_angles(draw: Draw, shape: Shape) -> tuple[Array, Array]:
     return draw.tensor(0, shape, between=(-1, 1)), draw.tensor(0, shape, between=(-1, 1))
 
 
-def rotary_calls(draw: Draw) -> Call:
-    x, tokens, pairs, attrs = _draw_input(draw)
-    if not draw.chance(0.65):
-        return draw.call(x, *draw_angles(draw, (*tokens, pairs)), **attrs)
-    rows = draw.integer(1, 3) + (0 if draw.chance(0.03) else tokens[1] - 1)
-    return draw.call(x, *draw_angles(draw, (rows, pairs)), draw.tensor(INT64, tokens, between=(0, rows - 1)), **attrs)
-
-
 def contrib_rotary_calls(draw: Draw) -> Call:
-    x, tokens, pairs, attrs = _draw_input(draw)
+    x, tokens, pairs, attrs = draw_input(draw)
     rows = tokens[1] + draw.integer(0, 3)
     if draw.chance(0.65):
         positions = draw.tensor(INT64, tokens, between=(0, rows - 1))
@@ -83,7 +74,7 @@ def contrib_rotary_calls(draw: Draw) -> Call:
 
 
 def multimodal_calls(draw: Draw) -> Call:
-    x, tokens, pairs, attrs = _draw_input(draw)
+    x, tokens, pairs, attrs = draw_input(draw)
     rows = tokens[1] + draw.integer(0, 3)
     first, second = sorted(draw.integers(2, 0, pairs))
     return draw.call(
@@ -97,30 +88,25 @@ def multimodal_calls(draw: Draw) -> Call:
     )
 
 
-def _tokens(call: Call) -> Shape:
+def token_shape(call: Call) -> Shape:
     return call[0].shape[0], call[0].shape[-2]
 
 
-def _head_size(call: Call) -> int:
+def head_size(call: Call) -> int:
     x, heads = call[0], call.attr("num_heads", 0)
     return int(x.shape[3] if x.ndim == 4 else x.shape[2] // heads if heads else 2 * call[2].shape[-1])
 
 
-def _pairs(call: Call) -> int:
-    return int(call.attr("rotary_embedding_dim") or _head_size(call)) // 2
+def pair_count(call: Call) -> int:
+    return int(call.attr("rotary_embedding_dim") or head_size(call)) // 2
 
 
-def _rotated(call: Call, cos: Array, sin: Array) -> Close:
+def rotated(call: Call, cos: Array, sin: Array) -> Close:
     x, interleaved = call[0], call.attr("interleaved")
     if x.ndim == 4:
         return rotate(x, cos, sin, interleaved).close(x.dtype)
-    heads = split_heads(x, x.shape[2] // _head_size(call))
+    heads = split_heads(x, x.shape[2] // head_size(call))
     return rotate(heads, cos, sin, interleaved).rearranged(merge_heads).close(x.dtype)
-
-
-def rotary_embedding(call: Call) -> Close:
-    rows = call[3] if has(call, 3) else ...
-    return _rotated(call, call[1][rows], call[2][rows])
 
 
 def _positions(call: Call) -> Array:
@@ -130,20 +116,20 @@ def _positions(call: Call) -> Array:
 
 def contrib_rotary_embedding(call: Call) -> Close:
     rows = _positions(call)
-    return _rotated(call, call[2][rows], call[3][rows])
+    return rotated(call, call[2][rows], call[3][rows])
 
 
 def multimodal_rotary_embedding(call: Call) -> Close:
-    sections, pair = np.array(call.attrs["mrope_section"]), np.arange(_pairs(call))
+    sections, pair = np.array(call.attrs["mrope_section"]), np.arange(pair_count(call))
     if call.attr("mrope_layout"):
         stream = np.where(pair < 3 * sections[pair % 3], pair % 3, 0)
     else:
         stream = np.repeat(np.arange(3), sections)
     rows = call[1].transpose(1, 2, 0)[..., stream]
-    return _rotated(call, call[2][rows, pair], call[3][rows, pair])
+    return rotated(call, call[2][rows, pair], call[3][rows, pair])
 
 
-def _cache_covers_sequence(cos: int) -> Assumption:
+def cache_covers_sequence(cos: int) -> Assumption:
     return Assumption(
         "cache-covers-sequence",
         lambda call: call[cos].ndim == 3 or call.attr("is_packed_batching") or len(call[cos]) >= call[0].shape[-2],
@@ -151,7 +137,7 @@ def _cache_covers_sequence(cos: int) -> Assumption:
     )
 
 
-_INPUT_RULES = [
+INPUT_RULES = [
     rank_between(0, 3, 4, name="input"),
     not_empty(0),
     flags("interleaved", "is_packed_batching"),
@@ -171,61 +157,29 @@ _INPUT_RULES = [
         "num_heads must be provided for an input of rank 3.",
     ),
 ]
-_HEAD_RULES = [
+HEAD_RULES = [
     Rule(
         "heads-divide",
         lambda call: (
             call[0].ndim == 4
-            or ((size := _head_size(call)) and call[0].shape[2] % ((call.attr("num_heads") or 1) * size) == 0)
+            or ((size := head_size(call)) and call[0].shape[2] % ((call.attr("num_heads") or 1) * size) == 0)
         ),
         "hidden_size is num_heads * head_size.",
     ),
     Rule(
         "rotary-within-head",
-        lambda call: call.attr("rotary_embedding_dim", 0) <= _head_size(call),
+        lambda call: call.attr("rotary_embedding_dim", 0) <= head_size(call),
         "rotary_embedding_dim is at most head_size.",
     ),
     Rule(
         "rotary-even",
-        lambda call: (call.attr("rotary_embedding_dim") or _head_size(call)) % 2 == 0,
+        lambda call: (call.attr("rotary_embedding_dim") or head_size(call)) % 2 == 0,
         "Elements are rotated in pairs, so their number is even.",
     ),
 ]
 
-declare(
-    "RotaryEmbedding",
-    rotary_calls,
-    [
-        *_INPUT_RULES,
-        *_HEAD_RULES,
-        Assumption(
-            "head-even", lambda call: _head_size(call) % 2 == 0, "An odd head works if its rotated part is even."
-        ),
-        has_shape(3, _tokens, name="position_ids", described="(batch_size, sequence_length)"),
-        has_shape(
-            1,
-            lambda call: (*(call[1].shape[:1] or (0,) if has(call, 3) else _tokens(call)), _pairs(call)),
-            name="cos_cache",
-            described="(positions, rotary_dim / 2), or (batch, sequence, rotary_dim / 2) without position_ids",
-        ),
-        has_shape(2, lambda call: call[1].shape, name="sin_cache", described="that of cos_cache"),
-        Rule(
-            "positions-range",
-            lambda call: not has(call, 3) or within(call[3], -len(call[1]), len(call[1]) - 1),
-            "Each position is a row of the caches.",
-        ),
-        Assumption(
-            "positions-non-negative",
-            lambda call: not has(call, 3) or call[3].min() >= 0,
-            "The spec does not say that a negative position counts from the back.",
-        ),
-        _cache_covers_sequence(1),
-    ],
-    rotary_embedding,
-)
-
 _CONTRIB_RULES = [
-    *_INPUT_RULES,
+    *INPUT_RULES,
     has_rank(2, 2, name="cos_cache"),
     has_shape(3, lambda call: call[2].shape, name="sin_cache", described="that of cos_cache"),
     Assumption(
@@ -233,15 +187,15 @@ _CONTRIB_RULES = [
         lambda call: call.attr("num_heads") or not call.attr("rotary_embedding_dim"),
         "rotary_embedding_dim is used with num_heads.",
     ),
-    *_HEAD_RULES,
+    *HEAD_RULES,
     Rule(
         "cache-width",
-        lambda call: call[2].shape[1] in (_pairs(call), _head_size(call) // 2),
+        lambda call: call[2].shape[1] in (pair_count(call), head_size(call) // 2),
         "The caches have head_size / 2 or rotary_embedding_dim / 2 columns.",
     ),
     Assumption(
         "cache-rotated",
-        lambda call: call[2].shape[1] == _pairs(call),
+        lambda call: call[2].shape[1] == pair_count(call),
         "Nothing says which columns of a wider cache a partial rotation reads.",
     ),
 ]
@@ -252,7 +206,7 @@ _POSITION_RULES = [
         "Each position is a row of the caches.",
     ),
     Assumption("scale-neutral", lambda call: call.attr("scale", 1) == 1, "Nothing says what scale applies to."),
-    _cache_covers_sequence(2),
+    cache_covers_sequence(2),
 ]
 
 declare(
@@ -261,7 +215,9 @@ declare(
     [
         *_CONTRIB_RULES,
         Assumption("position_ids-tensor", lambda call: call[1].ndim, "Runtimes take a scalar for a single position."),
-        shape_among(1, lambda call: ((1,), _tokens(call)), name="position_ids", described="(1) or (batch, sequence)"),
+        shape_among(
+            1, lambda call: ((1,), token_shape(call)), name="position_ids", described="(1) or (batch, sequence)"
+        ),
         *_POSITION_RULES,
     ],
     contrib_rotary_embedding,
@@ -275,11 +231,11 @@ declare(
         Rule(
             "sections-sum",
             lambda call: (
-                len(parts := call.attrs["mrope_section"]) == 3 and min(parts) >= 0 and sum(parts) == _pairs(call)
+                len(parts := call.attrs["mrope_section"]) == 3 and min(parts) >= 0 and sum(parts) == pair_count(call)
             ),
             "mrope_section is 3 non-negative integers whose sum is half the rotated dimension.",
         ),
-        has_shape(1, lambda call: (3, *_tokens(call)), name="position_ids", described="(3, batch, sequence)"),
+        has_shape(1, lambda call: (3, *token_shape(call)), name="position_ids", described="(3, batch, sequence)"),
         *_POSITION_RULES,
     ],
     multimodal_rotary_embedding,

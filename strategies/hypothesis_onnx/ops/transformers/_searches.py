@@ -6,8 +6,8 @@ import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array
+from hypothesis_onnx.ops.bert.ngram_repeat_block import repeating_tokens
 from hypothesis_onnx.ops.transformers._language_models import GPT, T5, recognised_model
-from hypothesis_onnx.ops.transformers.token_matching import repeating_tokens
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, wide
 from hypothesis_onnx.schemas.catalogue import Schema
 

@@ -10,9 +10,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, INT32, TENSOR_TYPE, Array, Shape
+from hypothesis_onnx.ops.bert.ngram_repeat_block import in_vocabulary
 from hypothesis_onnx.ops.transformers._language_models import GPT, T5, WHISPER, draw_model
 from hypothesis_onnx.ops.transformers._searches import beam_search, given, greedy_search, prompt, sampling, setting
-from hypothesis_onnx.ops.transformers.token_matching import in_vocabulary
 from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
 
 _VOCABULARIES = (11, 8, 16, 17, 11, 33, 8, 16, 17, 24, 6, 65, 11, 24, 33, 257)
