@@ -1,4 +1,4 @@
-"""GlobalAveragePool, GlobalMaxPool and GlobalLpPool, and ImageScaler, which also treats each channel as a whole."""
+"""GlobalAveragePool, GlobalMaxPool and GlobalLpPool."""
 
 import math
 
@@ -10,7 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty, rank_between
+from hypothesis_onnx.rules import Assumption, rank_between
 
 
 def draw_image_shape(draw: Choices) -> Shape:
@@ -72,34 +72,4 @@ declare(
         Assumption("p-norm", lambda call: 1 <= call.attr("p") <= 16, "A norm's p is at least 1."),
     ],
     global_lp_pool,
-)
-
-
-def image_scaler_calls(draw: Draw) -> Call:
-    shape = (draw.extent(high=2), draw.integer(1, 4), *draw.shape(2, 2, limit=200))
-    scale = draw.maybe(draw.choice((2, 0.5, 1 / 255, -1, 0)), 0.8)
-    return draw.call(draw.tensor(0, shape), scale=scale, bias=draw.tensor(0, shape[1:2]))
-
-
-def image_scaler(call: Call) -> Close:
-    scaled, bias = wide(call[0]) * call.attr("scale"), np.reshape(call.attrs["bias"], (-1, 1, 1))
-    return Close(scaled + bias, call[0].dtype, scale=np.abs(bias))
-
-
-declare(
-    "ImageScaler",
-    image_scaler_calls,
-    [
-        *excused(is_empty, has_rank(0, 4, name="input")),
-        Assumption("bias-given", lambda call: call.attrs.get("bias"), "The schema gives no default for bias."),
-        Rule(
-            "bias-length", lambda call: len(call.attrs["bias"]) == call[0].shape[1], "bias has one entry per channel."
-        ),
-        Assumption(
-            "parameters-ordinary",
-            lambda call: all(abs(each) <= 1e9 for each in (call.attr("scale"), *call.attrs["bias"])),
-            "scale and bias are numbers that do not overflow.",
-        ),
-    ],
-    image_scaler,
 )

@@ -1,28 +1,13 @@
-"""RNN, GRU and LSTM, and the LSTMs with quantised weights and with attention."""
-
-from functools import partial
+"""AttnLSTM."""
 
 import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, INT8, Array, DType, Shape
-from hypothesis_onnx.ops.rnn._cells import (
-    Activation,
-    Bounded,
-    Layer,
-    Matrix,
-    State,
-    Step,
-    gru_cell,
-    lstm_cell,
-    matrix,
-    measured,
-    rnn_cell,
-)
+from hypothesis_onnx.dtypes import Array
+from hypothesis_onnx.ops.rnn._cells import Activation, Bounded, Layer, State, Step, lstm_cell, matrix, measured
 from hypothesis_onnx.ops.rnn._layers import (
-    Sizes,
     directions,
     draw_lengths,
     draw_optional_inputs,
@@ -36,111 +21,9 @@ from hypothesis_onnx.ops.rnn._layers import (
     unroll,
     weight_shapes,
 )
+from hypothesis_onnx.ops.rnn.rnn_gru_lstm import draw_gate_weights
 from hypothesis_onnx.results import wide
 from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape
-
-
-def _draw_gate_weights(draw: Draw, sizes: Sizes, width: int) -> Array:
-    return draw_weights(draw, sizes.dtype, (sizes.directions, sizes.gates * sizes.hidden, width), width)
-
-
-def recurrent_calls(draw: Draw, gates: int) -> Call:
-    sizes = draw_sizes(draw, gates)
-    return draw.call(
-        draw_signal(draw, sizes),
-        _draw_gate_weights(draw, sizes, sizes.inputs),
-        _draw_gate_weights(draw, sizes, sizes.hidden),
-        *draw_optional_inputs(draw, sizes),
-        **draw_options(draw, sizes),
-    )
-
-
-for _name, _gates, _cell in (("RNN", 1, rnn_cell), ("GRU", 3, gru_cell), ("LSTM", 4, lstm_cell)):
-    declare(
-        _name,
-        partial(recurrent_calls, gates=_gates),
-        layer_rules(_gates, *weight_shapes(_gates)),
-        partial(unroll, cell=_cell),
-    )
-
-
-def _draw_quantised(draw: Draw, sizes: Sizes, dtype: DType, width: int, *, per_channel: bool) -> list[Array]:
-    """Weights, their scales and their zero points."""
-    shape = (sizes.directions, 4 * sizes.hidden)[: 1 + per_channel]
-    middle = 0 if dtype == INT8 else 128
-    zero_point = middle if dtype == INT8 and per_channel else middle + draw.choice((0, 3, -9))
-    return [
-        draw.tensor(dtype, (sizes.directions, width, 4 * sizes.hidden), between=(middle - 63, middle + 63)),
-        draw.tensor(FLOAT, shape, between=(0.002 / width, 0.008 / width)),
-        np.full(shape, zero_point, dtype),
-    ]
-
-
-def quantised_lstm_calls(draw: Draw) -> Call:
-    sizes, dtype, per_channel = draw_sizes(draw, 4), draw.dtype(1), draw.chance()
-    input_weights = _draw_quantised(draw, sizes, dtype, sizes.inputs, per_channel=per_channel)
-    recurrence = _draw_quantised(draw, sizes, dtype, sizes.hidden, per_channel=per_channel)
-    return draw.call(
-        draw.tensor(FLOAT, sizes[:3], style=draw.choice(("whole", "normal", "sparse", "positive"))),
-        input_weights[0],
-        recurrence[0],
-        *draw_optional_inputs(draw, sizes),
-        *input_weights[1:],
-        *recurrence[1:],
-        **draw_options(draw, sizes),
-    )
-
-
-def _dequantised(call: Call, index: int, direction: int) -> Matrix:
-    weights, scale, zero_point = (wide(call[at][direction]) for at in (index, 6 + 2 * index, 7 + 2 * index))
-    # What they multiply is rounded to 256 levels over a range of up to twice its size.
-    return matrix((weights - zero_point) * scale, quantisation=1 / 255)
-
-
-def _quantisation_rules(index: int, name: str) -> list[Rule]:
-    scale, zero_point = 6 + 2 * index, 7 + 2 * index
-
-    def allowed(call: Call) -> tuple[Shape, Shape]:
-        return (directions(call),), (directions(call), 4 * hidden_size(call))
-
-    def width(call: Call) -> int:
-        return call[0].shape[2] if name == "W" else hidden_size(call)
-
-    def one_zero_point(call: Call) -> object:
-        points = call[zero_point]
-        return points.ndim == 1 or (points == (0 if points.dtype == INT8 else points.flat[0])).all()
-
-    return [
-        has_shape(
-            index,
-            lambda call: (directions(call), width(call), 4 * hidden_size(call)),
-            name=name,
-            described=f"[num_directions, {'input_size' if name == 'W' else 'hidden_size'}, 4 * hidden_size]",
-        ),
-        Rule(
-            f"{name}-quantisation-shape",
-            lambda call: call[scale].shape in allowed(call) and call[zero_point].shape in allowed(call),
-            f"{name}_scale and {name}_zero_point have the shape [num_directions] or [num_directions, 4 * hidden_size].",
-        ),
-        Assumption(
-            f"{name}-zero-point",
-            lambda call: call[scale].shape == call[zero_point].shape and one_zero_point(call),
-            "ONNX Runtime takes one zero point for all channels, in the shape of the scale, and 0 for int8.",
-        ),
-        Assumption(
-            f"{name}-reduced-range",
-            lambda call: call[index].dtype != INT8 or (call[index].min() >= -64 and call[index].max() <= 64),
-            "Products with int8 weights beyond 7 bits saturate on processors without VNNI.",
-        ),
-    ]
-
-
-declare(
-    "com.microsoft::DynamicQuantizeLSTM",
-    quantised_lstm_calls,
-    layer_rules(4, *_quantisation_rules(1, "W"), *_quantisation_rules(2, "R")),
-    partial(unroll, cell=lstm_cell, weights=_dequantised),
-)
 
 _QUERY_WEIGHTS, _MEMORY_WEIGHTS, _ATTENTION_VECTOR, _MEMORY, _MEMORY_LENGTHS, _ATTENTION_LAYER = range(8, 14)
 
@@ -155,8 +38,8 @@ def attention_lstm_calls(draw: Draw) -> Call:
 
     return draw.call(
         draw_signal(draw, sizes),
-        _draw_gate_weights(draw, sizes, sizes.inputs + (layer_width or depth)),
-        _draw_gate_weights(draw, sizes, sizes.hidden),
+        draw_gate_weights(draw, sizes, sizes.inputs + (layer_width or depth)),
+        draw_gate_weights(draw, sizes, sizes.hidden),
         *draw_optional_inputs(draw, sizes, shortest=1),
         weights(sizes.hidden, attention),
         weights(depth, attention),

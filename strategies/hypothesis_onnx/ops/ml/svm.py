@@ -1,4 +1,4 @@
-"""Linear models and support vector machines."""
+"""SVMClassifier and SVMRegressor."""
 
 from functools import lru_cache
 from typing import Any
@@ -15,7 +15,6 @@ from hypothesis_onnx.ops.ml._attributes import (
     ROWS_OF_FEATURES,
     draw_rows,
     elements,
-    exactly_one,
     holds_count,
     is_given,
     size,
@@ -33,131 +32,19 @@ from hypothesis_onnx.ops.ml._scores import (
     transformed,
     two_class_scores,
 )
-from hypothesis_onnx.results import Close, UnspecifiedError, affordable, wide
+from hypothesis_onnx.ops.ml.linear import (
+    LABELS,
+    by_sign,
+    class_count,
+    draw_weights,
+    example_rows,
+    feature_count,
+    linear_scores,
+)
+from hypothesis_onnx.results import Close, UnspecifiedError, affordable
 from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
 
-_LABELS = ("classlabels_ints", "classlabels_strings")
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
-
-
-def _draw_weights(draw: Draw, count: int, transform: str | None = None) -> Array:
-    if transform == "PROBIT":
-        return draw.tensor(FLOAT, (count,), between=(0.01, 0.2))
-    return draw.tensor(FLOAT, (count,), style=draw.choice(("whole", "normal", "sparse", "positive", "negative")))
-
-
-def _features(call: Call) -> int:
-    return int(call[0].shape[-1])
-
-
-def _classes(call: Call) -> int:
-    return max(size(call, name) for name in _LABELS)
-
-
-def _examples(call: Call, width: int) -> Scores:
-    """X as a batch, given that each example leads to `width` intermediate values."""
-    rows = wide(np.atleast_2d(call[0]))
-    affordable(len(rows) * width)
-    return Scores(rows, EPSILON * np.abs(rows))
-
-
-def _linear_scores(call: Call, intercepts: Any) -> Scores:
-    coefficients = weights(call, "coefficients").reshape(-1, _features(call))
-    return affine(_examples(call, len(coefficients)), coefficients, intercepts)
-
-
-def _by_sign(scores: Scores) -> Array:
-    """Whether each score may be at most zero, and whether it may be positive."""
-    return np.stack([scores.value <= scores.error, scores.value > -scores.error], axis=-1)
-
-
-def linear_classifier_calls(draw: Draw) -> Call:
-    features, models, transform = draw.extent(low=1, high=33), draw.extent(low=1, high=17), draw_transform(draw)
-    return draw.call(
-        draw.tensor(0, draw_rows(draw, features)),
-        outputs=2,
-        coefficients=_draw_weights(draw, models * features, transform),
-        intercepts=_draw_weights(draw, models, transform),
-        multi_class=draw.choice((None, 0, 1)),
-        post_transform=transform,
-        **draw_labels(draw, max(models, 2), "classlabels_ints"),
-    )
-
-
-def linear_classifier(call: Call) -> tuple[Any, Close]:
-    scores, labels = _linear_scores(call, weights(call, "intercepts")), elements(call, *_LABELS)
-    if size(call, "intercepts") == 1:
-        return label_among(labels, _by_sign(scores)[:, 0]), two_class_scores(scores, call.attr("post_transform"))
-    return label_among(labels, contenders(scores)), transformed(scores, call.attr("post_transform"))
-
-
-declare(
-    ML + "LinearClassifier",
-    linear_classifier_calls,
-    [
-        *ROWS_OF_FEATURES,
-        TRANSFORM_KNOWN,
-        is_given("intercepts"),
-        *holds_count(
-            "coefficients", lambda call: size(call, "intercepts") * _features(call), "a weight per class and feature"
-        ),
-        Assumption(
-            "binary-labels",
-            lambda call: size(call, "intercepts") > 1 or _classes(call) == 2,
-            "A single model decides between two classes.",
-        ),
-        exactly_one("classlabels", *_LABELS),
-        Rule("labels-length", lambda call: _classes(call) >= size(call, "intercepts"), "Each class has a label."),
-        Assumption(
-            "labels-surplus", lambda call: _classes(call) <= max(size(call, "intercepts"), 2), "Each label has a class."
-        ),
-        NO_EMPTY_LIST,
-        flags("multi_class"),
-    ],
-    linear_classifier,
-)
-
-
-def linear_regressor_calls(draw: Draw) -> Call:
-    features, targets, transform = draw.extent(low=1, high=33), draw.extent(low=1, high=17), draw_transform(draw)
-    shape = draw_rows(draw, features)
-    if transform == "SOFTMAX" and draw.chance(0.03):
-        # Enough scores for the vectorised softmax of few classes.
-        features, targets, shape = 1, draw.integer(2, 4), (16384, 1)
-    return draw.call(
-        draw.tensor(0, shape),
-        coefficients=_draw_weights(draw, targets * features, transform),
-        intercepts=draw.maybe(_draw_weights(draw, targets, transform), 0.7),
-        targets=targets if targets > 1 else draw.maybe(1),
-        post_transform=transform,
-    )
-
-
-def linear_regressor(call: Call) -> Close:
-    intercepts = weights(call, "intercepts") if size(call, "intercepts") else 0.0
-    return transformed(_linear_scores(call, intercepts), call.attr("post_transform"))
-
-
-declare(
-    ML + "LinearRegressor",
-    linear_regressor_calls,
-    [
-        Assumption("X-rows", lambda call: 1 <= call[0].ndim <= 2, "X is [N, F], or [F] for one example."),
-        TRANSFORM_KNOWN,
-        Rule("targets-positive", lambda call: call.attr("targets") > 0, "targets is the number of targets."),
-        *holds_count(
-            "coefficients", lambda call: call.attr("targets") * _features(call), "a weight per target and feature"
-        ),
-        Rule(
-            "intercepts-length",
-            lambda call: size(call, "intercepts") in (0, call.attr("targets")),
-            "Intercepts are optional but if provided must match the number of targets.",
-        ),
-        is_given("coefficients"),
-        NO_EMPTY_LIST,
-    ],
-    linear_regressor,
-)
 
 
 def _draw_kernel(draw: Draw, vectors: int, features: int) -> dict[str, Any]:
@@ -165,14 +52,14 @@ def _draw_kernel(draw: Draw, vectors: int, features: int) -> dict[str, Any]:
     return {
         "kernel_type": draw.choice((None, *_KERNELS)) if vectors else None,
         "kernel_params": [gamma, offset, draw.choice((1, 2, 3, 4, 0))],
-        "support_vectors": _draw_weights(draw, vectors * features) if vectors else None,
+        "support_vectors": draw_weights(draw, vectors * features) if vectors else None,
     }
 
 
 def _kernel_values(call: Call) -> Scores:
     """The kernel function of each example with each support vector."""
-    vectors = weights(call, "support_vectors").reshape(-1, _features(call))
-    examples = _examples(call, vectors.size)
+    vectors = weights(call, "support_vectors").reshape(-1, feature_count(call))
+    examples = example_rows(call, vectors.size)
     gamma, offset, degree = weights(call, "kernel_params")
     kernel = call.attr("kernel_type")
     if kernel == "LINEAR":
@@ -180,7 +67,7 @@ def _kernel_values(call: Call) -> Scores:
     if kernel == "RBF":
         rows = examples.value[:, None]
         exponent = -gamma * np.square(rows - vectors).sum(-1)
-        drift = abs(gamma) * (_features(call) + 4) * EPSILON * np.square(np.abs(rows) + np.abs(vectors)).sum(-1)
+        drift = abs(gamma) * (feature_count(call) + 4) * EPSILON * np.square(np.abs(rows) + np.abs(vectors)).sum(-1)
         value = np.exp(exponent)
         error = np.exp(exponent + drift) - value + 1e-36
     else:
@@ -214,8 +101,8 @@ def svm_regressor_calls(draw: Draw) -> Call:
     return draw.call(
         draw.tensor(0, draw_rows(draw, features)),
         n_supports=vectors or None,
-        coefficients=_draw_weights(draw, vectors or features),
-        rho=_draw_weights(draw, 1),
+        coefficients=draw_weights(draw, vectors or features),
+        rho=draw_weights(draw, 1),
         one_class=draw.choice((None, 0, 1)),
         post_transform=draw_transform(draw) if draw.chance(0.1) else None,
         **_draw_kernel(draw, vectors, features),
@@ -226,10 +113,10 @@ def svm_regressor(call: Call) -> Close:
     if call.attr("n_supports"):
         scores = affine(_kernel_values(call), weights(call, "coefficients")[None], weights(call, "rho"))
     else:
-        scores = _linear_scores(call, weights(call, "rho"))
+        scores = linear_scores(call, weights(call, "rho"))
     if not call.attr("one_class"):
         return transformed(scores, call.attr("post_transform"))
-    open_point = _by_sign(scores).all(-1) | (call.attr("post_transform") != "NONE")
+    open_point = by_sign(scores).all(-1) | (call.attr("post_transform") != "NONE")
     return Close(np.where(scores.value > 0, 1.0, -1.0), FLOAT, free=open_point)
 
 
@@ -241,15 +128,15 @@ declare(
         Assumption("n_supports-count", lambda call: call.attr("n_supports") >= 0, "n_supports is a count."),
         *holds_count("rho", lambda _: 1, "the intercept"),
         *holds_count(
-            "support_vectors", lambda call: call.attr("n_supports") * _features(call), "n_supports rows of features"
+            "support_vectors", lambda call: call.attr("n_supports") * feature_count(call), "n_supports rows of features"
         ),
         *holds_count(
             "coefficients",
-            lambda call: call.attr("n_supports") or _features(call),
+            lambda call: call.attr("n_supports") or feature_count(call),
             "a weight per support vector, or per feature if there is none",
         ),
         *_MODEL_GIVEN,
-        Assumption("features-given", _features, "A model has at least one feature."),
+        Assumption("features-given", feature_count, "A model has at least one feature."),
         flags("one_class"),
     ],
     svm_regressor,
@@ -265,10 +152,10 @@ def svm_classifier_calls(draw: Draw) -> Call:
         draw.tensor(0, draw_rows(draw, features, many=513)),
         outputs=2,
         vectors_per_class=counts,
-        coefficients=_draw_weights(draw, (classes - 1) * vectors or classes * features),
-        rho=_draw_weights(draw, pairs if counts else 1),
-        prob_a=_draw_weights(draw, pairs) if probabilities else None,
-        prob_b=_draw_weights(draw, pairs) if probabilities else None,
+        coefficients=draw_weights(draw, (classes - 1) * vectors or classes * features),
+        rho=draw_weights(draw, pairs if counts else 1),
+        prob_a=draw_weights(draw, pairs) if probabilities else None,
+        prob_b=draw_weights(draw, pairs) if probabilities else None,
         post_transform=draw_transform(draw),
         **_draw_kernel(draw, vectors, features),
         **draw_labels(draw, classes, "classlabels_ints"),
@@ -281,7 +168,7 @@ def _vectors(call: Call) -> int:
 
 def _pairs(call: Call) -> int:
     """The number of pairwise classifiers; 0 for a model with no support vectors."""
-    return _classes(call) * (_classes(call) - 1) // 2 if _vectors(call) else 0
+    return class_count(call) * (class_count(call) - 1) // 2 if _vectors(call) else 0
 
 
 @lru_cache(maxsize=16)
@@ -291,8 +178,8 @@ def _pairings(classes: int) -> tuple[Array, ...]:
 
 def _pairwise_scores(call: Call) -> Scores:
     """One score for each pair of classes, from the support vectors of those two, as LIBSVM lays them out."""
-    first, second = _pairings(_classes(call))
-    owner = np.repeat(np.arange(_classes(call)), call.attr("vectors_per_class"))
+    first, second = _pairings(class_count(call))
+    owner = np.repeat(np.arange(class_count(call)), call.attr("vectors_per_class"))
     table = weights(call, "coefficients").reshape(-1, len(owner))
     coefficients = table[second - 1] * (owner == first[:, None]) + table[first] * (owner == second[:, None])
     return affine(_kernel_values(call), coefficients, weights(call, "rho"))
@@ -300,7 +187,7 @@ def _pairwise_scores(call: Call) -> Scores:
 
 def _coupled_probabilities(call: Call, scores: Scores) -> Scores:
     """Class probabilities from pairwise ones (Wu, Lin and Weng), which runtimes iterate to about a hundredth."""
-    classes, slopes = _classes(call), weights(call, "prob_a")
+    classes, slopes = class_count(call), weights(call, "prob_a")
     first, second = _pairings(classes)
     wins = np.zeros((len(scores.value), classes, classes))
     wins[:, first, second] = np.clip(1 / (1 + np.exp(scores.value * slopes + weights(call, "prob_b"))), 1e-7, 1 - 1e-7)
@@ -313,15 +200,15 @@ def _coupled_probabilities(call: Call, scores: Scores) -> Scores:
 
 
 def svm_classifier(call: Call) -> tuple[Any, Close]:
-    labels, transform = elements(call, *_LABELS), call.attr("post_transform")
+    labels, transform = elements(call, *LABELS), call.attr("post_transform")
     if not _vectors(call):
-        scores = _linear_scores(call, weights(call, "rho"))
+        scores = linear_scores(call, weights(call, "rho"))
         # Runtimes choose between two classes by thresholds that the spec does not mention.
         return label_among(labels, contenders(scores) | (len(labels) == 2)), transformed(scores, transform)
     affordable(_pairs(call) * (call[0].size + _vectors(call)))
     scores = _pairwise_scores(call)
     first, second = (side[:, None] == np.arange(len(labels)) for side in _pairings(len(labels)))
-    may_lose, may_win = _by_sign(scores).transpose(2, 0, 1).astype(np.float64)
+    may_lose, may_win = by_sign(scores).transpose(2, 0, 1).astype(np.float64)
     most, fewest = may_win @ first + may_lose @ second, (1 - may_lose) @ first + (1 - may_win) @ second
     label = label_among(labels, most >= fewest.max(1, keepdims=True))
     if size(call, "prob_a"):
@@ -334,9 +221,9 @@ declare(
     svm_classifier_calls,
     [
         *_KERNEL_RULES,
-        Rule("labels-given", _classes, "One of the classlabels attributes is defined."),
-        Assumption("one-kind-of-label", lambda call: not call.attrs.keys() >= {*_LABELS}, "Runtimes prefer strings."),
-        Assumption("two-classes", lambda call: _classes(call) > 1, "A classifier has at least two classes."),
+        Rule("labels-given", class_count, "One of the classlabels attributes is defined."),
+        Assumption("one-kind-of-label", lambda call: not call.attrs.keys() >= {*LABELS}, "Runtimes prefer strings."),
+        Assumption("two-classes", lambda call: class_count(call) > 1, "A classifier has at least two classes."),
         Rule(
             "vectors_per_class-counts",
             lambda call: min(call.attr("vectors_per_class") or [0]) >= 0,
@@ -347,11 +234,13 @@ declare(
             lambda call: _vectors(call) or not call.attrs.keys() & {"vectors_per_class", "prob_a", "prob_b"},
             "The spec gives counts and probabilities no meaning without support vectors.",
         ),
-        *holds_count("vectors_per_class", lambda call: _classes(call) if _vectors(call) else 0, "a count per class"),
-        *holds_count("support_vectors", lambda call: _vectors(call) * _features(call), "a row of features per vector"),
+        *holds_count("vectors_per_class", lambda call: class_count(call) if _vectors(call) else 0, "a count per class"),
+        *holds_count(
+            "support_vectors", lambda call: _vectors(call) * feature_count(call), "a row of features per vector"
+        ),
         *holds_count(
             "coefficients",
-            lambda call: _vectors(call) * (_classes(call) - 1) or _classes(call) * _features(call),
+            lambda call: _vectors(call) * (class_count(call) - 1) or class_count(call) * feature_count(call),
             "a weight per support vector and other class, or per class and feature if there is no support vector",
         ),
         *holds_count("rho", lambda call: _pairs(call) or 1, "an intercept per pair of classes"),
@@ -360,7 +249,7 @@ declare(
         ),
         *holds_count("prob_a", lambda call: _pairs(call) if size(call, "prob_a") else 0, "a slope per pair of classes"),
         *_MODEL_GIVEN,
-        Assumption("features-given", _features, "A model has at least one feature."),
+        Assumption("features-given", feature_count, "A model has at least one feature."),
     ],
     svm_classifier,
 )

@@ -1,0 +1,30 @@
+"""LpNormalization."""
+
+import math
+
+import numpy as np
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.ops.nn._standardizing import VANISHING
+from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.rules import (
+    axis_in_range,
+    one_of,
+)
+
+
+def lp_normalization_calls(draw: Draw) -> Call:
+    shape = draw.shape(1, 4)
+    return draw.call(draw.tensor(0, shape), axis=draw.maybe(draw.axis(len(shape)), 0.7), p=draw.choice((None, 1, 2, 1)))
+
+
+def lp_normalization(call: Call) -> Close:
+    x, axis, power = wide(call[0]), call.attr("axis"), call.attr("p")
+    total = (np.abs(x) ** power).sum(axis, keepdims=True)
+    y = np.where(total == 0, 0, x / total ** (1 / power))
+    return Close(y, call[0].dtype, 4 + math.sqrt(x.shape[axis]), free=(total > 0) & (total < VANISHING))
+
+
+declare("LpNormalization", lp_normalization_calls, [axis_in_range(default=-1), one_of("p", 1, 2)], lp_normalization)
