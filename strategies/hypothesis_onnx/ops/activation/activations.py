@@ -10,14 +10,13 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array
-from hypothesis_onnx.ops.math.unary import erf, operand, operand_shape, rounded, unary_calls
+from hypothesis_onnx.dtypes import FLOAT, Array
+from hypothesis_onnx.ops._element_wise import erf, operand, operand_shape, rounded, unary_calls
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape, one_of, rank_between, single_value
-from hypothesis_onnx.shapes import broadcast, broadcastable_to
+from hypothesis_onnx.rules import Assumption, has_shape, rank_between, single_value
 
 _REQUIRED = (1.0, 0.5, 2.0, -1.0, 0.0, 0.01, 1.702, -0.3, 10.0)
-_OPTIONAL = (None, None, *_REQUIRED)
+OPTIONAL_COEFFICIENTS = (None, None, *_REQUIRED)
 
 
 def sigmoid(x: Array) -> Array:
@@ -41,7 +40,7 @@ def _result(call: Call, x: Array, value: Array, scale: Any) -> Close:
     return Close(value, call[0].dtype, 8, np.abs(scale), free=np.isnan(value) & ~np.isnan(x))
 
 
-def _ordinary(*attributes: str) -> Assumption:
+def ordinary_coefficients(*attributes: str) -> Assumption:
     def holds(call: Call) -> bool:
         return all(1e-9 < abs(call.attr(name, math.nan) or 1) < 1e9 for name in attributes)
 
@@ -61,7 +60,7 @@ def activation(
         x, given = wide(call[0]), [call.attr(name) for name in coefficients]
         return _result(call, x, formula(x, *given), scale(x, *given))
 
-    declare(operator, unary_calls(**coefficients), [_ordinary(*coefficients)], reference, extremes=True)
+    declare(operator, unary_calls(**coefficients), [ordinary_coefficients(*coefficients)], reference, extremes=True)
 
 
 def _input(x: Array, *coefficients: float) -> Array:
@@ -91,42 +90,7 @@ def celu(call: Call) -> Close:
     return Close(value, call[0].dtype, 8, abs(alpha) - _input(negative * growth), free=overflows)
 
 
-def shrink(call: Call) -> Close:
-    dtype, x = call[0].dtype, wide(call[0])
-    bias, threshold = call.attr("bias"), call.attr("lambd")
-    offset = np.where(x < -threshold, bias, -bias)
-    kept = (x < -threshold) | (x > threshold)
-    value = np.where(kept, x + offset, 0)
-    if dtype in FLOATS:
-        return Close(value, dtype, 2, abs(bias), free=np.isnan(x))
-    low, high = dtypes.integer_range(dtype)
-    whole = np.where(kept, call[0] + np.trunc(offset).astype(np.int64).astype(dtype), 0).astype(dtype)
-    # The spec does not say how a fraction is rounded to an integer.
-    return Close(whole, dtype, slack=int(bias % 1 != 0), free=(offset != 0) & ((value < low + 1) | (value > high - 1)))
-
-
-def prelu_calls(draw: Draw) -> Call:
-    shape = operand_shape(draw)
-    return draw.call(operand(draw, 0, shape), draw.tensor(1, broadcastable_to(draw, shape)))
-
-
-def prelu(call: Call) -> Any:
-    x, slope = call[0], call[1]
-    value = np.where(x < 0, x * slope, x)
-    return Close(value, x.dtype, 1, free=(x == 0) & ~np.isfinite(slope)) if x.dtype in FLOATS else value
-
-
-def gelu_by_attribute(call: Call) -> Close:
-    return _gelu_with_bias(call, tanh_gelu if call.attr("approximate") == "tanh" else gelu)
-
-
-def biased_calls(draw: Draw) -> Call:
-    shape = operand_shape(draw, 1)
-    required = draw.schema.inputs[1].option == "single"
-    return draw.call(operand(draw, 0, shape), draw.tensor(1, shape[-1:]) if required or draw.chance() else None)
-
-
-def _gelu_with_bias(call: Call, formula: Callable[[Array], Array]) -> Close:
+def gelu_with_bias(call: Call, formula: Callable[[Array], Array]) -> Close:
     bias = call.optional(1)
     x = wide(call[0] if bias is None else call[0] + bias)
     return _result(call, x, formula(x), _input(x))
@@ -134,7 +98,7 @@ def _gelu_with_bias(call: Call, formula: Callable[[Array], Array]) -> Close:
 
 def scaled_silu_calls(draw: Draw) -> Call:
     scale = draw.maybe(draw.array(draw.choice(_REQUIRED), 1))
-    return draw.call(operand(draw, 0, operand_shape(draw)), scale, alpha=draw.choice(_OPTIONAL))
+    return draw.call(operand(draw, 0, operand_shape(draw)), scale, alpha=draw.choice(OPTIONAL_COEFFICIENTS))
 
 
 def scaled_silu(call: Call) -> Close:
@@ -155,51 +119,45 @@ def gated_add(call: Call) -> Close:
     return Close(wide(call[0]) + wide(gated), gated.dtype, 1, _input(np.abs(wide(gated))))
 
 
-_BIAS_RULES = (
-    Assumption("input-axis", lambda call: call[0].ndim or call.optional(1) is not None, "The input has an axis."),
-    Assumption(
-        "bias-in-expansion",
-        lambda call: (
-            call[0].dtype == FLOAT
-            or (bias := call.optional(1)) is None
-            or (bias.ndim and bias.shape == call[0].shape[-1:])
-        ),
-        "Types with no kernel run as a function, which broadcasts the bias.",
-    ),
-    rank_between(0, 1, name="input"),
-    has_shape(1, lambda call: call[0].shape[-1:], name="bias", described="the last dimension of the input"),
-)
-
 declare("Relu", unary_calls(), (), lambda call: np.maximum(call[0], call[0].dtype.type(0)), extremes=True)
 rounded("Sigmoid", sigmoid, scale=1)
 rounded("Softplus", softplus, scale=1)
 activation("Softsign", lambda x: x / (1 + np.abs(x)))
-activation("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), alpha=_OPTIONAL)
-activation("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), alpha=_OPTIONAL)
-activation("Elu", _elu, lambda x, alpha: alpha, alpha=_OPTIONAL)
+activation("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), alpha=OPTIONAL_COEFFICIENTS)
+activation("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), alpha=OPTIONAL_COEFFICIENTS)
+activation("Elu", _elu, lambda x, alpha: alpha, alpha=OPTIONAL_COEFFICIENTS)
 activation(
     "Selu",
     lambda x, alpha, gamma: gamma * _elu(x, alpha),
     lambda x, alpha, gamma: alpha * gamma,
-    alpha=_OPTIONAL,
-    gamma=_OPTIONAL,
+    alpha=OPTIONAL_COEFFICIENTS,
+    gamma=OPTIONAL_COEFFICIENTS,
 )
 declare(
     "Celu",
-    unary_calls(alpha=tuple(each for each in _OPTIONAL if each != 0)),
-    [_ordinary("alpha"), Assumption("alpha-nonzero", lambda call: call.attr("alpha"), "The formula divides by alpha.")],
+    unary_calls(alpha=tuple(each for each in OPTIONAL_COEFFICIENTS if each != 0)),
+    [
+        ordinary_coefficients("alpha"),
+        Assumption("alpha-nonzero", lambda call: call.attr("alpha"), "The formula divides by alpha."),
+    ],
     celu,
     extremes=True,
 )
-activation("HardSigmoid", _hard_sigmoid, lambda x, alpha, beta: beta, alpha=_OPTIONAL, beta=_OPTIONAL)
+activation(
+    "HardSigmoid", _hard_sigmoid, lambda x, alpha, beta: beta, alpha=OPTIONAL_COEFFICIENTS, beta=OPTIONAL_COEFFICIENTS
+)
 activation("HardSwish", lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5), _input)
 activation("Mish", lambda x: x * np.tanh(softplus(x)), _input)
-activation("Swish", _swish, _input, alpha=_OPTIONAL)
-activation("com.microsoft::QuickGelu", _swish, _input, alpha=_OPTIONAL)
+activation("Swish", _swish, _input, alpha=OPTIONAL_COEFFICIENTS)
+activation("com.microsoft::QuickGelu", _swish, _input, alpha=OPTIONAL_COEFFICIENTS)
 activation("com.microsoft::Gelu", gelu, _input)
-activation("Scale", np.multiply, scale=_OPTIONAL)
+activation("Scale", np.multiply, scale=OPTIONAL_COEFFICIENTS)
 activation(
-    "Affine", lambda x, alpha, beta: alpha * x + beta, lambda x, alpha, beta: beta, alpha=_OPTIONAL, beta=_OPTIONAL
+    "Affine",
+    lambda x, alpha, beta: alpha * x + beta,
+    lambda x, alpha, beta: beta,
+    alpha=OPTIONAL_COEFFICIENTS,
+    beta=OPTIONAL_COEFFICIENTS,
 )
 activation("ScaledTanh", lambda x, alpha, beta: alpha * np.tanh(beta * x), alpha=_REQUIRED, beta=_REQUIRED)
 activation(
@@ -210,43 +168,9 @@ activation(
     beta=_REQUIRED,
 )
 declare(
-    "Shrink",
-    unary_calls(bias=_OPTIONAL, lambd=(None, 0.0, 1.0, 1.5, 3.0, 100.0)),
-    [
-        _ordinary("bias", "lambd"),
-        Assumption("lambd-non-negative", lambda call: call.attr("lambd") >= 0, "The formula's cases do not overlap."),
-    ],
-    shrink,
-    extremes=True,
-)
-declare(
-    "PRelu",
-    prelu_calls,
-    [
-        Rule(
-            "slope-broadcasts",
-            lambda call: broadcast(call[0].shape, call[1].shape) == call[0].shape,
-            "slope broadcasts to the shape of X, in that direction only.",
-        )
-    ],
-    prelu,
-    extremes=True,
-)
-declare(
-    "Gelu",
-    unary_calls(approximate=(None, "tanh", "none", "tanh")),
-    [one_of("approximate", "none", "tanh")],
-    gelu_by_attribute,
-    extremes=True,
-)
-declare("com.microsoft::BiasGelu", biased_calls, _BIAS_RULES, lambda call: _gelu_with_bias(call, gelu), extremes=True)
-declare(
-    "com.microsoft::FastGelu", biased_calls, _BIAS_RULES, lambda call: _gelu_with_bias(call, tanh_gelu), extremes=True
-)
-declare(
     "com.microsoft::ScaledSiLU",
     scaled_silu_calls,
-    [*single_value(1, name="scale"), _ordinary("alpha")],
+    [*single_value(1, name="scale"), ordinary_coefficients("alpha")],
     scaled_silu,
     extremes=True,
 )
@@ -263,3 +187,4 @@ declare(
     gated_add,
     extremes=True,
 )
+rounded("Tanh", np.tanh)

@@ -1,4 +1,4 @@
-"""The Reduce operators, and running sums and products."""
+"""The Reduce operators."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOATS, Array, DType, Shape
-from hypothesis_onnx.ops.math.unary import FLAG, operand
+from hypothesis_onnx.ops._element_wise import FLAG, operand
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, single_value
+from hypothesis_onnx.rules import Assumption, Rule, flags
 
 # Adds or multiplies groups of elements with a NumPy ufunc: along some axes, or cumulatively along one.
 Fold = Callable[[np.ufunc, Array], Array]
@@ -83,7 +83,7 @@ def _unrepresentable(estimate: Array, dtype: DType) -> Array:
     return np.asarray(~((estimate >= low) & (estimate <= high) & (np.abs(estimate) < 2.0**63 * (1 - 1e-9))))
 
 
-def _sum(fold: Fold, data: Array, count: int, term: Callable[[Array], Any] = np.positive) -> Close:
+def folded_sum(fold: Fold, data: Array, count: int, term: Callable[[Array], Any] = np.positive) -> Close:
     terms = np.asarray(term(wide(data)))
     if data.dtype in FLOATS:
         return _float_sum(fold, terms, data.dtype, count)
@@ -92,7 +92,7 @@ def _sum(fold: Fold, data: Array, count: int, term: Callable[[Array], Any] = np.
     return Close(exact, data.dtype, free=_unrepresentable(fold(np.add, terms), data.dtype))
 
 
-def _product(fold: Fold, data: Array, count: int) -> Close:
+def folded_product(fold: Fold, data: Array, count: int) -> Close:
     dtype, factors = data.dtype, wide(data)
     value = fold(np.multiply, factors)
     if dtype not in FLOATS:
@@ -190,47 +190,13 @@ def reduction(operator: str, reference: Callable[[_Reduction], Any]) -> None:
     declare(operator, reduce_calls, _REDUCE_RULES, lambda call: reference(_Reduction(call)), extremes=True)
 
 
-reduction("ReduceSum", lambda each: _sum(each.fold, each.data, each.count))
-reduction("ReduceL1", lambda each: _sum(each.fold, each.data, each.count, np.abs))
-reduction("ReduceSumSquare", lambda each: _sum(each.fold, each.data, each.count, np.square))
-reduction("ReduceProd", lambda each: _product(each.fold, each.data, each.count))
+reduction("ReduceSum", lambda each: folded_sum(each.fold, each.data, each.count))
+reduction("ReduceL1", lambda each: folded_sum(each.fold, each.data, each.count, np.abs))
+reduction("ReduceSumSquare", lambda each: folded_sum(each.fold, each.data, each.count, np.square))
+reduction("ReduceProd", lambda each: folded_product(each.fold, each.data, each.count))
 reduction("ReduceMean", lambda each: _of_sum(each, np.positive, lambda total: total / each.count, not each.count))
 reduction("ReduceL2", lambda each: _of_sum(each, np.square, lambda total: np.sqrt(np.maximum(total, 0))))
 reduction("ReduceLogSum", lambda each: _of_sum(each, np.positive, np.log))
 reduction("ReduceLogSumExp", _log_sum_exp)
 reduction("ReduceMax", _extreme(np.maximum, 0))
 reduction("ReduceMin", _extreme(np.minimum, 1))
-
-
-def running_calls(draw: Draw) -> Call:
-    shape = reduced_shape(draw, 1)
-    axis = draw.array(draw.axis(len(shape)), 1)
-    return draw.call(operand(draw, 0, shape), axis, exclusive=draw.choice(FLAG), reverse=draw.choice(FLAG))
-
-
-def running(operator: str, reference: Callable[[Fold, Array, int], Close]) -> None:
-    def accumulated(call: Call) -> Close:
-        axis, step = int(call[1].item()), -1 if call.attr("reverse") else 1
-
-        def fold(ufunc: np.ufunc, terms: Array) -> Array:
-            result = ufunc.accumulate(terms.swapaxes(axis, 0)[::step], dtype=terms.dtype)
-            if call.attr("exclusive"):
-                result = np.concatenate([np.full_like(result[:1], ufunc.identity), result[:-1]])
-            return result[::step].swapaxes(axis, 0)
-
-        return reference(fold, call[0], call[0].shape[axis])
-
-    rules = [
-        flags("exclusive", "reverse"),
-        *single_value(1, name="axis"),
-        Rule(
-            "axis-range",
-            lambda call: -call[0].ndim <= call[1].item() < call[0].ndim,
-            "axis lies in [-r, r - 1] for rank r.",
-        ),
-    ]
-    declare(operator, running_calls, excused(is_empty, *rules), accumulated, extremes=True)
-
-
-running("CumSum", _sum)
-running("CumProd", _product)

@@ -14,7 +14,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, BY_CODE, BY_NAME, CODE, FLOAT, FLOATS, INTEGERS, STRING, Array, DType, Shape
 from hypothesis_onnx.generation import values
-from hypothesis_onnx.ops.math.unary import FLAG, operand, operand_shape
+from hypothesis_onnx.ops._element_wise import FLAG, operand, operand_shape
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
 

@@ -1,4 +1,4 @@
-"""Operators that join, match, clean and split strings."""
+"""StringConcat, RegexFullMatch, StringNormalizer and StringSplit."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,9 +9,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, INT64, STRING, Array, Shape
-from hypothesis_onnx.ops.text._patterns import compiled, draw_pattern, longest_matches, may_be_valid
-from hypothesis_onnx.results import UnspecifiedError, affordable, fits
-from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, flags, one_of, rank_between
+from hypothesis_onnx.ops.text._patterns import compiled, draw_pattern, may_be_valid
+from hypothesis_onnx.results import UnspecifiedError, fits
+from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, flags, one_of
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 _TEXTS = (
@@ -28,22 +28,22 @@ def _texts(*, rare: bool) -> Array:
     return np.asarray(texts[np.random.default_rng(0).integers(len(texts), size=1021)])
 
 
-def _draw_texts(draw: Draw, shape: Shape, rare: float = 0.3) -> Array:
+def draw_texts(draw: Draw, shape: Shape, rare: float = 0.3) -> Array:
     return draw.window(_texts(rare=draw.chance(rare)), shape)
 
 
-def _strings(call: Call) -> list[str]:
+def input_strings(call: Call) -> list[str]:
     return list(call[0].ravel())
 
 
-def _padded(rows: list[list[str]], shape: Shape, filler: str) -> Array:
+def padded_rows(rows: list[list[str]], shape: Shape, filler: str) -> Array:
     width = max(map(len, rows), default=0)
     return np.array([row + [filler] * (width - len(row)) for row in rows], STRING).reshape(*shape, width)
 
 
 def string_concat_calls(draw: Draw) -> Call:
     shape = draw.shape(0, 3, limit=40)
-    return draw.call(*[_draw_texts(draw, broadcastable_to(draw, shape)) for _ in range(2)])
+    return draw.call(*[draw_texts(draw, broadcastable_to(draw, shape)) for _ in range(2)])
 
 
 def string_concat(call: Call) -> Array:
@@ -57,12 +57,12 @@ declare("StringConcat", string_concat_calls, [INPUTS_BROADCAST], string_concat)
 def regex_full_match_calls(draw: Draw) -> Call:
     pattern = draw_pattern(draw, consuming=False)
     form = draw.choice(("{}", "{}", "{}", "^{}$", "(?s){}.*", r"\b{}", "(?i){}" if pattern.isascii() else "{}"))
-    return draw.call(_draw_texts(draw, draw.shape(0, 3, limit=40)), pattern=form.format(pattern))
+    return draw.call(draw_texts(draw, draw.shape(0, 3, limit=40)), pattern=form.format(pattern))
 
 
 def regex_full_match(call: Call) -> Array:
     matches = compiled(call.attr("pattern")).fullmatch
-    return np.array([matches(text) is not None for text in _strings(call)], BOOL).reshape(call[0].shape)
+    return np.array([matches(text) is not None for text in input_strings(call)], BOOL).reshape(call[0].shape)
 
 
 declare(
@@ -78,8 +78,8 @@ declare(
 
 def string_normalizer_calls(draw: Draw) -> Call:
     count = draw.extent(low=1, high=17)
-    texts = _draw_texts(draw, draw.choice(((count,), (1, count))))
-    stopwords = dict.fromkeys([*_draw_texts(draw, (draw.integer(0, 3),)), draw.choice(("the", texts.flat[0]))])
+    texts = draw_texts(draw, draw.choice(((count,), (1, count))))
+    stopwords = dict.fromkeys([*draw_texts(draw, (draw.integer(0, 3),)), draw.choice(("the", texts.flat[0]))])
     return draw.call(
         texts,
         case_change_action=draw.choice((None, *_CASE_CHANGES)),
@@ -91,11 +91,11 @@ def string_normalizer_calls(draw: Draw) -> Call:
 
 def string_normalizer(call: Call) -> Array:
     stopwords, change = call.attr("stopwords", ()), _CASE_CHANGES[call.attr("case_change_action")]
-    if any(len(text.upper()) != len(text) for text in (*_strings(call), *stopwords)):
+    if any(len(text.upper()) != len(text) for text in (*input_strings(call), *stopwords)):
         raise UnspecifiedError("it depends on the locale whether a letter turns into two")
     fold = str if call.attr("is_case_sensitive") else str.lower
     dropped = {fold(word) for word in stopwords}
-    kept = [change(text) for text in _strings(call) if fold(text) not in dropped]
+    kept = [change(text) for text in input_strings(call) if fold(text) not in dropped]
     return np.array(kept or [""], STRING).reshape(*call[0].shape[:-1], -1)
 
 
@@ -123,7 +123,7 @@ declare(
 
 def string_split_calls(draw: Draw) -> Call:
     return draw.call(
-        _draw_texts(draw, draw.shape(0, 3, limit=20), rare=0.08),
+        draw_texts(draw, draw.shape(0, 3, limit=20), rare=0.08),
         outputs=2,
         delimiter=draw.choice((None, ",", " ", "", "a", "ab", "é", "aa", ", ")),
         maxsplit=draw.choice((None, None, 1, 2, 0, 100)),
@@ -132,8 +132,8 @@ def string_split_calls(draw: Draw) -> Call:
 
 def string_split(call: Call) -> tuple[Array, Array]:
     delimiter, limit = call.attr("delimiter") or None, call.attr("maxsplit", -1)
-    rows = [(text if delimiter else text.strip()).split(delimiter, limit) for text in _strings(call)]
-    return _padded(rows, call[0].shape, ""), np.array([len(row) for row in rows], INT64).reshape(call[0].shape)
+    rows = [(text if delimiter else text.strip()).split(delimiter, limit) for text in input_strings(call)]
+    return padded_rows(rows, call[0].shape, ""), np.array([len(row) for row in rows], INT64).reshape(call[0].shape)
 
 
 declare(
@@ -143,91 +143,9 @@ declare(
         Assumption("maxsplit-count", lambda call: call.attr("maxsplit", 0) >= 0, "maxsplit is a number of splits."),
         Assumption(
             "strings-filled",
-            lambda call: not call.attr("delimiter") or all(_strings(call)),
+            lambda call: not call.attr("delimiter") or all(input_strings(call)),
             "The spec does not say whether an empty string has one substring or none.",
         ),
     ],
     string_split,
-)
-
-
-def tokenizer_calls(draw: Draw) -> Call:
-    by_character = draw.chance(0.15)
-    separators, expression = None, None
-    if draw.chance():
-        expression = "." if by_character else draw_pattern(draw, consuming=True)
-    else:
-        patterns = [draw.choice((" ", ",", draw_pattern(draw, consuming=True))) for _ in range(draw.integer(1, 3))]
-        separators = [""] if by_character else patterns
-    return draw.call(
-        _draw_texts(draw, draw.shape(1, 2, limit=8)),
-        separators=separators,
-        tokenexp=expression,
-        mark=draw.integer(0, 1),
-        mincharnum=1 if by_character or expression == "." else draw.choice((1, 1, 2, 3)),
-        pad_value=draw.choice(("#", "", "a pad that is too long to be stored inline")),
-    )
-
-
-def _by_character(call: Call) -> bool:
-    return bool(call.attr("separators") == [""] or call.attr("tokenexp") == ".")
-
-
-def _between(pattern: str, text: str) -> list[str]:
-    edges = [0, *(edge for span in longest_matches(pattern, text) for edge in span), len(text)]
-    return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]
-
-
-def _tokens(call: Call, text: str) -> list[str]:
-    shortest = call.attr("mincharnum")
-    if _by_character(call):
-        return list(text)
-    if "tokenexp" in call.attrs:
-        return [text[start:end] for start, end in longest_matches(call.attr("tokenexp"), text, shortest)]
-    tokens = [text]
-    for separator in call.attr("separators"):
-        tokens = [part for token in tokens for part in _between(separator, token) if len(part) >= shortest]
-    return tokens
-
-
-def tokenizer(call: Call) -> Array:
-    for pattern in call.attr("separators") or [call.attr("tokenexp")]:
-        compiled(pattern)
-    if not call[0].size:
-        return np.empty((*call[0].shape[:-1], 0), STRING)
-    affordable(call[0].size * 1000)
-    rows = [_tokens(call, text) for text in _strings(call)]
-    if call.attr("mark") and any(rows):
-        rows = [["\x02", *row, "\x03"] for row in rows]
-    return _padded(rows, call[0].shape, call.attr("pad_value"))
-
-
-declare(
-    "com.microsoft::Tokenizer",
-    tokenizer_calls,
-    [
-        rank_between(0, 1, 2, name="X"),
-        Rule(
-            "mode-given",
-            lambda call: call.attr("separators") or call.attr("tokenexp"),
-            "One of tokenexp and separators is set.",
-        ),
-        Assumption(
-            "one-mode",
-            lambda call: not call.attrs.keys() >= {"separators", "tokenexp"},
-            "Only one of tokenexp and separators should be set.",
-        ),
-        Rule(
-            "pattern-syntax",
-            lambda call: all(map(may_be_valid, call.attr("separators") or [call.attr("tokenexp")])),
-            "Each pattern is a regular expression.",
-        ),
-        Assumption(
-            "mincharnum-range",
-            lambda call: call.attr("mincharnum") == 1 or (call.attr("mincharnum") > 1 and not _by_character(call)),
-            "The kernel takes a positive mincharnum, and only 1 when tokens are characters.",
-        ),
-        flags("mark"),
-    ],
-    tokenizer,
 )

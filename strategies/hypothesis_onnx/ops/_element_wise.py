@@ -1,4 +1,4 @@
-"""Mathematical functions of one tensor, and the operands that every elementwise family draws."""
+"""The operands that every elementwise family draws, and ways to declare a function of one tensor."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
 from hypothesis_onnx.generation import values
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import flags
+
+FLAG = (None, 0, 1)
 
 # Just past the sizes at which kernels split their work into tasks.
 _LARGE_SHAPES = ((1025,), (4097,), (3, 1400), (300, 17), (2, 3, 700), (16385,), (2, 4100), (130, 130), (33000,))
@@ -90,67 +91,3 @@ def rounded(operator: str, function: Callable[[Array], Any], ulps: float = 8, sc
         return Close(function(wide(call[0])), call[0].dtype, ulps, scale)
 
     declare(operator, unary_calls(), (), reference, extremes=True)
-
-
-def _in_own_type(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda x: function(wide(x)).astype(x.dtype)
-
-
-def _on_signed(operator: str, function: Callable[[Array], Any]) -> None:
-    """The lowest value of a signed type has no opposite, so its result is open."""
-
-    def reference(call: Call) -> Any:
-        x = call[0]
-        if x.dtype.kind != "i":
-            return function(x)
-        return Close(function(x), x.dtype, free=x == dtypes.integer_range(x.dtype)[0])
-
-    declare(operator, unary_calls(), (), reference, extremes=True)
-
-
-def sign(call: Call) -> Close:
-    x = wide(call[0])
-    return Close(np.sign(x), call[0].dtype, 0, free=np.isnan(x))
-
-
-def is_inf(call: Call) -> Array:
-    x = wide(call[0])
-    positive, negative = bool(call.attr("detect_positive")), bool(call.attr("detect_negative"))
-    return np.asarray(((x == np.inf) & positive) | ((x == -np.inf) & negative))
-
-
-FLAG = (None, 0, 1)
-
-_on_signed("Abs", np.abs)
-_on_signed("Neg", np.negative)
-exact("Ceil", _in_own_type(np.ceil))
-exact("Floor", _in_own_type(np.floor))
-exact("Round", _in_own_type(np.rint))
-exact("Not", np.logical_not)
-exact("BitwiseNot", np.invert)
-exact("IsNaN", lambda x: np.isnan(wide(x)))
-rounded("Reciprocal", np.reciprocal, 4)
-rounded("Sqrt", np.sqrt, 4)
-rounded("Exp", np.exp)
-rounded("Log", np.log)
-rounded("Sin", np.sin, scale=1)
-rounded("Cos", np.cos, scale=1)
-rounded("Tan", np.tan)
-rounded("Asin", np.arcsin)
-rounded("Acos", np.arccos)
-rounded("Atan", np.arctan)
-rounded("Sinh", np.sinh)
-rounded("Cosh", np.cosh)
-rounded("Tanh", np.tanh)
-rounded("Asinh", np.arcsinh)
-rounded("Acosh", np.arccosh)
-rounded("Atanh", np.arctanh)
-rounded("Erf", erf)
-declare("Sign", unary_calls(), (), sign, extremes=True)
-declare(
-    "IsInf",
-    unary_calls(detect_positive=FLAG, detect_negative=FLAG),
-    [flags("detect_positive", "detect_negative")],
-    is_inf,
-    extremes=True,
-)

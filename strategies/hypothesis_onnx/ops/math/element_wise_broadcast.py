@@ -1,4 +1,4 @@
-"""Elementwise operators of several inputs: arithmetic, comparisons, logic, bit operations and selection."""
+"""Elementwise operators of several inputs: arithmetic, comparisons, logic and bit operations."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,19 +12,19 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import Reference, Strategy, declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
-from hypothesis_onnx.ops.math.unary import operand, operand_shape
+from hypothesis_onnx.ops._element_wise import operand, operand_shape
 from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, one_of, single_value
+from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, one_of
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
-def _shapes(draw: Draw, count: int) -> list[Shape]:
+def broadcast_shapes(draw: Draw, count: int) -> list[Shape]:
     """Kernels have one loop for a scalar on each side and one for two spans, so scalars are frequent."""
     shape = draw.shape(5, 7, limit=200) if draw.chance(0.03) else operand_shape(draw)
     return [() if draw.chance(0.1) else broadcastable_to(draw, shape) for _ in range(count)]
 
 
-def _operands(draw: Draw, shapes: list[Shape]) -> list[Array]:
+def related_operands(draw: Draw, shapes: list[Shape]) -> list[Array]:
     first = operand(draw, 0, shapes[0])
     # Equal and nearly equal elements are rare unless the operands come from one pool.
     if first.size and draw.chance(0.4):
@@ -37,17 +37,17 @@ def _operands(draw: Draw, shapes: list[Shape]) -> list[Array]:
 
 
 def binary_calls(draw: Draw) -> Call:
-    return draw.call(*_operands(draw, _shapes(draw, 2)))
+    return draw.call(*related_operands(draw, broadcast_shapes(draw, 2)))
 
 
 def variadic_calls(draw: Draw) -> Call:
     count = draw.choice((2, 1, 2, 3, 2, 3, 4, 9))
-    shapes = _shapes(draw, count) if draw.opset >= 8 else [operand_shape(draw)] * count
-    return draw.call(*_operands(draw, shapes))
+    shapes = broadcast_shapes(draw, count) if draw.opset >= 8 else [operand_shape(draw)] * count
+    return draw.call(*related_operands(draw, shapes))
 
 
 def division_calls(draw: Draw) -> Call:
-    dividend, divisor = _operands(draw, _shapes(draw, 2))
+    dividend, divisor = related_operands(draw, broadcast_shapes(draw, 2))
     floats = divisor.dtype in FLOATS
     if not floats:
         divisor = np.where(divisor == 0, divisor.dtype.type(3), divisor)
@@ -55,14 +55,14 @@ def division_calls(draw: Draw) -> Call:
 
 
 def shift_calls(draw: Draw) -> Call:
-    shape, amounts_shape = _shapes(draw, 2)
+    shape, amounts_shape = broadcast_shapes(draw, 2)
     bits = 8 * draw.dtype().itemsize
     amounts = draw.tensor(1, amounts_shape, between=draw.choice(((0, bits - 1), (0, 3), (bits - 2, bits + 1), None)))
     return draw.call(draw.tensor(0, shape), amounts, direction=draw.choice(("LEFT", "RIGHT")))
 
 
 def pow_calls(draw: Draw) -> Call:
-    shape, exponent_shape = _shapes(draw, 2)
+    shape, exponent_shape = broadcast_shapes(draw, 2)
     pick = draw.fraction()
     if pick < 0.3:
         # Kernels and graph rewrites single out these exponents.
@@ -73,21 +73,6 @@ def pow_calls(draw: Draw) -> Call:
     else:
         exponent = operand(draw, 1, exponent_shape)
     return draw.call(operand(draw, 0, shape), exponent)
-
-
-def where_calls(draw: Draw) -> Call:
-    condition, *choices = _shapes(draw, 3)
-    return draw.call(draw.tensor(0, condition), *(operand(draw, 1, shape) for shape in choices))
-
-
-def clip_calls(draw: Draw) -> Call:
-    x, *bounds = _operands(draw, [operand_shape(draw), (), ()])
-    if not draw.chance(0.15):
-        bounds.sort()
-    low, high = (draw.maybe(bound, 0.8) if bound == bound else None for bound in bounds)
-    if draw.has("min"):
-        return draw.call(x, min=low, max=high)
-    return draw.call(x, low, high)
 
 
 def _output_shape(call: Call) -> Shape:
@@ -167,26 +152,6 @@ def _total(call: Call, divisor: int) -> Close:
     return Close(sum(terms) / divisor, dtype, len(terms), size / divisor, free=size > dtypes.largest(dtype))
 
 
-def _bounds(call: Call) -> list[Any]:
-    if call.opset < 11:
-        return [call.attrs.get("min"), call.attrs.get("max")]
-    return [call.optional(1), call.optional(2)]
-
-
-def clip(call: Call) -> Any:
-    x = result = call[0]
-    low, high = _bounds(call)
-    if low is not None:
-        result = np.maximum(result, np.asarray(low).astype(x.dtype))
-    if high is not None:
-        result = np.minimum(result, np.asarray(high).astype(x.dtype))
-    if x.dtype not in FLOATS:
-        return result
-    # A missing bound is the type's limit in the spec's text, and no bound at all in its function body.
-    value, limit = wide(result), dtypes.largest(dtypes.FLOAT if call.opset < 11 else x.dtype)
-    return Close(value, x.dtype, 0, free=((value < -limit) & (low is None)) | ((value > limit) & (high is None)))
-
-
 def _no_zero_divisor(call: Call) -> bool:
     return call[1].dtype in FLOATS or bool(call[1].all())
 
@@ -238,29 +203,33 @@ broadcasting("BitwiseAnd", _exactly(np.bitwise_and))
 broadcasting("BitwiseOr", _exactly(np.bitwise_or))
 broadcasting("BitwiseXor", _exactly(np.bitwise_xor))
 broadcasting("BitShift", shift, shift_calls, [one_of("direction", "LEFT", "RIGHT")])
-broadcasting("Where", lambda call: np.where(*call.inputs), where_calls)
 broadcasting("Max", _exactly(np.maximum), variadic_calls, [_SAME_SHAPES])
 broadcasting("Min", _exactly(np.minimum), variadic_calls, [_SAME_SHAPES])
 broadcasting("Sum", lambda call: _total(call, 1), variadic_calls, [_SAME_SHAPES])
 broadcasting("Mean", lambda call: _total(call, len(call.inputs)), variadic_calls, [_SAME_SHAPES])
+
+
+def prelu_calls(draw: Draw) -> Call:
+    shape = operand_shape(draw)
+    return draw.call(operand(draw, 0, shape), draw.tensor(1, broadcastable_to(draw, shape)))
+
+
+def prelu(call: Call) -> Any:
+    x, slope = call[0], call[1]
+    value = np.where(x < 0, x * slope, x)
+    return Close(value, x.dtype, 1, free=(x == 0) & ~np.isfinite(slope)) if x.dtype in FLOATS else value
+
+
 declare(
-    "Clip",
-    clip_calls,
+    "PRelu",
+    prelu_calls,
     [
-        *single_value(1, name="min"),
-        *single_value(2, name="max"),
-        Assumption(
-            "bounds-ordered-values",
-            lambda call: all(bound is None or bound == bound for bound in _bounds(call)),
-            "The spec gives no meaning to a bound of NaN.",
-        ),
-        Assumption(
-            "min-below-max",
-            lambda call: call.attr("min") <= call.attr("max"),
-            "The bounds that attributes give form an interval.",
-            until=10,
-        ),
+        Rule(
+            "slope-broadcasts",
+            lambda call: broadcast(call[0].shape, call[1].shape) == call[0].shape,
+            "slope broadcasts to the shape of X, in that direction only.",
+        )
     ],
-    clip,
+    prelu,
     extremes=True,
 )

@@ -1,4 +1,4 @@
-"""Operators that make a tensor from a description: ConstantOfShape, EyeLike and Range."""
+"""Range."""
 
 import math
 
@@ -8,72 +8,9 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BY_CODE, CODE, FLOAT, FLOATS, TENSOR_TYPE, Array
-from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list, output_shape
-from hypothesis_onnx.ops.tensor.slice import diagonal, diagonal_offsets
+from hypothesis_onnx.dtypes import FLOATS, Array
 from hypothesis_onnx.results import Close, UnspecifiedError, fits
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, single_value
-
-
-def constant_of_shape_calls(draw: Draw) -> Call:
-    dtype = draw.dtype("T2")
-    # ONNX Runtime registers the float8 types but seldom implements them.
-    if dtype in FLOATS and dtype.itemsize == 1 and not draw.chance(0.1):
-        dtype = FLOAT
-    return draw.call(draw.array(data_shape(draw)), value=draw.maybe(draw.tensor(dtype, (1,)), 0.9))
-
-
-def _value(call: Call) -> Array:
-    return call.attrs["value"] if "value" in call.attrs else np.zeros(1, FLOAT)
-
-
-def constant_of_shape(call: Call) -> Array:
-    return np.full(output_shape(call[0].tolist(), _value(call).dtype), _value(call).reshape(()))
-
-
-declare(
-    "ConstantOfShape",
-    constant_of_shape_calls,
-    [
-        flat_list(0, name="input"),
-        Rule("shape-non-negative", lambda call: (call[0] >= 0).all(), "No dimension is negative."),
-        Rule("value-single", lambda call: _value(call).size == 1, "value has one element."),
-        Assumption("value-vector", lambda call: _value(call).ndim == 1, "Shape inference wants value to have rank 1."),
-        Rule(
-            "value-type",
-            lambda call: TENSOR_TYPE[_value(call).dtype] in call.schema.types["T2"],
-            "value has a type that the output may have.",
-        ),
-    ],
-    constant_of_shape,
-    extremes=True,
-)
-
-
-def eye_like_calls(draw: Draw) -> Call:
-    shape = data_shape(draw, 2, 2)
-    return draw.call(
-        draw.tensor(0, shape), k=draw.maybe(diagonal(draw, *shape), 0.8), dtype=draw.maybe(CODE[draw.dtype("T2")])
-    )
-
-
-def _eye_type_allowed(call: Call) -> bool:
-    dtype = BY_CODE.get(call.attr("dtype", CODE[call[0].dtype]))
-    return dtype is not None and TENSOR_TYPE[dtype] in call.schema.types["T2"]
-
-
-def eye_like(call: Call) -> Array:
-    ones: Array = diagonal_offsets(*call[0].shape) == call.attr("k")
-    return ones.astype(BY_CODE.get(call.attr("dtype"), call[0].dtype))
-
-
-declare(
-    "EyeLike",
-    eye_like_calls,
-    [has_rank(0, 2, name="input"), Rule("dtype-allowed", _eye_type_allowed, "dtype is valid as an output type.")],
-    eye_like,
-    extremes=True,
-)
+from hypothesis_onnx.rules import Assumption, single_value
 
 
 def range_calls(draw: Draw) -> Call:

@@ -1,4 +1,4 @@
-"""Operators whose output size depends on the values: NonZero and Unique."""
+"""Unique."""
 
 import math
 from typing import Any
@@ -9,24 +9,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array, Shape
-from hypothesis_onnx.ops.tensor._movement import data_shape, zeros_like
+from hypothesis_onnx.ops.tensor._movement import zeros_like
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags, has_rank
-
-
-def non_zero_calls(draw: Draw) -> Call:
-    data = draw.tensor(0, data_shape(draw, 0 if draw.chance(0.1) else 1))
-    if draw.chance(0.6):
-        data = np.where(draw.tensor(np.dtype(bool), data.shape), data, zeros_like(data))
-    return draw.call(data)
-
-
-declare(
-    "NonZero",
-    non_zero_calls,
-    reference=lambda call: np.argwhere(call[0] != zeros_like(call[0])).T.astype(INT64),
-    extremes=True,
-)
 
 
 def _repetitive(draw: Draw, shape: Shape, axis: int | None) -> Array:

@@ -1,4 +1,4 @@
-"""Determinants, inverses and distances between rows."""
+"""Det and Inverse."""
 
 import math
 
@@ -9,9 +9,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, Array, Shape
-from hypothesis_onnx.ops.math._products import check_size, matrix_sizes, rounded_sum
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty, rank_between
+from hypothesis_onnx.rules import Rule, excused, is_empty, rank_between
 
 _SQUARE_RULES = (
     rank_between(0, 2, name="X"),
@@ -89,39 +88,3 @@ def inverse(call: Call) -> Close:
 
 
 declare("com.microsoft::Inverse", inverse_calls, _SQUARE_RULES, inverse)
-
-
-def cdist_calls(draw: Draw) -> Call:
-    rows, features, others = matrix_sizes(draw)
-    left = draw.tensor(0, (rows, max(features, 1)))
-    right = left if draw.chance(0.1) else draw.tensor(1, (others, left.shape[1]))
-    return draw.call(left, right, metric=draw.maybe(draw.choice(("sqeuclidean", "euclidean")), 0.9))
-
-
-def cdist(call: Call) -> Close:
-    left, right, dtype = wide(call[0]), wide(call[1]), call[0].dtype
-    check_size(left.shape, right.shape[::-1], dtype)
-    # Kernels expand the square into norms and a matrix product, so rounding grows with the norms.
-    norms = (left * left).sum(1)[:, None] + (right * right).sum(1)
-    squared = rounded_sum(np.maximum(norms - 2 * left @ right.T, 0), 2 * norms, left.shape[1], dtype)
-    if call.attr("metric") == "sqeuclidean":
-        return squared
-    distances, error = np.sqrt(squared.value), squared.tolerance()
-    return Close(distances, dtype, slack=error / np.maximum(distances, np.sqrt(error)), free=squared.free)
-
-
-declare(
-    "com.microsoft::CDist",
-    cdist_calls,
-    [
-        has_rank(0, 2, name="A"),
-        has_rank(1, 2, name="B"),
-        Rule("features-match", lambda call: call[0].shape[1] == call[1].shape[1], "A and B have rows of one length."),
-        Assumption(
-            "supported-form",
-            lambda call: call[0].shape[1] and call.attr("metric") in ("sqeuclidean", "euclidean"),
-            "The kernel implements the two Euclidean metrics, for rows that are not empty.",
-        ),
-    ],
-    cdist,
-)

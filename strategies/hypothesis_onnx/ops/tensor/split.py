@@ -1,0 +1,114 @@
+"""Split."""
+
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.declaration import declare
+from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.dtypes import Array
+from hypothesis_onnx.ops.tensor._movement import (
+    along,
+    data_shape,
+    flat_list,
+    forward_axis,
+    integer_list,
+    parts_of,
+    with_extent,
+)
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
+
+PART_COUNTS = (1, 2, 2, 2, 3, 3, 4, 7)
+
+
+def split_calls(draw: Draw) -> Call:
+    shape = data_shape(draw, 1)
+    axis = draw.maybe(draw.axis(len(shape), negative=draw.opset >= 11), 0.8)
+    count, extent = draw.choice(PART_COUNTS), shape[axis or 0]
+    if draw.chance(0.65):
+        sizes = parts_of(draw, extent, count)
+        return draw.call(draw.tensor(0, shape), draw.array(sizes), outputs=count, axis=axis, split=sizes)
+    chunk = -(-extent // count)
+    if draw.has("num_outputs"):
+        chunk = max(chunk, draw.integer(1, 3))
+    shortfall = draw.integer(0, min(chunk, count) - 1) if draw.has("num_outputs") else 0
+    data = draw.tensor(0, with_extent(shape, axis or 0, chunk * count - shortfall))
+    return draw.call(data, outputs=count, axis=axis, num_outputs=count)
+
+
+def split_extent(call: Call) -> int:
+    return int(call[0].shape[call.attr("axis")])
+
+
+def split_sizes(call: Call) -> list[int] | None:
+    return integer_list(call, "split", 1)
+
+
+def _chunk(call: Call) -> int:
+    return -(-split_extent(call) // len(call.outputs))
+
+
+def cut_into(call: Call, sizes: list[int]) -> list[Array]:
+    """Consecutive parts of these sizes, the last of which may be cut short."""
+    axis = call.attr("axis") % call[0].ndim
+    return [call[0][along(axis, *bounds)] for bounds in pairwise(accumulate(sizes, initial=0))]
+
+
+def size_rules(sizes: Callable[[Call], list[int] | None]) -> tuple[Rule, ...]:
+    return (
+        Assumption("split-not-empty", lambda call: sizes(call) != [], "An empty split may count as left out."),
+        Rule("split-non-negative", lambda call: min(sizes(call) or [0]) >= 0, "No size in split is negative."),
+        Rule(
+            "split-sum",
+            lambda call: (given := sizes(call)) is None or sum(given) == split_extent(call),
+            "The sizes in split add up to the dimension that is split.",
+        ),
+    )
+
+
+declare(
+    "Split",
+    split_calls,
+    [
+        Assumption("inputs-of-opset-2", lambda call: False, "The first version takes other inputs.", until=1),
+        axis_in_range(),
+        forward_axis(),
+        flat_list(1, name="split"),
+        *size_rules(split_sizes),
+        Rule(
+            "split-length",
+            lambda call: (sizes := split_sizes(call)) is None or len(sizes) == len(call.outputs),
+            "split has one size for each output.",
+        ),
+        Rule(
+            "equal-parts",
+            lambda call: split_sizes(call) or split_extent(call) % len(call.outputs) == 0,
+            "Without split, the parts have equal sizes.",
+            until=17,
+        ),
+        Assumption(
+            "count-given",
+            lambda call: call.attr("num_outputs", 0 if split_sizes(call) else -1) != -1,
+            "Runtimes read a num_outputs of -1 as none, and with no split either may fall back on equal parts.",
+            since=18,
+        ),
+        Rule(
+            "split-or-count",
+            lambda call: not split_sizes(call) or "num_outputs" not in call.attrs,
+            "Either split or num_outputs is given, but not both.",
+        ),
+        Rule(
+            "count-matches",
+            lambda call: call.attr("num_outputs", len(call.outputs)) == len(call.outputs),
+            "num_outputs is the number of outputs.",
+        ),
+        Assumption(
+            "last-chunk",
+            lambda call: split_sizes(call) or _chunk(call) * (len(call.outputs) - 1) < split_extent(call),
+            "The spec does not say how to split when nothing is left for the last chunk.",
+            since=18,
+        ),
+    ],
+    lambda call: tuple(cut_into(call, split_sizes(call) or [_chunk(call)] * len(call.outputs))),
+    extremes=True,
+)
