@@ -11,7 +11,8 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
-from onnxfuzz.oracle.gaps import stated_gap
+from hypothesis_onnx.rules import Refusable
+from onnxfuzz.oracle.gaps import doubts_in, feeds_a_constant, stated_gap
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.trial import Trial
@@ -148,6 +149,14 @@ class Harness:
             judgement = judge(case, expectation, outcome, own_words=self._own_words)
             if judgement.verdict == Verdict.REFUSED_VALID and (gap := stated_gap(case, outcome, self.catalogue)):
                 return Trial(case, expectation, outcome, Judgement(Verdict.UNSUPPORTED, gap=gap))
+            if judgement.verdict == Verdict.UNCHECKED and expectation.readings and outcome.outputs is not None:
+                return self._trial_of_readings(Trial(case, expectation, outcome, judgement), budget)
+            if judgement.verdict in (Verdict.WRONG_RESULT, Verdict.REFUSED_VALID):
+                doubts = doubts_in(case, self.catalogue)
+                if outcome.refusal and (feeds_a_constant(case) or any(type(each) is Refusable for each in doubts)):
+                    judgement = Judgement(Verdict.REJECTED)
+                elif doubts:
+                    judgement = judgement._replace(doubtful=True)
             if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
                 judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
             if judgement.verdict != Verdict.MATCH and is_composite(case):
@@ -163,6 +172,18 @@ class Harness:
             self.note_fault(_subject(case), error)
             judgement = Judgement(Verdict.UNCHECKED)
         return Trial(case, expectation, outcome, judgement)
+
+    def _trial_of_readings(self, unchecked: Trial, budget: Budget) -> Trial:
+        """A result is right if it is so for any reading of the case, and wrong if it is so for all."""
+        case, outcome = unchecked.case, unchecked.outcome
+        trials = []
+        for reading in unchecked.expectation.readings:
+            trials.append(self._trial(reading, self.expectation(reading), outcome, budget, None))
+            if trials[-1].verdict == Verdict.MATCH:
+                return Trial(case, unchecked.expectation, outcome, trials[-1].judgement)
+        if all(each.verdict == Verdict.WRONG_RESULT for each in trials):
+            return Trial(case, trials[0].expectation, outcome, trials[0].judgement._replace(doubtful=True))
+        return unchecked
 
 
 def _subject(case: Case) -> str:

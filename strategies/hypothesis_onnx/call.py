@@ -10,7 +10,6 @@ import numpy as np
 from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, Value
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.schemas.catalogue import COMPANION_OPSET, Schema
-from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 
 @dataclass(slots=True)
@@ -22,6 +21,7 @@ class Call:
     outputs: tuple[bool, ...] = (True,)  # False leaves an optional output out
     output_types: tuple[str | None, ...] = ()  # for operators whose output types the runtime cannot infer
     scope: Mapping[str, Value] = field(default_factory=dict)  # what subgraphs can read by name
+    never_constant: tuple[int, ...] = ()  # the positions of inputs that must be fed at run time
 
     @property
     def opset(self) -> int:
@@ -48,7 +48,9 @@ class Call:
 
     def copy(self) -> "Call":
         inputs, attrs = self.inputs.copy(), self.attrs.copy()
-        return Call(self.schema, self.opsets, inputs, attrs, self.outputs, self.output_types, self.scope)
+        return Call(
+            self.schema, self.opsets, inputs, attrs, self.outputs, self.output_types, self.scope, self.never_constant
+        )
 
     def to_case(self, deliveries: list[Delivery], settings: Settings) -> Case:
         """A one-node case. `deliveries` has an entry for each input; only tensors can be constants."""
@@ -65,7 +67,7 @@ class Call:
                 names.append(name)
                 values[name] = value
                 delivery[name] = way if type(value) is np.ndarray else "undeclared"
-        for index in SHARED_BUFFERS.get(schema.op_type, ()):
+        for index in self.never_constant:
             if index < len(names) and delivery.get(names[index]) == "constant":
                 delivery[names[index]] = "declared"
         outputs, ports = _outputs(schema, self.outputs, self.output_types)

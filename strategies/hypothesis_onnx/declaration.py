@@ -1,10 +1,11 @@
 """The one record per operator that every consumer reads."""
 
 import importlib
+import inspect
 import os
 import pkgutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from hypothesis_onnx import ops
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.custom import CustomSchema, DeclarationError, supplied_libraries, supplied_schemas
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.rules import Rule
+from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.rules import Doubt, Rule
 from hypothesis_onnx.schemas.catalogue import installed_catalogue
 
 Strategy = Callable[[Draw], Call]
@@ -27,6 +29,11 @@ class Declaration:
     reference: Reference | None
     extremes: bool
     deterministic: bool
+    file: Path  # the module that declares it
+    doubts: tuple[Rule, ...]
+    nonfinite: Confined | None
+    shared_buffers: Mapping[int, int]
+    constants: tuple[int, ...]
     _by_version: dict[int, tuple[Rule, ...]] = field(default_factory=dict)
 
     def rules_for(self, version: int) -> tuple[Rule, ...]:
@@ -48,7 +55,10 @@ def declare(
     reference: Reference | None = None,
     *,
     extremes: bool = False,
+    nonfinite: Confined | None = None,
     deterministic: bool = True,
+    shared_buffers: Mapping[int, int] | None = None,
+    constants: tuple[int, ...] = (),
     schema: CustomSchema | None = None,
     library: str | os.PathLike[str] | None = None,
 ) -> None:
@@ -56,7 +66,12 @@ def declare(
 
     `strategy` draws a valid call. `reference` gets a call that meets every rule, and returns its output or a tuple
     of outputs (see `results`). With `extremes`, drawn tensors include NaN, infinities and values at the type's
-    limits, and the reference answers for them; without, a call with such float inputs is unspecified.
+    limits, and the reference answers for them. Without, a call with such float inputs is unspecified, unless
+    `nonfinite` says how far they reach: see `Confined` and `Propagates`.
+
+    `shared_buffers` is for an operator that runs only when outputs are bound to the memory of inputs. It maps the
+    position of each such input to that of its output. `constants` has the positions of the inputs that the schema
+    calls constants. A runtime may refuse a model that feeds one.
 
     `library` is a custom-operator library for every session to load. The runtime does not list the operators of
     such a library, so each needs its `schema`.
@@ -72,7 +87,33 @@ def declare(
     if schema is not None:
         supplied_schemas.append(schema.described(operator))
         installed_catalogue.cache_clear()
-    _declarations[operator] = Declaration(strategy, tuple(rules), reference, extremes, deterministic)
+    rules, shared = tuple(rules), shared_buffers or {}
+    _declarations[operator] = Declaration(
+        (lambda draw: replace(strategy(draw), never_constant=tuple(shared))) if shared else strategy,
+        tuple(each for each in rules if not isinstance(each, Doubt)),
+        reference,
+        extremes,
+        deterministic,
+        _declaring_file(),
+        tuple(each for each in rules if isinstance(each, Doubt)),
+        nonfinite,
+        shared,
+        constants,
+    )
+
+
+def _declaring_file() -> Path:
+    """That of the module being imported, which may declare through a helper in another."""
+    frame = inspect.currentframe()
+    assert frame
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return Path(frame.f_code.co_filename)
+
+
+def shared_buffers_of(operator: str) -> Mapping[int, int]:
+    declaration = declarations().get(operator)
+    return declaration.shared_buffers if declaration else {}
 
 
 @cache

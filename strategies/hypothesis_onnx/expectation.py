@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -11,15 +11,15 @@ import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Graph, Node, Value
-from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.declaration import Reference, declarations, shared_buffers_of
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
 from hypothesis_onnx.generation.huge_outputs import HUGE, Coordinates
 from hypothesis_onnx.generation.values import is_tame
+from hypothesis_onnx.nonfinite import UNTAME
 from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError
 from hypothesis_onnx.rules import Assumption, Rule
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.schemas.signature import broken_schema_rule
-from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 _NO_REFERENCE = "no reference"
 
@@ -34,6 +34,8 @@ class Expectation:
     nbytes: int = 0
     # oversized: that output's elements at given coordinates, for the few operators of `huge_outputs`
     elements_at: Callable[[Coordinates], Array | None] | None = None
+    lenient: bool = False  # invalid: the breach of the first rule is harmless
+    readings: tuple[Case, ...] = ()  # unspecified: the cases that it may be taken for, if they are few
 
     @property
     def may_be_valid(self) -> bool:
@@ -42,8 +44,14 @@ class Expectation:
 
 
 class InvalidError(Exception):
-    def __init__(self, *rules: Rule) -> None:
-        self.rules = rules
+    def __init__(self, *rules: Rule, lenient: bool = False) -> None:
+        self.rules, self.lenient = rules, lenient
+
+
+class _AmbiguousError(UnspecifiedError):
+    def __init__(self, source: str, readings: list[dict[str, Any]]) -> None:
+        super().__init__(source)
+        self.readings = readings
 
 
 class NoReferenceError(Exception):
@@ -54,11 +62,15 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
     """The expectation for a case. References meet NaN and overflow, so callers may want NumPy's warnings off."""
     try:
         results = evaluate(case.nodes, case.values, case.opsets, catalogue)
-        if not all(_can_share_buffers(case, node) for node in case.nodes if node.op_type in SHARED_BUFFERS):
+        if not all(_can_share_buffers(case, node) for node in case.nodes if shared_buffers_of(node.operator)):
             raise UnspecifiedError("an output that must share the memory of an input cannot be bound to it")
         return Expectation("valid", [results[port.name] for port in case.outputs])
     except InvalidError as invalid:
-        return Expectation("invalid", rules=invalid.rules)
+        return Expectation("invalid", rules=invalid.rules, lenient=invalid.lenient)
+    except _AmbiguousError as ambiguous:
+        node, is_alone = case.nodes[0], len(case.nodes) == 1 and not case.nodes[0].subgraphs
+        readings = (replace(case, nodes=(replace(node, attrs=each),)) for each in ambiguous.readings if is_alone)
+        return Expectation("unspecified", reason=str(ambiguous), readings=tuple(readings))
     except UnspecifiedError as unspecified:
         return Expectation("unspecified", reason=str(unspecified))
     except OversizedError as oversized:
@@ -76,7 +88,7 @@ def _can_share_buffers(case: Case, node: Node) -> bool:
     fed, returned = case.feeds, {port.name for port in case.outputs}
     return all(
         node.inputs[source] in fed and node.outputs[output] in returned
-        for source, output in SHARED_BUFFERS[node.op_type].items()
+        for source, output in shared_buffers_of(node.operator).items()
     )
 
 
@@ -138,18 +150,35 @@ def outputs_of(call: Call) -> tuple[Any, ...]:
     for rule in rules:
         if not rule.holds(call):
             if isinstance(rule, Assumption):
-                raise UnspecifiedError(rule.source)
-            raise InvalidError(rule, *_also_broken(call, rules[rules.index(rule) + 1 :]))
-    for value in call.inputs:
+                raise _AmbiguousError(rule.source, rule.readings(call) if rule.readings else [])
+            later = rules[rules.index(rule) + 1 :]
+            raise InvalidError(rule, *_also_broken(call, later), lenient=rule.is_lenient_for(call))
+    untame = []
+    for index, value in enumerate(call.inputs):
         if type(value) is np.ndarray:
             if not value.size:
                 if math.prod(filter(None, value.shape)) > ELEMENT_LIMIT:
                     raise UnspecifiedError("an empty tensor has dimensions beyond what a runtime must index")
             elif not declaration.extremes and value.dtype in FLOATS and not is_tame(value):
-                raise UnspecifiedError("an input holds NaN, an infinity or a value that overflows")
+                untame.append(index)
+    if untame and not declaration.nonfinite:
+        raise UnspecifiedError(UNTAME)
     if declaration.reference is None:
         raise NoReferenceError
-    outputs = declaration.reference(call)
+    if untame and declaration.nonfinite:
+        return declaration.nonfinite.results(call, untame, partial(_results, declaration.reference))
+    return _results(declaration.reference, call)
+
+
+def doubts_about(call: Call) -> list[Rule]:
+    """What the spec does not settle about a valid call."""
+    declaration = declarations().get(call.schema.operator)
+    doubts = declaration.doubts if declaration else ()
+    return [each for each in doubts if each.since <= call.opset <= each.until and not each.holds(call)]
+
+
+def _results(reference: Reference, call: Call) -> tuple[Any, ...]:
+    outputs = reference(call)
     return tuple(
         np.asarray(each) if isinstance(each, np.generic) else each
         for each in (outputs if isinstance(outputs, tuple) else (outputs,))

@@ -26,6 +26,9 @@ class Close:
     `scale` is the size of the terms that were added up, such as `|A| @ |B|`: cancellation leaves their rounding
     behind. `slack` is absolute, such as 1 for a quantised result at a rounding tie. `free` marks elements that the
     spec leaves open. All three broadcast to the output. Integer types have no epsilon, so only `slack` counts.
+
+    Two more masks are optional. A finding that lies wholly in `doubtful` elements is ranked last, because the spec
+    does not settle them. A `nonfinite` element may be NaN for an infinite `value`, or infinite for NaN.
     """
 
     value: Any
@@ -34,6 +37,8 @@ class Close:
     scale: Any = 0.0
     slack: Any = 0.0
     free: Any = None
+    doubtful: Any = None
+    nonfinite: Any = None
 
     def tolerance(self) -> Any:
         if self.dtype not in FLOATS:

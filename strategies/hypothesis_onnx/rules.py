@@ -1,8 +1,9 @@
 """Rules: named conditions that a call must meet, and the ones that many operators share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.shapes import broadcast
@@ -25,6 +26,9 @@ class Rule:
     Rules are checked in order, so each may assume that those before it hold. `source` says what the spec or the
     kernel's contract demands. With no `errors`, any deliberate refusal is right. `since` and `until` bound the
     operator's version, inclusive.
+
+    A breach is `lenient` if it is harmless, so that a runtime which lets it pass is merely lenient. That is still a
+    finding, ranked last. A function says of each call whether its breach is harmless.
     """
 
     name: str
@@ -33,26 +37,43 @@ class Rule:
     errors: tuple[Error, ...] = ()
     since: int = 1
     until: int = 1 << 30
+    lenient: bool | Callable[[Call], object] = False
+
+    def is_lenient_for(self, call: Call) -> bool:
+        return bool(self.lenient(call) if callable(self.lenient) else self.lenient)
 
 
 @dataclass(frozen=True, slots=True)
 class Assumption(Rule):
-    """A call for which `holds` is false is unspecified: the runtime may refuse it or return anything, safely."""
+    """A call for which `holds` is false is unspecified: the runtime may refuse it or return anything, safely.
+
+    Where such a call can only mean one of a few others, `readings` lists the attributes of those. A result must then
+    be right for one of them.
+    """
+
+    readings: Callable[[Call], list[dict[str, Any]]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt(Rule):
+    """A call for which `holds` is false is valid on the reference's reading of the spec, and the spec has another.
+
+    Its results are compared as usual. A wrong result or a refusal is a `doubtful` finding, ranked last.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Refusable(Doubt):
+    """As `Doubt`, but a refusal is right: the spec's formula gives a result, yet nothing says that it must be taken."""
 
 
 def excused(when: Callable[[Call], object], *rules: Rule) -> list[Rule]:
-    """`rules`, which are only assumptions `when` breaking them is harmless, as when no element is read."""
+    """`rules`, whose breach is lenient `when` it is harmless, as when no element is read."""
 
-    def harmless(rule: Rule) -> Assumption:
-        return Assumption(
-            f"{rule.name}-harmless",
-            lambda call: not when(call) or rule.holds(call),
-            rule.source,
-            since=rule.since,
-            until=rule.until,
-        )
+    def with_excuse(rule: Rule) -> Rule:
+        return replace(rule, lenient=lambda call: rule.is_lenient_for(call) or when(call))
 
-    return [each for rule in rules for each in ((rule,) if isinstance(rule, Assumption) else (harmless(rule), rule))]
+    return [with_excuse(rule) for rule in rules]
 
 
 def is_empty(call: Call) -> bool:
@@ -85,17 +106,18 @@ def has_shape(index: int, shape: Callable[[Call], tuple[int, ...]], *, name: str
 
 
 def single_value(index: int, *, name: str) -> tuple[Rule, Rule]:
-    """Input `index`, if it is there, is a scalar. Runtimes commonly take one element of any rank as well."""
+    """Input `index`, if it is there, is a scalar. Taking one element of another rank is lenient."""
     return (
         Rule(
             f"{name}-single",
             lambda call: (tensor := call.optional(index)) is None or tensor.size == 1,
             f"{name} holds one value.",
         ),
-        Assumption(
+        Rule(
             f"{name}-scalar",
             lambda call: (tensor := call.optional(index)) is None or tensor.ndim == 0,
             f"{name} is a scalar.",
+            lenient=True,
         ),
     )
 
@@ -123,11 +145,17 @@ def one_of(attribute: str, *allowed: object, errors: tuple[Error, ...] = ()) -> 
 
 
 def flags(*attributes: str) -> Assumption:
-    """Attributes that the spec describes only for 0 and 1."""
+    """Attributes that the spec describes only for 0 and 1. Another value may be refused, or read as either."""
+
+    def readings(call: Call) -> list[dict[str, Any]]:
+        odd = [name for name in attributes if call.attrs.get(name, 0) not in (0, 1)]
+        return [call.attrs | dict(zip(odd, values)) for values in product((1, 0), repeat=len(odd))]
+
     return Assumption(
         "flag-values",
         lambda call: all(call.attrs.get(name, 0) in (0, 1) for name in attributes),
         f"The spec gives a meaning only to 0 and 1 for {', '.join(attributes)}.",
+        readings=readings,
     )
 
 

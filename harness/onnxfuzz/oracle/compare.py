@@ -15,6 +15,7 @@ class Difference(NamedTuple):
     aspect: str  # type, shape or values
     expected: str
     actual: str
+    doubtful: bool = False  # it lies wholly in elements that the spec does not settle
 
 
 def difference(expected: Any, actual: Any, all_outputs: list[Any]) -> Difference | None:
@@ -71,7 +72,10 @@ def _tensor_difference(
     if actual.dtype != STRING and exact.tobytes() == actual.tobytes():
         return None
     right = _within_tolerance(expected, exact, actual) if isinstance(expected, Close) else _same(exact, actual)
-    return None if right.all() else _first_wrong(exact, actual, right)
+    if right.all():
+        return None
+    doubted = expected.doubtful if isinstance(expected, Close) else None
+    return _first_wrong(exact, actual, right)._replace(doubtful=doubted is not None and bool(np.all(right | doubted)))
 
 
 def _fits_open_extents(expected: tuple[int, ...], actual: tuple[int, ...]) -> bool:
@@ -104,6 +108,8 @@ def _within_tolerance(expected: Close, rounded: Array, actual: Array) -> Array:
             largest = dtypes.largest(actual.dtype)
             overflowed = np.isinf(wide) & (np.sign(wide) * value + tolerance >= largest) & np.isfinite(value)
             right = right | _same(rounded, actual) | overflowed
+            if expected.nonfinite is not None:
+                right = right | (expected.nonfinite & ~np.isfinite(wide) & (wide != -value))
     return np.asarray(right if expected.free is None else right | expected.free)
 
 

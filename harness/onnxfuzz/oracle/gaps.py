@@ -3,7 +3,9 @@
 import re
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.expectation import call_of
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.expectation import call_of, doubts_about
+from hypothesis_onnx.rules import Rule
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.spread import reference_values
 from onnxfuzz.runtime.outcome import Outcome
@@ -21,3 +23,20 @@ def stated_gap(case: Case, outcome: Outcome, catalogue: Catalogue) -> str | None
             if named and limit.met_by(call_of(node, scope, case.opsets, catalogue)):
                 return f"{node.operator}: {limit.name}"
     return None
+
+
+def doubts_in(case: Case, catalogue: Catalogue) -> list[Rule]:
+    """What the spec does not settle about the nodes of a valid case."""
+    calls = (call_of(node, scope, case.opsets, catalogue) for node, scope in reference_values(case, catalogue))
+    return [doubt for call in calls for doubt in doubts_about(call)]
+
+
+def feeds_a_constant(case: Case) -> bool:
+    """Whether an input that its schema calls a constant is not one."""
+    return any(
+        name and case.delivery.get(name) != "constant"
+        for node in case.nodes
+        if (declaration := declarations().get(node.operator))
+        for index, name in enumerate(node.inputs)
+        if index in declaration.constants
+    )

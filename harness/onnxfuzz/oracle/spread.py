@@ -167,6 +167,8 @@ class Spread:
         if result.dtype in FLOATS and not np.isfinite(rounded := result.rounded()).all():
             given = [each for value in call.inputs for each in arrays_in(value) if each.dtype in FLOATS]
             free = free | np.isnan(rounded) | (np.isinf(rounded) & all(np.isfinite(each).all() for each in given))
+        if result.nonfinite is not None:
+            free = free | result.nonfinite
         if np.any(free):
             if name in self._read:
                 raise UnboundedError

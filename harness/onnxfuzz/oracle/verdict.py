@@ -55,6 +55,8 @@ class Judgement(NamedTuple):
     difference: Difference | None = None
     blamed: str = ""  # the optimiser pass at fault
     gap: str | None = None  # the stated limit of the runtime that kept a valid case from running
+    lenient: bool = False  # the runtime took a call that breaks a rule harmlessly
+    doubtful: bool = False  # the spec does not settle the point on which runtime and reference differ
 
     @property
     def is_finding(self) -> bool:
@@ -73,11 +75,11 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
         verdict = _death_verdict(case, expectation, outcome.death)
         return Judgement(verdict, rule, "" if rule else "deadlock" if outcome.death.deadlocked else expectation.kind)
     if outcome.damage:
-        return Judgement(Verdict.OUT_OF_BOUNDS, rule, "" if rule else outcome.damage.partition(" input ")[0])
+        return Judgement(Verdict.OUT_OF_BOUNDS, rule, "" if rule else outcome.damage)
     if outcome.refusal:
         return _judge_refusal(case, expectation, outcome, outcome.refusal, own_words)
     if rule:
-        return Judgement(Verdict.ACCEPTED_INVALID, rule)
+        return Judgement(Verdict.ACCEPTED_INVALID, rule, lenient=expectation.lenient)
     if outcome.unstable and is_deterministic(case):
         return Judgement(Verdict.UNSTABLE, None, expectation.kind)
     assert outcome.outputs is not None
@@ -145,7 +147,8 @@ def _judge_refusal(
     rule = rules[0].name if rules else None
     if refusals.is_leaked_exception(refusal, size_is_legitimate=not rules):
         return Judgement(Verdict.WRONG_ERROR, rule, "" if rule else refusals.gist(refusal))
-    if rules and not own_words and all(each.errors for each in rules) and not _is_named_error(case, refusal):
+    names_error = rules and not own_words and not expectation.lenient and all(each.errors for each in rules)
+    if names_error and not _is_named_error(case, refusal):
         return Judgement(Verdict.WRONG_ERROR, rule)
     return Judgement(Verdict.REJECTED, rule) if rule else _REJECTED
 
@@ -167,7 +170,7 @@ def judge_outputs(case: Case, expected: list[Any], outcome: Outcome) -> Judgemen
     for port, wanted, got in zip(case.outputs, expected, actual):
         if wrong := difference(wanted, got, by_position):
             named_wrong = wrong._replace(expected=f"{port.name} = {wrong.expected}")
-            return Judgement(Verdict.WRONG_RESULT, None, wrong.aspect, named_wrong)
+            return Judgement(Verdict.WRONG_RESULT, None, wrong.aspect, named_wrong, doubtful=wrong.doubtful)
         checked = checked or (is_checked(wanted) and type(got) is not Unread)
     if outcome.peak_memory > _MEMORY_FLOOR and outcome.peak_memory > _in_proportion(case, expected):
         return Judgement(Verdict.MEMORY, None, "valid")

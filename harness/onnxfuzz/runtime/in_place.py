@@ -1,7 +1,7 @@
 """The feeds that bind an output to the memory of an input."""
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
+from hypothesis_onnx.declaration import shared_buffers_of
 from onnxfuzz.runtime.worker.values import IN_PLACE
 
 
@@ -9,7 +9,6 @@ def in_place_feeds(case: Case) -> list[tuple[str, tuple[str, str]]]:
     return [
         (node.outputs[output], (IN_PLACE, node.inputs[source]))
         for node in case.nodes
-        if node.op_type in SHARED_BUFFERS
-        for source, output in SHARED_BUFFERS[node.op_type].items()
+        for source, output in shared_buffers_of(node.operator).items()
         if output < len(node.outputs) and source < len(node.inputs) and node.outputs[output]
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Node, Port, Value, type_of
+from hypothesis_onnx.declaration import shared_buffers_of
 from hypothesis_onnx.draw import Choices, Draw, Source
 from hypothesis_onnx.dtypes import CODE, FLOAT, FLOATS, INT64, Array, DType, Shape
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete, outputs_of
@@ -16,7 +17,6 @@ from hypothesis_onnx.generation import values as contents
 from hypothesis_onnx.generation.mutations import mutate
 from hypothesis_onnx.results import Close, OversizedError, UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import Catalogue, Schema, Variant
-from hypothesis_onnx.shared_buffers import SHARED_BUFFERS
 
 # A value's name, or a constant: a tensor, a list of int64, or a number of the node's main type.
 Operand: TypeAlias = str | Array | list[int] | float | None
@@ -228,7 +228,7 @@ class Builder(Choices):
 
     def _checked(self, call: Call, names: list[str]) -> tuple[str, ...]:
         schema = call.schema
-        self.require(schema.op_type not in SHARED_BUFFERS)  # only a model's own inputs and outputs can be bound
+        self.require(not shared_buffers_of(schema.operator))  # only a model's own inputs and outputs can be bound
         try:
             results = outputs_of(call)
             made: list[Any] = [_settled(result) if wanted else None for result, wanted in zip(results, call.outputs)]

@@ -165,4 +165,5 @@ declare(
         Assumption("layout-causal", _is_causal_layout, "A layout lists each block once, and none in the future."),
     ],
     sparse_attention,
+    shared_buffers={3: 1, 4: 2},
 )

@@ -1,0 +1,58 @@
+"""Faults planted in what the runtime returned, to see whether the verdict notices."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import Map, Optional, Sequence, arrays_in
+from hypothesis_onnx.dtypes import BOOL, INTEGERS, STRING
+from onnxfuzz.oracle.verdict import judge
+
+
+def tensors_in(outputs):
+    found = []
+    for output in outputs:
+        if isinstance(output, list):
+            found += tensors_in(output)
+        elif isinstance(output, np.ndarray | Sequence | Optional | Map):
+            found += arrays_in(output)
+    return found
+
+
+def changed(value, change):
+    """A value, or a list of values, with `change` applied to each tensor in it."""
+    if isinstance(value, list):
+        return [changed(each, change) for each in value]
+    if isinstance(value, Sequence):
+        return replace(value, items=changed(value.items, change))
+    if isinstance(value, Optional):
+        return replace(value, value=changed(value.value, change))
+    if isinstance(value, Map):
+        return replace(value, values=change(value.values))
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def spoiled(tensor, error):
+    """Floats are scaled by 1 + `error`. Integers move by `error`, booleans flip and strings gain a letter."""
+    if tensor.dtype == BOOL:
+        return np.asarray(~tensor)
+    if tensor.dtype == STRING:
+        return np.asarray(tensor + "x", STRING)
+    if tensor.dtype in INTEGERS:
+        step, highest = max(int(error), 1), dtypes.integer_range(tensor.dtype)[1]
+        whole = tensor if tensor.dtype.itemsize == 8 else tensor.astype(np.int64)
+        return np.where(whole > highest - step, whole - step, whole + step).astype(tensor.dtype)
+    return np.asarray(tensor.astype(np.float64) * (1 + error)).astype(tensor.dtype)
+
+
+def is_caught(trial, error, dtype=None):
+    """Whether a one-node case is a finding once its outputs, or those of one type, are spoiled."""
+    with np.errstate(all="ignore"):
+        outputs = changed(
+            trial.outcome.outputs, lambda each: spoiled(each, error) if dtype is None or each.dtype == dtype else each
+        )
+        try:
+            return judge(trial.case, trial.expectation, replace(trial.outcome, outputs=outputs)).is_finding
+        except Exception:
+            return True
