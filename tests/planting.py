@@ -29,7 +29,7 @@ def changed(value, change):
     if isinstance(value, Optional):
         return replace(value, value=changed(value.value, change))
     if isinstance(value, Map):
-        return replace(value, values=change(value.values))
+        return Map(change(value.keys), change(value.values))
     return change(value) if isinstance(value, np.ndarray) else value
 
 
