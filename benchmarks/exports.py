@@ -1,6 +1,8 @@
-"""The share of a campaign's findings whose exported script shows the defect in an environment without onnxfuzz.
+"""Whether the exports of a campaign's findings do their job.
 
-python benchmarks/exports.py onnxfuzz-out --runtime 1.22.1 [--other 1.32.0] [--compile]
+Scripts run in an environment without onnxfuzz, ONNX folders under ONNX's backend runner, and C++ tests are compiled.
+
+python benchmarks/exports.py onnxfuzz-out [--runtime 1.22.1] [--other 1.32.0] [--format script,onnx,cpp]
 """
 
 import argparse
@@ -11,6 +13,7 @@ import sys
 import tempfile
 import venv
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,8 @@ from onnxfuzz.files import cache_folder
 from onnxfuzz.oracle.verdict import FINDINGS
 from onnxfuzz.runtime.releases import pip
 
-HEADERS = Path(__file__).parents[1] / "tests" / "op_tester"
+TESTS = Path(__file__).parents[1] / "tests"
+ANY_MESSAGE = 'kExpectFailure, ""'
 
 
 def bare_python(release: str) -> Path:
@@ -51,57 +55,76 @@ def run_script(python: Path, export: dict[str, Any]) -> tuple[int, str]:
     return result.returncode, (result.stdout or result.stderr).strip().rpartition("\n")[2][:200]
 
 
-def compile_errors(export: dict[str, Any]) -> str:
-    flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Werror", "-I", str(HEADERS)]
-    return subprocess.run(["c++", *flags, Path(export["folder"], "test.cc")], capture_output=True, text=True).stderr
+def measure_scripts(exports: list[Any], options: argparse.Namespace, pool: ThreadPoolExecutor) -> None:
+    python, scripted = bare_python(exports[0]["runtime"]), [export for export in exports if export["script"]]
+    shown = []
+    for export, (status, said) in zip(scripted, pool.map(lambda each: run_script(python, each), scripted)):
+        if status == 1 and said.startswith("DEFECT"):
+            shown.append(export)
+        else:
+            print(f"not shown: {export['path']}: status {status}: {said}")
+    print(f"{len(shown)} of {len(exports)} findings ({len(shown) / len(exports):.1%}) show in their script.")
+    tally(f"{each['verdict']}, {each['script']['needs']}" for each in shown)
+    if options.other:
+        replayed = onnxfuzz("replay", *(each["path"] for each in scripted), "--runtime", options.other)["results"]
+        absent = {each["path"] for each in replayed if each["verdict"] not in (*FINDINGS, "unsupported")}
+        fixed, other = [each for each in scripted if each["path"] in absent], bare_python(options.other)
+        ends = list(pool.map(lambda each: run_script(other, each), fixed))
+        for export, (status, said) in zip(fixed, ends):
+            if status:
+                print(f"not 0 on {options.other}: {export['path']}: status {status}: {said}")
+        passed = sum(not status for status, _ in ends)
+        print(f"{passed} of {len(fixed)} scripts whose case is no finding on {options.other} exit with 0 there.")
+
+
+def measure_onnx_folders(exports: list[Any], options: argparse.Namespace, pool: ThreadPoolExecutor) -> None:
+    tests = [each for each in exports if "test_data_set_0/output_0.pb" in each["files"]]
+    python = bare_python(options.runtime) if options.runtime else sys.executable
+    command = [python, "-I", TESTS / "onnx_runner.py", *(each["folder"] for each in tests)]
+    ends = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    print(f"{len(tests)} ONNX folders have outputs. Under ONNX's checker and backend runner:")
+    tally(f"{each['verdict']}: {ends[each['folder']].partition(':')[0]}" for each in tests)
+
+
+def measure_cpp_tests(exports: list[Any], options: argparse.Namespace, pool: ThreadPoolExecutor) -> None:
+    tests = [Path(each["folder"], "test.cc").read_text() for each in exports if "test.cc" in each["files"]]
+    flags = ["-std=c++17", "-fsyntax-only", "-Wall", "-Werror", "-I", str(TESTS / "op_tester"), "-xc++", "-"]
+    errors = subprocess.run(["c++", *flags], input="".join(tests), capture_output=True, text=True).stderr
+    print(f"{len(tests)} C++ tests {f'do not all compile: {errors[:2000]}' if errors else 'compile.'}")
+    print(f"{sum('kExpectFailure' in test for test in tests)} expect a failure.")
+    print(f"{sum(ANY_MESSAGE in test for test in tests)} accept any message.")
+
+
+def tally(kinds: Iterable[str]) -> None:
+    for kind, count in sorted(Counter(kinds).items()):
+        print(f"  {count:5} {kind}")
+
+
+MEASURES = {"script": measure_scripts, "onnx": measure_onnx_folders, "cpp": measure_cpp_tests}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("campaign", type=Path, help="a campaign's folder")
-    parser.add_argument("--runtime", required=True, help="the release that the campaign ran on")
+    parser.add_argument("--runtime", help="the release that the campaign ran on, if not the installed one")
     parser.add_argument("--other", help="a release on which to check that scripts of absent defects exit with 0")
-    parser.add_argument("--compile", action="store_true", help="also compile each C++ test")
+    parser.add_argument("--format", default=",".join(MEASURES))
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     findings = sorted((options.campaign / "findings").glob("*.json"))
     if not findings:
         sys.exit(f"{options.campaign} has no findings.")
-    python, out = bare_python(options.runtime), options.campaign / "exports"
+    arguments = ["--out", options.campaign / "exports", "--format", options.format]
+    arguments += ["--runtime", options.runtime] if options.runtime else []
     with ThreadPoolExecutor(options.jobs) as pool:
         shares = filter(None, (findings[job :: options.jobs] for job in range(options.jobs)))
-        parts = pool.map(lambda share: onnxfuzz("export", *share, "--runtime", options.runtime, "--out", out), shares)
+        parts = pool.map(lambda share: onnxfuzz("export", *share, *arguments), shares)
         exports = [export for part in parts for export in part["exports"]]
-        scripted = [export for export in exports if export["script"]]
-        shown = []
-        for export, (status, said) in zip(scripted, pool.map(lambda each: run_script(python, each), scripted)):
-            if status == 1 and said.startswith("DEFECT"):
-                shown.append(export)
-            else:
-                print(f"not shown: {export['path']}: status {status}: {said}")
-        for export in exports:
-            if not export["script"]:
-                print(f"no script: {export['path']}: {export['skipped']['script']}")
-        print(f"{len(shown)} of {len(findings)} findings ({len(shown) / len(findings):.1%}) show in their script.")
-        for (verdict, aid), count in sorted(Counter((e["verdict"], e["script"]["needs"]) for e in shown).items()):
-            print(f"  {count:5} {verdict}, {aid}")
-        if options.other:
-            replayed = onnxfuzz("replay", *findings, "--runtime", options.other)["results"]
-            absent = {each["path"] for each in replayed if each["verdict"] not in (*FINDINGS, "unsupported")}
-            fixed, other = [each for each in scripted if each["path"] in absent], bare_python(options.other)
-            ends = list(pool.map(lambda each: run_script(other, each), fixed))
-            for export, (status, said) in zip(fixed, ends):
-                if status:
-                    print(f"not 0 on {options.other}: {export['path']}: status {status}: {said}")
-            passed = sum(not status for status, _ in ends)
-            print(f"{passed} of {len(fixed)} scripts whose case is no finding on {options.other} exit with 0 there.")
-        if options.compile:
-            written = [export for export in exports if "test.cc" in export["files"]]
-            failures = list(filter(None, pool.map(compile_errors, written)))
-            for failure in failures:
-                print(failure[:600])
-            print(f"{len(written) - len(failures)} of {len(written)} C++ tests compile.")
-            print(f"{len(exports) - len(written)} cases have no C++ form.")
+        print(f"{len(exports)} of {len(findings)} findings were exported.")
+        for name in options.format.split(","):
+            MEASURES[name](exports, options, pool)
+            tally(f"not written: {each['skipped'][name]}" for each in exports if name in each["skipped"])
+            tally(f"noted: {each['notes'][name]}" for each in exports if name in each["notes"])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import ast
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from onnxfuzz.export.bundle import FORMATS, export
 from onnxfuzz.export.cpp_source import comment, string_source
 from onnxfuzz.export.cpp_test import cpp_test
 from onnxfuzz.export.python_source import array_source, model_source
-from onnxfuzz.export.subject import Subject
+from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.oracle.verdict import Judgement, judge_outputs
 from onnxfuzz.store.casefile import read_case
 
@@ -132,11 +133,14 @@ PLANTED = {
 }
 
 
+NOT_WRITTEN = {"types that NumPy lacks": {"onnx"}, "maps": {"onnx"}, "subgraph, several right answers": {"onnx", "cpp"}}
+
+
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_wrong_result_of_any_kind(harness, tmp_path, name):
     case, wrong = PLANTED[name]
     bundle = export(with_expected(harness, case, [wrong]), FORMATS, tmp_path)
-    assert not bundle.skipped
+    assert bundle.skipped.keys() == NOT_WRITTEN.get(name, set())
     assert bundle.script.shows, bundle.script.said
     assert bundle.script.said.startswith("DEFECT: y" if name != "hostile" else "DEFECT: a")
 
@@ -228,16 +232,51 @@ def test_the_script_builds_the_model_that_the_worker_ran():
         assert onnx.printer.to_text(built) == onnx.printer.to_text(ran)
 
 
+def cpp_text(subject):
+    return cpp_test(subject, lambda: script.standalone_script(subject)).files["test.cc"].decode()
+
+
+def test_a_cpp_test_runs_even_where_no_kernel_has_its_type(harness):
+    case = one_node("Identity", {"x": PAIR.astype(np.float16)})
+    text = cpp_text(with_expected(harness, case, [np.array([1, 2.002], np.float16)]))
+    assert "providers.push_back(DefaultCpuExecutionProvider(" in text and "nullptr, &providers);" in text
+    # OpTester's own tolerance would let this error pass.
+    assert 'SetOutputAbsErr("y", 0.0f)' in text and 'SetOutputRelErr("y", 0.0f)' in text
+
+
+def test_a_cpp_test_that_would_pass_with_no_fix_is_not_written(harness):
+    case = one_node("Identity", {"x": PAIR})
+    uneven = with_expected(harness, case, [Close(np.array([1.5, 2.0]), FLOAT, slack=np.array([0, 1.0]))])
+    hungry = Subject("x", replace(harness.examine(case), judgement=Judgement("memory")), harness)
+    for subject in (uneven, hungry):
+        with pytest.raises(NotExportableError, match="would pass with no fix"):
+            cpp_text(subject)
+    overrun = Subject("x", replace(hungry.trial, judgement=Judgement("out-of-bounds")), harness)
+    assert "#ifndef __SANITIZE_ADDRESS__\n  GTEST_SKIP()" in cpp_text(overrun)
+
+
+def test_an_expected_failure_names_its_message(harness):
+    refused = harness.examine(one_node("Add", {"a": PAIR, "b": np.ones(3, FLOAT)}, delivery="undeclared"))
+    outcome = harness.examine(one_node("Relu", {"x": PAIR})).outcome
+    accepted = replace(refused, outcome=outcome, judgement=Judgement("accepted-invalid"))
+    message = re.compile('kExpectFailure, "(.+?)"')
+    assert "is a proposal" in (text := cpp_text(Subject("x", accepted, harness))) and message.search(text)
+    assert (
+        message.search(cpp_text(Subject("x", accepted, harness, fixed=refused)))[1] in refused.outcome.refusal.message
+    )
+
+
 @needs_compiler
 def test_cpp_compiles_against_op_testers_signatures(harness, corpus, tmp_path):
     cases = [read_case(path).case for path in sorted((corpus / "founding").glob("*.json"))]
     cases += [awkward_case(), *(case for case, _ in PLANTED.values())]
-    tests = [cpp_test(Subject(f"case{at}", harness.examine(case), harness)) for at, case in enumerate(cases)]
+    tests = [cpp_text(Subject(f"case{at}", harness.examine(case), harness)) for at, case in enumerate(cases)]
     (tmp_path / "all.cc").write_text("".join(tests))
     assert compiler_errors(tmp_path / "all.cc") == ""
     assert sum("kExpectFailure" in test for test in tests) > 10
     assert any('kExpectFailure, "Mask and input spatial dimensions mismatch"' in test for test in tests)
     assert any("AddSparseCooInput" in test and "OpTester test" in test for test in tests)
+    assert not any('kExpectFailure, ""' in test for test in tests)
     assert any("ModelTester" in test for test in tests)
 
 
@@ -268,13 +307,33 @@ def test_the_onnx_folder_replays_and_holds_the_right_outputs(cli, corpus, tmp_pa
     source = tmp_path / "é dir" / "my case.json"
     source.parent.mkdir()
     source.write_bytes(b"\xef\xbb\xbf" + (corpus / "founding" / "mask-second-channel.json").read_bytes())
-    stale = tmp_path / "out" / "my_case" / "test_data_set_0" / "input_9.pb"
-    stale.parent.mkdir(parents=True)
-    stale.touch()
     assert cli("export", source, "--format", "onnx", "--out", "out").returncode == 0
-    assert not stale.exists()
-    assert onnx.numpy_helper.to_array(onnx.load_tensor(stale.with_name("output_0.pb"))).ravel().tolist() == [3, 5]
+    output = onnx.load_tensor(tmp_path / "out/my_case/test_data_set_0/output_0.pb")
+    assert onnx.numpy_helper.to_array(output).ravel().tolist() == [3, 5]
     assert cli("replay", "out", json=True).json["results"][0]["verdict"] == "wrong-result"
+
+
+@needs_linux
+def test_onnx_folders_pass_the_checker_and_run_under_onnxs_runner(harness, tmp_path):
+    ramp = np.linspace(-3, 3, 12, dtype=FLOAT).reshape(3, 4)
+    sound = {
+        "undeclared": one_node("Softmax", {"x": ramp}, delivery="undeclared"),
+        "new opset": one_node("Relu", {"x": ramp}, opset=23, delivery="symbolic"),
+        "half": one_node("Exp", {"x": ramp.astype(np.float16)}),
+        "constant": one_node("Neg", {"x": np.array(2)}, delivery="constant"),
+        "other domain": one_node("Gelu", {"x": ramp}, domain="com.microsoft", opset=1),
+        **{name: PLANTED[name][0] for name in ("sequence", "subgraph, several right answers")},
+    }
+    subjects = {name: Subject(name, harness.examine(case), harness) for name, case in sound.items()}
+    # The runner's own tolerance would let this error pass.
+    subjects["wrong"] = with_expected(harness, one_node("Identity", {"x": PAIR}), [Close(PAIR * 1.0001, FLOAT)])
+    for name, subject in subjects.items():
+        assert not export(subject, ["onnx"], tmp_path / name).skipped
+    command = [sys.executable, Path(__file__).with_name("onnx_runner.py"), *subjects]
+    ends = json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=200))
+    assert ends.pop("wrong").startswith("differs")
+    assert ends == dict.fromkeys(sound, "passes")
+    assert onnx.load(tmp_path / "new opset/model.onnx").ir_version == 11
 
 
 def test_a_case_file_cannot_name_a_program_to_run(cli, corpus, tmp_path):

@@ -6,10 +6,11 @@ import re
 
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.script import Script
-from onnxfuzz.export.subject import Subject, printable
+from onnxfuzz.export.subject import Subject
 from onnxfuzz.oracle.explain import case_lines
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
+from onnxfuzz.report.text import printable
 
 SCRIPT = "repro.py"
 # GitHub takes 65,536 characters.

@@ -6,53 +6,59 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxfuzz.export import cpp_test, onnx_folder
 from onnxfuzz.export.bug_report import SCRIPT, bug_report
-from onnxfuzz.export.cpp_test import cpp_test
-from onnxfuzz.export.onnx_folder import DATA_SET, MODEL, onnx_files
+from onnxfuzz.export.destination import write_export
 from onnxfuzz.export.script import Script, standalone_script
-from onnxfuzz.export.subject import NotExportableError, Subject
-from onnxfuzz.files import write_whole
+from onnxfuzz.export.subject import Form, NotExportableError, Subject
 
 FORMATS = ("script", "onnx", "cpp", "report")
+_REPORT = "report.md"
+# What an earlier export of each format may have left, which would pass for this case's.
+_FILES = {"script": (SCRIPT,), "onnx": onnx_folder.FILES, "cpp": cpp_test.FILES, "report": (_REPORT,)}
 
 
 @dataclass
 class Bundle:
     files: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # why a format is missing
+    notes: dict[str, str] = field(default_factory=dict)  # what a format needs to show the defect
     script: Script | None = None
 
 
 def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
     bundle = Bundle()
-    contents: dict[str, str | bytes] = {}
-    with np.errstate(all="ignore"):
-        for name in FORMATS:
-            try:
-                contents |= _contents(name, subject, bundle) if name in formats else {}
-            except NotExportableError as error:
-                bundle.skipped[name] = str(error)
-    if subject.is_private and not (folder / ".gitignore").exists():
-        write_whole(folder / ".gitignore", "# This may be an undisclosed vulnerability.\n*\n")
-    if "onnx" in formats:
-        # An earlier export's files would pass for this case's.
-        for stale in (*folder.glob(f"{DATA_SET}/input_*.pb"), *folder.glob(f"{DATA_SET}/output_*.pb")):
-            stale.unlink()
-    for name, content in contents.items():
-        write_whole(folder / name, content)
-    if "onnx" in formats:
-        (folder / DATA_SET).mkdir(exist_ok=True)
+    contents: dict[str, bytes] = {}
+    for name in [each for each in FORMATS if each in formats]:
+        try:
+            with np.errstate(all="ignore"):
+                files, note = _form(name, subject, bundle)
+        except NotExportableError as error:
+            bundle.skipped[name] = str(error)
+        else:
+            contents |= files
+            bundle.notes |= {name: note} if note else {}
+    # A script from when the case was still a finding is worth keeping, and so is its report.
+    replaced = [name for name in formats if name not in bundle.skipped or name in ("onnx", "cpp")]
+    write_export(folder, contents, [each for name in replaced for each in _FILES[name]], private=subject.is_private)
+    if onnx_folder.MODEL in contents:
+        (folder / onnx_folder.DATA_SET).mkdir(exist_ok=True)
     bundle.files = list(contents)
     return bundle
 
 
-def _contents(name: str, subject: Subject, bundle: Bundle) -> dict[str, str | bytes]:
+def _form(name: str, subject: Subject, bundle: Bundle) -> Form:
     if name == "onnx":
-        return dict(onnx_files(subject))
+        return onnx_folder.onnx_folder(subject)
     if adapter := subject.harness.runtime.adapter:
         raise NotExportableError(f"this format is for ONNX Runtime, not {adapter.name}")
     if name == "cpp":
-        text = cpp_test(subject)
-        return {"test.cc": text, **({MODEL: onnx_files(subject)[MODEL]} if "\n  ModelTester " in text else {})}
-    script = bundle.script = bundle.script or standalone_script(subject)
-    return {SCRIPT: script.text, **({"report.md": bug_report(subject, script)} if name == "report" else {})}
+        return cpp_test.cpp_test(subject, lambda: _script(subject, bundle))
+    script = _script(subject, bundle)
+    report = {_REPORT: bug_report(subject, script).encode()} if name == "report" else {}
+    return Form({SCRIPT: script.text.encode(), **report})
+
+
+def _script(subject: Subject, bundle: Bundle) -> Script:
+    bundle.script = bundle.script or standalone_script(subject)
+    return bundle.script

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis_onnx.case import Map, Optional, Sequence
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.results import Close, Satisfying
-from onnxfuzz.export.expected import expected_results, tolerances
+from onnxfuzz.export.expected import by_position, expected_results, tolerances
 from onnxfuzz.export.python_source import array_source, dtype_source, enclosed
 from onnxfuzz.export.subject import Subject
 from onnxfuzz.oracle.compare import difference
@@ -22,13 +22,10 @@ def wrong_result_checks(subject: Subject) -> list[str]:
     if results is None:
         shape = trial.expectation.shape
         return [] if shape is None else [f"check('the shape', outputs[0].shape, {shape})"]
-    named = dict(zip((port.name for port in trial.case.outputs), actual))
-    # What a reference's own check is given.
-    by_position = [named.get(name) for name in trial.case.nodes[0].outputs] if len(trial.case.nodes) == 1 else actual
     return [
         statement
         for index, (port, wanted, got) in enumerate(zip(trial.case.outputs, results, actual))
-        for statement in _checks(port.name, f"outputs[{index}]", wanted, got, by_position)
+        for statement in _checks(port.name, f"outputs[{index}]", wanted, got, by_position(trial))
     ]
 
 

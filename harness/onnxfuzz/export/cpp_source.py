@@ -8,7 +8,8 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.dtypes import BOOL, DOUBLE, FLOAT, INT64_MAX, INT64_MIN, NAME, PACKED_BITS, STRING, Array, DType
-from onnxfuzz.export.subject import NotExportableError, printable
+from onnxfuzz.export.subject import NotExportableError
+from onnxfuzz.report.text import printable
 
 # Compilers take minutes over longer lists.
 MOST_ELEMENTS = 100_000

@@ -2,15 +2,18 @@
 
 import re
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx import dtypes
-from hypothesis_onnx.case import Floats, Graph, Map, Optional, Sequence, Sparse, Strings, TypeName, Value, type_of
+from hypothesis_onnx.case import Floats, Graph, Map, Optional, Sequence, Sparse, Strings, TypeName, Value
 from hypothesis_onnx.dtypes import CODE, FLOAT, FLOATS, STRING, Array
+from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schemas.catalogue import CPU
+from onnxfuzz.export.cpp_demand import Demand, demand_of
 from onnxfuzz.export.cpp_source import (
     braced,
     comment,
@@ -22,27 +25,22 @@ from onnxfuzz.export.cpp_source import (
     string_source,
     type_source,
 )
-from onnxfuzz.export.expected import expected_results, one_answer, tolerances
-from onnxfuzz.export.onnx_folder import MODEL
-from onnxfuzz.export.subject import Subject
+from onnxfuzz.export.expected import bounds_of, stand_in
+from onnxfuzz.export.script import Script
+from onnxfuzz.export.subject import Form, NotExportableError, Subject
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
 
 _DOMAINS = {"": "kOnnxDomain", "ai.onnx.ml": "kMLDomain", "com.microsoft": "kMSDomain"}
 _LEVELS = {"none": "Default", "basic": "Level1", "extended": "Level2", "all": "MaxLevel"}
-# OpTester tries every provider of a build, and each refuses in its own words, or not at all.
-_OTHER_PROVIDERS = (
-    "Cuda",
-    "CudaNHWC",
-    "Tensorrt",
-    "Dml",
-    "Dnnl",
-    "OpenVINO",
-    "CoreML",
-    "Nnapi",
-    "Qnn",
-    "Xnnpack",
-    "WebGpu",
+# Those that ONNX Runtime's tests can make, as `DefaultCudaExecutionProvider()` does.
+_PROVIDERS = ("Cpu", "Cuda", "Tensorrt", "Dml", "Dnnl", "OpenVINO", "CoreML", "Nnapi", "Qnn", "Xnnpack", "WebGpu")
+_TEST, _MODEL = "test.cc", "test_model.onnx"
+FILES = (_TEST, _MODEL)
+_ONLY_WITH_SANITIZER = (
+    "#ifndef __SANITIZE_ADDRESS__",
+    'GTEST_SKIP() << "Without AddressSanitizer, this test may pass with no fix.";',
+    "#endif",
 )
 _FILE = """{notes}
 
@@ -50,6 +48,7 @@ _FILE = """{notes}
 
 #include "gtest/gtest.h"
 #include "test/providers/provider_test_utils.h"
+#include "test/util/include/default_providers.h"
 
 namespace onnxruntime {{
 namespace test {{
@@ -63,21 +62,24 @@ TEST({suite}Test, {name}) {{
 """
 
 
-def cpp_test(subject: Subject) -> str:
+def cpp_test(subject: Subject, script: Callable[[], Script]) -> Form:
     trial = subject.trial
+    demand = demand_of(subject, script)
+    test = _Test(subject, demand)
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
-    if trial.verdict in (Verdict.OUT_OF_BOUNDS, Verdict.UNSTABLE):
-        notes.append("The defect may show only in a build with a sanitizer.")
-    if trial.verdict in (Verdict.HANG, Verdict.MEMORY):
-        notes.append("The test sets no limit of time or memory.")
-    if trial.case.earlier:
-        notes.append("The defect needs earlier runs in the same process, which this test leaves out.")
-    return _FILE.format(
+    if trial.verdict == Verdict.HANG:
+        notes.append("Without the fix, this test does not end.")
+    body = textwrap.indent("\n".join(test.lines), "  ", lambda line: not line.startswith("#"))
+    text = _FILE.format(
         notes="\n".join(comment(line) for note in notes for line in textwrap.wrap(note, 116, break_on_hyphens=False)),
         suite=_identifier(trial.case.nodes[0].op_type if len(trial.case.nodes) == 1 else "Graph"),
         name=_identifier(subject.name),
-        body=re.sub(r" +$", "", textwrap.indent("\n".join(_Test(subject).lines), "  "), flags=re.MULTILINE),
+        body=re.sub(r" +$", "", body, flags=re.MULTILINE),
     )
+    files = {_TEST: text.encode(), **({_MODEL: test.model} if test.model else {})}
+    if demand.is_proposal:
+        return Form(files, "it proposes a message for the error; change it to the one that the fix gives")
+    return Form(files, "it needs a build with AddressSanitizer, and skips elsewhere" * demand.needs_sanitizer)
 
 
 def _identifier(text: str) -> str:
@@ -86,19 +88,14 @@ def _identifier(text: str) -> str:
 
 
 class _Test:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, demand: Demand) -> None:
         self._subject, self._trial, self._case = subject, subject.trial, subject.trial.case
+        self._demand, self._results, self._answers = demand, demand.results, demand.answers
         self.lines: list[str] = []
+        self.model = b""  # the file that the test loads, if it does not build its model itself
         self._declares_shapes = True
         self._variables = 0
-        kind = self._trial.expectation.kind
-        self._results = expected_results(subject)
-        # Where a refusal and a result are both right, a test has to choose.
-        undecided = kind != "valid" and self._results is None
-        returned = self._trial.outcome.outputs and self._trial.verdict != Verdict.WRONG_RESULT
-        self._fails = kind == "invalid" or (undecided and not returned)
-        self._answers = [one_answer(result) for result in self._results or [None] * len(self._case.outputs)]
-        self._stand_ins = [self._stand_in(index) for index in range(len(self._case.outputs))]
+        self._stand_ins = [stand_in(subject, self._results, index) for index in range(len(self._case.outputs))]
         if self._fits_op_tester:
             self._add_operator()
         else:
@@ -119,22 +116,6 @@ class _Test:
             and [name for name in node.outputs if name] == [port.name for port in case.outputs]
             and all(answer is not None or other is not None for answer, other in zip(self._answers, self._stand_ins))
         )
-
-    def _stand_in(self, index: int) -> Value | None:
-        """An empty value of an output's type, for a test that never looks at it."""
-        case, node = self._case, self._case.nodes[0]
-        port, returned = case.outputs[index], (self._trial.outcome.outputs or [None] * len(case.outputs))[index]
-        for known in (self._results and self._results[index], returned):
-            if hasattr(known, "shape") and hasattr(known, "dtype"):
-                return np.empty(0, known.dtype)  # type: ignore[union-attr]
-        name = port.type
-        schema = self._subject.harness.catalogue.schema(node.operator, case.opsets.get(node.domain, 0))
-        if not name and schema and schema.inputs and schema.outputs and port.name in node.outputs:
-            parameter = schema.output(node.outputs.index(port.name)).type
-            alike = [each for at, each in enumerate(node.inputs) if schema.input(at).type == parameter]
-            types = [type_of(case.values[each]) for each in alike if each in case.values][:1] or schema.types[parameter]
-            name = types[0] if len(types) == 1 else None
-        return np.empty(0, dtypes.element_dtype(name)) if name and name.startswith("tensor") else None
 
     def _add_operator(self) -> None:
         case, node = self._case, self._case.nodes[0]
@@ -159,7 +140,8 @@ class _Test:
 
     def _add_model(self) -> None:
         path = f"testdata/{self._subject.name}.onnx"
-        self.lines.append(comment(f"Copy {MODEL} to onnxruntime/test/{path}"))
+        self.model = model_bytes(self._case)
+        self.lines.append(comment(f"Copy {_MODEL} to onnxruntime/test/{path}"))
         self.lines.append(f"ModelTester test({literal(self._subject.name)}, ORT_TSTR({literal(path)}));")
         for name, value in self._case.feeds.items():
             self._add_value("Input", name, value)
@@ -201,22 +183,19 @@ class _Test:
         return name
 
     def _add_output(self, index: int) -> None:
-        name, answer, stand_in = self._case.outputs[index].name, self._answers[index], self._stand_ins[index]
+        name, answer, empty = self._case.outputs[index].name, self._answers[index], self._stand_ins[index]
         if answer is None:
-            self._add_value("Output", name, np.empty(0, FLOAT) if stand_in is None else stand_in)
+            self._add_value("Output", name, np.empty(0, FLOAT) if empty is None else empty)
             return
         result = self._results[index] if self._results else None
         if isinstance(result, Satisfying) or (isinstance(result, Close) and np.any(result.free)):
             self.lines.append("// This is one of several right answers.")
         self._add_value("Output", name, answer)
-        if isinstance(result, Close) and answer.size:
-            relative = result.ulps * dtypes.epsilon(result.dtype) if result.dtype in FLOATS else 0.0
-            rest = tolerances(result) - relative * np.abs(np.asarray(result.value, np.float64))
-            absolute = float(np.max(rest, initial=0.0, where=np.isfinite(rest)))
-            for kind, error in (("Abs", absolute), ("Rel", relative)):
-                if error:
-                    spelled = float_source(np.float32(f"{max(error, 1e-37) * 1.05:.2g}"))
-                    self.lines.append(f"test.SetOutput{kind}Err({literal(name)}, {spelled});")
+        if isinstance(answer, np.ndarray) and answer.size:
+            # Both are set, since OpTester's own would hide a small error.
+            for kind, error in zip(("Abs", "Rel"), bounds_of(result)):
+                if error or answer.dtype in FLOATS:
+                    self.lines.append(f"test.SetOutput{kind}Err({literal(name)}, {float_source(error)});")
 
     def _add_value(self, side: str, name: str, value: Value | list[Any], more: str = "") -> None:
         """`side` is Input or Output."""
@@ -258,39 +237,41 @@ class _Test:
         return f"AddOptionalTypeSeq{side}<{kind}>", "nullptr" if value is None else f"&{self._sequence(value)}"
 
     def _add_run(self) -> None:
-        expectation, arguments = self._trial.expectation, self._session_options()
-        if not self._fails:
-            if any(answer is None for answer in self._answers):
-                self.lines.append("// The right outputs are not known, so the run only has to succeed.")
-                self.lines.append(
-                    "test.SetCustomOutputVerifier([](const std::vector<OrtValue>&, const std::string&) {});"
-                )
-            self.lines.append(f"test.Run({', '.join(arguments)});")
-            return
-        errors = expectation.rules[0].errors if expectation.rules else ()
-        if expectation.kind != "invalid":
+        demand = self._demand
+        self._add_session()
+        if demand.error is None and any(answer is None for answer in self._answers):
+            self.lines.append("// The right outputs are not known. Without the fix, the run does not get that far.")
+            self.lines.append("test.SetCustomOutputVerifier([](const std::vector<OrtValue>&, const std::string&) {});")
+        if demand.error is not None and self._trial.expectation.kind != "invalid":
             self.lines.append("// The case breaks no rule, so a fix may also return a result.")
-        elif not errors:
-            self.lines.append("// Replace the empty string with a part of the new error message.")
-        provider = self._subject.harness.runtime.provider
-        others = [f"k{each}ExecutionProvider" for each in (*_OTHER_PROVIDERS, *["Cpu"] * (provider != CPU))]
-        excluded = braced(each for each in others if each.lower() != f"k{provider.lower()}")
-        arguments += ["OpTester::ExpectResult::kExpectFailure", literal(errors[0].fragment if errors else ""), excluded]
-        self.lines.append(f"test.Run({', '.join(arguments)});")
+        if demand.is_proposal:
+            self.lines.append("// The message is a proposal. Change it to a part of the one that the fix gives.")
+        result = f"OpTester::ExpectResult::kExpect{'Success' if demand.error is None else 'Failure'}"
+        self.lines.append(f"test.Run(options, {result}, {literal(demand.error or '')}, {{}}, nullptr, &providers);")
+        self.lines += _ONLY_WITH_SANITIZER * demand.needs_sanitizer
 
-    def _session_options(self) -> list[str]:
-        settings, lines = self._case.settings, []
-        if settings.threads > 1:
-            lines.append(f"options.intra_op_param.thread_pool_size = {settings.threads};")
-        if not settings.prepack:
-            lines.append(
-                'ASSERT_TRUE(options.config_options.AddConfigEntry("session.disable_prepacking", "1").IsOK());'
-            )
-        if not lines and settings.optimization == "none":
-            return []
-        level = f"options.graph_optimization_level = TransformerLevel::{_LEVELS[settings.optimization]};"
-        self.lines += ["SessionOptions options;", level, *lines]
-        return ["options"]
+    def _add_session(self) -> None:
+        settings, provider = self._case.settings, self._subject.harness.runtime.provider
+        maker = next((each for each in _PROVIDERS if f"{each}ExecutionProvider".lower() == provider.lower()), None)
+        if maker is None:
+            raise NotExportableError(f"ONNX Runtime's tests cannot make a {provider}")
+        # OpTester alone makes shape inference strict, which can refuse a model before the kernel sees it.
+        entries = {"session.strict_shape_type_inference": "0"}
+        entries |= {} if settings.prepack else {"session.disable_prepacking": "1"}
+        entries |= {} if provider == CPU else {"session.disable_cpu_ep_fallback": "1"}
+        arena = f"/*enable_arena=*/{str(settings.arena).lower()}" if provider == CPU else ""
+        self.lines += [
+            "SessionOptions options;",
+            f"options.graph_optimization_level = TransformerLevel::{_LEVELS[settings.optimization]};",
+            f"options.intra_op_param.thread_pool_size = {settings.threads};",
+            *(
+                f"ASSERT_TRUE(options.config_options.AddConfigEntry({literal(key)}, {literal(value)}).IsOK());"
+                for key, value in entries.items()
+            ),
+            "// Unless a provider is named, a test passes without running where no kernel has the node's types.",
+            "std::vector<std::unique_ptr<IExecutionProvider>> providers;",
+            f"providers.push_back(Default{maker}ExecutionProvider({arena}));",
+        ]
 
 
 def _tensor(array: Array) -> str:

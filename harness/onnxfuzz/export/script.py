@@ -1,6 +1,5 @@
 """A standalone script that shows a finding: the simplest one that does so when it is run."""
 
-import re
 import subprocess
 import tempfile
 import textwrap
@@ -18,6 +17,7 @@ from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.checks import wrong_result_checks
+from onnxfuzz.export.expected import telling_fragment
 from onnxfuzz.export.python_source import enclosed, feeds_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.harness import PATIENT
@@ -28,7 +28,6 @@ from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.worker.backend import OPTIMIZATION_LEVELS
 from onnxfuzz.runtime.worker.guarded import POISONS
-from onnxfuzz.targets import refusals
 
 # What a script needs to show its defect, the simplest first.
 PLAIN, CHILD, CHECKED_MALLOC = "plain", "child process", "checked malloc"
@@ -135,7 +134,7 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         must_run=trial.verdict == Verdict.REFUSED_VALID
         or (trial.verdict == Verdict.WRONG_RESULT and trial.expectation.kind == "valid"),
         lacking="|".join(words for words in _LACKING if words not in refused),
-        fragment=ascii(_telling_fragment(trial)),
+        fragment=ascii(telling_fragment(trial.outcome.refusal) if trial.outcome.refusal else ""),
         steps=steps,
         plugin=_plugin_lines(runtime),
         checks=checks,
@@ -205,16 +204,6 @@ def _has_raw_outputs(trial: Trial) -> bool:
     if trial.outcome.outputs is None and trial.expectation.outputs is None:
         types += [array.dtype for value in trial.case.values.values() for array in arrays_in(value)]
     return any(numpy_lacks(np.dtype(dtype)) for dtype in types)
-
-
-def _telling_fragment(trial: Trial) -> str:
-    """The longest part of an error that holds no number and no source location."""
-    refusal = trial.outcome.refusal
-    if refusal is None:
-        return ""
-    message = " ".join(refusal.message.split())
-    parts = [part.strip() for part in re.split(r"-?\d+|\. ", refusals.plain(refusal))]
-    return max((part for part in parts if part in message), key=len, default="") or message
 
 
 def _memory_limit(subject: Subject) -> int:

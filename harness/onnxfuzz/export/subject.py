@@ -3,19 +3,30 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL
+from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.releases import RELEASE
 from onnxfuzz.store.casefile import read_case
-from onnxfuzz.store.model_files import MODEL_SUFFIXES
+
+
+def _recorded(path: Path) -> dict[str, Any]:
+    """What a case file says was found with it. It may come from a stranger."""
+    return {} if path.suffix.lower() != ".json" else read_case(path).finding
 
 
 def recorded_release(path: Path) -> str | None:
     """The release on which a stored finding was made. A stranger's file never gets to name an interpreter."""
-    version = None if path.suffix in MODEL_SUFFIXES else read_case(path).finding.get("runtime")
+    version = _recorded(path).get("runtime")
     return version if isinstance(version, str) and RELEASE.fullmatch(version) else None
+
+
+class Form(NamedTuple):
+    files: dict[str, bytes]
+    note: str = ""  # what it lacks, or needs to show the defect
 
 
 @dataclass
@@ -23,11 +34,13 @@ class Subject:
     name: str  # safe as a file name
     trial: Trial
     harness: Harness
+    was_fatal: bool = False  # where it was found
+    fixed: Trial | None = None  # on a runtime that does not have the defect
 
     @property
     def is_private(self) -> bool:
         """Whether it may be a vulnerability. Only a newer release can show otherwise, so every crash counts."""
-        return self.trial.verdict in FATAL
+        return self.was_fatal or self.trial.verdict in FATAL
 
     @property
     def evidence(self) -> list[str]:
@@ -43,12 +56,9 @@ class NotExportableError(Exception):
     """One format cannot hold a case. The others are still written."""
 
 
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def subject_of(path: Path, trial: Trial, harness: Harness) -> Subject:
+def subject_of(path: Path, trial: Trial, harness: Harness, fixed: Trial | None) -> Subject:
     """A graph that fails in one kernel is exported as that node."""
     stem = path.resolve().parent.name if path.stem == "model" else path.stem
     name = re.sub(r"[^\w.-]+", "_", stem, flags=re.ASCII).strip(".-")[:100]
-    return Subject(name or "case", trial.culprit or trial, harness)
+    was_fatal = _recorded(path).get("verdict") in FATAL
+    return Subject(name or "case", trial.culprit or trial, harness, was_fatal, None if trial.culprit else fixed)

@@ -14,6 +14,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.export.bundle import FORMATS, Bundle, export
 from onnxfuzz.export.subject import Subject, recorded_release, subject_of
 from onnxfuzz.harness import Harness
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE, say, verdict_style
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
@@ -60,12 +61,14 @@ def command(
             cases, harness = cases_in(path, models), harness_for(runtime)
             trial = worst_trial(harness, cases)
             settled = runtime or provider != CPU or trial.judgement.is_finding
+            fixed = None
             release = None if settled else recorded_release(path)
             if release and release != harness.runtime.version:
                 common.notify(f"{path} is {trial.verdict} on {harness.runtime.title}; using {release}.")
                 harness = harness_for(release)
+                fixed = None if trial.verdict == Verdict.UNSUPPORTED else trial
                 trial = worst_trial(harness, cases)
-            return subject_of(path, trial, harness)
+            return subject_of(path, trial, harness, fixed)
 
         harness_for(runtime)
         for path in files:
@@ -95,6 +98,8 @@ def _shown(path: Path, subject: Subject, folder: Path, bundle: Bundle) -> dict[s
     say(console, f"{verdict:16} {folder}: {', '.join(names) or 'nothing'}", verdict_style(verdict))
     for name, reason in bundle.skipped.items():
         say(console, f"  no {name}: {reason}")
+    for name, note in bundle.notes.items():
+        say(console, f"  {name}: {note}")
     if script and not script.shows:
         say(console, f"  the script did not show the defect: {script.said}", "yellow")
     return {
@@ -105,5 +110,6 @@ def _shown(path: Path, subject: Subject, folder: Path, bundle: Bundle) -> dict[s
         "private": subject.is_private,
         "files": bundle.files,
         "skipped": bundle.skipped,
+        "notes": bundle.notes,
         "script": script and {"shows": script.shows, "needs": script.aid, "said": script.said},
     }

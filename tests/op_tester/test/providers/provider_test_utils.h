@@ -7,6 +7,7 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -39,11 +40,8 @@ struct OrtValue {};
 namespace onnxruntime {
 
 constexpr const char *kOnnxDomain = "", *kMLDomain = "ai.onnx.ml", *kMSDomain = "com.microsoft";
-extern const char *const kCpuExecutionProvider, *const kCudaExecutionProvider, *const kCudaNHWCExecutionProvider,
-    *const kTensorrtExecutionProvider, *const kDmlExecutionProvider, *const kDnnlExecutionProvider,
-    *const kOpenVINOExecutionProvider, *const kCoreMLExecutionProvider, *const kNnapiExecutionProvider,
-    *const kQnnExecutionProvider, *const kXnnpackExecutionProvider, *const kWebGpuExecutionProvider;
 
+struct IExecutionProvider {};
 using PathString = std::string;
 struct RunOptions;
 struct TensorShapeVector {
@@ -194,13 +192,11 @@ class BaseTester {
   void SetCustomOutputVerifier(CustomOutputVerifierFn custom_output_verifier);
 
   enum class ExpectResult { kExpectSuccess, kExpectFailure };
-  void Run(ExpectResult expect_result = ExpectResult::kExpectSuccess, const std::string& expected_failure_string = "",
-           const std::unordered_set<std::string>& excluded_provider_types = {},
-           const RunOptions* run_options = nullptr);
   void Run(SessionOptions session_options, ExpectResult expect_result = ExpectResult::kExpectSuccess,
            const std::string& expected_failure_string = "",
            const std::unordered_set<std::string>& excluded_provider_types = {},
-           const RunOptions* run_options = nullptr);
+           const RunOptions* run_options = nullptr,
+           std::vector<std::unique_ptr<IExecutionProvider>>* execution_providers = nullptr);
 };
 
 class OpTester : public BaseTester {
