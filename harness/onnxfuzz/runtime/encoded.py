@@ -1,12 +1,21 @@
 """A case as the bytes that reach a worker."""
 
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from multiprocessing.util import Finalize
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
+from hypothesis_onnx.model_file import ModelFile, file_of
+from onnxfuzz.files import write_whole
 from onnxfuzz.runtime.wire import Feeds, encode_feeds
+
+_COPIES: WeakKeyDictionary[ModelFile, str] = WeakKeyDictionary()
 
 
 @dataclass(slots=True)
@@ -14,11 +23,14 @@ class Encoded:
     case: Case
     model: bytes
     feeds: Feeds
+    file: ModelFile | None = None
 
     @classmethod
     def of(cls, case: Case, previous: "Encoded | None" = None) -> "Encoded":
         """A graph's reruns follow it. With the very same bytes, a large model also reaches the worker only once."""
-        is_rerun = previous and len(case.nodes) > 1 and differ_only_in_data(previous.case, case)
+        if file := file_of(case):
+            return cls(case, file.content, encode_feeds(case), file)
+        is_rerun = previous and not previous.file and len(case.nodes) > 1 and differ_only_in_data(previous.case, case)
         return cls(case, previous.model if previous and is_rerun else model_bytes(case), encode_feeds(case))
 
     @classmethod
@@ -41,4 +53,22 @@ class Encoded:
 
     @property
     def size(self) -> int:
-        return len(self.model) + sum([len(feed[-1]) for _, feed in self.feeds if feed])
+        model = self.file.size if self.file else len(self.model)
+        return model + sum([len(feed[-1]) for _, feed in self.feeds if feed])
+
+    @property
+    def loadable(self) -> bytes | str:
+        """A model with files beside it is loaded from a path."""
+        return _copy_on_disk(self.file) if self.file and self.file.beside else self.model
+
+
+def _copy_on_disk(file: ModelFile) -> str:
+    """The runtime loads a private copy, so it sees only files that were checked. The copy lasts as long as `file`."""
+    if file not in _COPIES:
+        folder = Path(tempfile.mkdtemp(prefix="onnxfuzz-model-"))
+        # Unlike `weakref.finalize`, this also runs when a job's process ends.
+        Finalize(file, shutil.rmtree, (folder, True), exitpriority=0)
+        for name, content in {**file.beside, file.name: file.content}.items():
+            write_whole(folder / name, content)
+        _COPIES[file] = str(folder / file.name)
+    return _COPIES[file]

@@ -167,7 +167,7 @@ def _contributing(runtime: Runtime, memory: int, paths: list[Path]) -> dict[Path
         waiting = iter(paths)
         while batch := list(islice(waiting, _BATCH)):
             trials = harness.trials([Encoded.of(read_case(path).case) for path in batch])
-            if reason := harness.worker.unguided_because:
+            if reason := harness.worker.checks_off.get("coverage"):
                 raise OnnxfuzzError(f"Cannot minimize without coverage: {reason}.")
             for path, trial in zip(batch, trials):
                 known = len(symptoms)

@@ -1,0 +1,64 @@
+"""What a user's own file adds to a verdict: the outputs stored with it, and whether the file itself is valid."""
+
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, Optional, Sequence
+from hypothesis_onnx.dtypes import BY_NAME, FLOATS
+from hypothesis_onnx.model_file import StoredOutputs, file_of, stored_outputs_of
+from hypothesis_onnx.results import Satisfying
+from onnxfuzz.oracle.compare import difference
+from onnxfuzz.oracle.verdict import Judgement, Verdict
+from onnxfuzz.runtime.outcome import Outcome, Unread
+from onnxfuzz.targets import refusals
+
+# ONNX's runner allows two steps of this type, whose steps are wider than its usual tolerance.
+_BFLOAT16, _BFLOAT16_RTOL = BY_NAME["bfloat16"], 2**-6
+
+
+def as_given(case: Case, outcome: Outcome, judgement: Judgement) -> Judgement:
+    """`judgement` is that of the references, which see only the nodes and values."""
+    file = file_of(case)
+    if file is None:
+        return judgement
+    if file.flaw and judgement.verdict == Verdict.REFUSED_VALID:
+        return Judgement(Verdict.REJECTED)
+    if file.flaw and judgement.verdict == Verdict.WRONG_RESULT:
+        # The optimiser may trust a false declaration. The variations have none, and still judge the kernels.
+        judgement = Judgement(Verdict.UNCHECKED)
+    stored = stored_outputs_of(case)
+    if stored is None or judgement.is_finding:
+        return judgement
+    if outcome.outputs is not None:
+        return _against_stored(case, stored, outcome.outputs, judgement)
+    starved = outcome.denied_memory or (outcome.refusal and refusals.is_out_of_memory(outcome.refusal))
+    if outcome.refusal and judgement.verdict == Verdict.REJECTED and not (judgement.rule or file.flaw or starved):
+        # No reference knows the case, but its author has seen it run.
+        return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(outcome.refusal))
+    return judgement
+
+
+def _against_stored(case: Case, stored: StoredOutputs, outputs: list[Any], judgement: Judgement) -> Judgement:
+    compared = [(port.name, actual) for port, actual in zip(case.outputs, outputs) if port.name in stored.values]
+    for name, actual in compared:
+        if wrong := difference(_allowing(stored, stored.values[name]), actual, outputs):
+            named = wrong._replace(expected=f"{name} = {wrong.expected}, as stored with the model")
+            return Judgement(Verdict.WRONG_RESULT, None, f"stored {wrong.aspect}", named)
+    is_whole = len(compared) == len(outputs) and not any(type(actual) is Unread for _, actual in compared)
+    return Judgement(Verdict.MATCH) if is_whole else judgement
+
+
+def _allowing(stored: StoredOutputs, value: Any) -> Any:
+    if isinstance(value, Optional):
+        return _allowing(stored, value.value)
+    if isinstance(value, Sequence):
+        return [_allowing(stored, item) for item in value.items]
+    if not isinstance(value, np.ndarray) or value.dtype not in FLOATS:
+        return value
+    rtol = max(stored.rtol, _BFLOAT16_RTOL) if value.dtype == _BFLOAT16 else stored.rtol
+
+    def is_close(actual: Any, _: Any) -> Any:
+        return np.isclose(actual.astype(np.float64), value.astype(np.float64), rtol, stored.atol, equal_nan=True)
+
+    return Satisfying(value.dtype, value.shape, is_close, value)
