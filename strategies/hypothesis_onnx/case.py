@@ -1,33 +1,68 @@
 """A case: a concrete model, its inputs, and how both reach the runtime."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hypothesis_onnx.dtypes import NAME, TENSOR_TYPE, Array, DType, Shape
+from hypothesis_onnx.dtypes import FLOATS, NAME, STRING, TENSOR_TYPE, Array, DType, Shape
 
 
-@dataclass(slots=True)
-class Sequence:
+class _ComparedByContents:
+    """A dataclass that holds arrays, on which `==` alone would raise."""
+
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __eq__(self, other: Any) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(_same(getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
+
+
+def _same(first: Any, second: Any) -> bool:
+    """NaN is the same as NaN. 0.0 differs from -0.0, and 1 from 1.0, since a runtime can tell them apart."""
+    if first is second:
+        return True
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return type(first) is type(second) and _contents(first) == _contents(second)
+    if isinstance(first, float) or isinstance(second, float):
+        return isinstance(first, float) and isinstance(second, float) and first.hex() == second.hex()
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(value, second[key]) for key, value in first.items())
+    if isinstance(first, list):
+        return type(first) is type(second) and len(first) == len(second) and all(map(_same, first, second))
+    return bool(first == second)
+
+
+def _contents(array: Array) -> object:
+    if array.dtype in FLOATS:
+        with np.errstate(invalid="ignore"):
+            wide = array.astype(np.float64)
+        return array.dtype, array.shape, np.where(np.isnan(wide), np.nan, wide).tobytes()
+    return array.dtype, array.shape, array.tolist() if array.dtype == STRING else array.tobytes()
+
+
+@dataclass(slots=True, eq=False)
+class Sequence(_ComparedByContents):
     dtype: DType
     items: list[Array]
 
 
-@dataclass(slots=True)
-class Optional:
+@dataclass(slots=True, eq=False)
+class Optional(_ComparedByContents):
     type: str  # of the element, such as `tensor(float)`
     value: "Array | Sequence | None"
 
 
-@dataclass(slots=True)
-class Map:
+@dataclass(slots=True, eq=False)
+class Map(_ComparedByContents):
     keys: Array
     values: Array
 
 
-@dataclass(slots=True)
-class Sparse:
+@dataclass(slots=True, eq=False)
+class Sparse(_ComparedByContents):
     """A sparse tensor in coordinate form. `indices` is flat, or has one row per value."""
 
     shape: Shape
@@ -71,8 +106,8 @@ class Port(NamedTuple):
     shape: tuple[int | str, ...] | None = None
 
 
-@dataclass(slots=True)
-class Node:
+@dataclass(slots=True, eq=False)
+class Node(_ComparedByContents):
     op_type: str
     inputs: tuple[str, ...]  # "" leaves an optional input out
     outputs: tuple[str, ...]
@@ -85,7 +120,7 @@ class Node:
 
     @property
     def subgraphs(self) -> list["Graph"]:
-        return [value for value in self.attrs.values() if type(value) is Graph]
+        return subgraphs_in(self.attrs)
 
     @property
     def reads(self) -> set[str]:
@@ -97,12 +132,16 @@ class Node:
         return returned.union(self.inputs, *(node.reads for graph in graphs for node in graph.nodes))
 
 
+def subgraphs_in(attrs: dict[str, Any]) -> list["Graph"]:
+    return [value for value in attrs.values() if type(value) is Graph]
+
+
 def operator_name(domain: str, op_type: str) -> str:
     return f"{domain}::{op_type}" if domain else op_type
 
 
-@dataclass(slots=True)
-class Graph:
+@dataclass(slots=True, eq=False)
+class Graph(_ComparedByContents):
     """A subgraph attribute. Its nodes may read values of the enclosing graphs by name."""
 
     nodes: tuple[Node, ...]
@@ -127,8 +166,10 @@ class Settings(NamedTuple):
     disabled_passes: tuple[str, ...] = ()
 
 
-@dataclass(slots=True)
-class Case:
+@dataclass(slots=True, eq=False, repr=False)
+class Case(_ComparedByContents):
+    """A model with its inputs and session settings. Two cases are equal when their contents are."""
+
     nodes: tuple[Node, ...]  # in an order in which they can run
     opsets: dict[str, int]
     values: dict[str, Value]
@@ -151,6 +192,19 @@ class Case:
     def elements(self) -> int:
         return sum(array.size for value in self.values.values() for array in arrays_in(value))
 
+    def __repr__(self) -> str:
+        return "\n    ".join(["Case(", *case_lines(self)]) + "\n)"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis would otherwise print every field of a dataclass."""
+        with printer.indent(4):
+            printer.text("Case(")
+            for line in case_lines(self):
+                printer.break_()
+                printer.text(line)
+        printer.break_()
+        printer.text(")")
+
 
 def arrays_in(value: Value | None) -> list[Array]:
     if isinstance(value, np.ndarray):
@@ -162,3 +216,49 @@ def arrays_in(value: Value | None) -> list[Array]:
     if isinstance(value, Map):
         return [value.keys, value.values]
     return [] if value is None else [value.values, value.indices]
+
+
+def case_lines(case: Case) -> list[str]:
+    """A case in a few short lines: its nodes, its values, and the settings that are not the default."""
+    lines = [f"{_node_text(node)}, opset {case.opsets.get(node.domain)}" for node in case.nodes]
+    for name, value in case.values.items():
+        delivery = case.delivery[name]
+        lines.append(f"{name} = {value_text(value, 16)}" + ("" if delivery == "undeclared" else f", {delivery}"))
+    changed = [f"{key} {new}" for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old]
+    if changed:
+        lines.append(f"with {', '.join(changed)}")
+    if case.earlier:
+        lines.append(f"after {len(case.earlier)} earlier case(s) in the same process")
+    return lines
+
+
+def _node_text(node: Node) -> str:
+    attrs = ", ".join(f"{name}={_attribute_text(value)}" for name, value in node.attrs.items())
+    return f"{', '.join(node.outputs)} = {node.operator}{f'<{attrs}>' if attrs else ''}({', '.join(node.inputs)})"
+
+
+def _attribute_text(value: Any) -> str:
+    if isinstance(value, Graph):
+        return f"{{{'; '.join(map(_node_text, value.nodes))}}}"
+    if isinstance(value, list):
+        return f"[{', '.join([*map(_attribute_text, value[:16]), *['...'] * (len(value) > 16)])}]"
+    if isinstance(value, float):
+        return str(np.float32(value))
+    return value_text(value) if isinstance(value, np.ndarray) else repr(value)
+
+
+def value_text(value: Value | None, limit: int = 8) -> str:
+    """A value in one short line, with at most `limit` elements of each tensor."""
+    if isinstance(value, np.ndarray):
+        shown = [repr(each) if value.dtype == STRING else str(each) for each in value.ravel()[:limit]]
+        return f"{NAME[value.dtype]}{list(value.shape)} {{{', '.join(shown + ['...'] * (value.size > limit))}}}"
+    if isinstance(value, Sequence):
+        shown = [value_text(item, limit) for item in value.items[:4]]
+        return f"sequence [{', '.join(shown + ['...'] * (len(value.items) > 4))}]"
+    if isinstance(value, Optional):
+        return f"optional {value_text(value.value, limit)}"
+    if isinstance(value, Map):
+        return f"map of {value_text(value.keys, limit)} to {value_text(value.values, limit)}"
+    if value is None:
+        return "nothing"
+    return f"sparse{list(value.shape)} with {value_text(value.values, limit)} at {value_text(value.indices, limit)}"

@@ -57,8 +57,8 @@ class Choices:
         return value if self.fraction() >= 1 - probability else None
 
     def permutation(self, items: Sequence[T]) -> list[T]:
-        rest = list(items)
-        return [rest.pop(int(self.fraction() * len(rest))) for _ in items]
+        unpicked = list(items)
+        return [unpicked.pop(int(self.fraction() * len(unpicked))) for _ in items]
 
     def extent(self, *, low: int = 0, high: int = 65) -> int:
         """A dimension: mostly small, sometimes at a vector edge, and now and then `low`."""

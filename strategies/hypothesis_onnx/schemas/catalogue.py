@@ -1,10 +1,14 @@
-"""The operator schemas and kernels that one runtime registers."""
+"""The operator schemas and kernels that one runtime registers.
+
+It is read from ONNX Runtime's registry, so it knows how that runtime finds a kernel for a node, and nothing more of it.
+"""
 
 import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from fnmatch import fnmatchcase
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from hypothesis_onnx.case import operator_name
@@ -17,9 +21,9 @@ CPU = "CPUExecutionProvider"
 OLDEST_SUPPORTED_OPSET = 7
 # Gives nodes of other domains a default domain to sit beside; every supported release has it.
 COMPANION_OPSET = 19
-# The runtime runs such a variant by rewriting the graph: it expands a function, or casts float16 to float and back.
+# ONNX Runtime runs such a variant by rewriting the graph: it expands a function, or casts float16 to float and back.
 NO_KERNEL = -1
-_OPEN_END = 2**31 - 1
+_OPEN_END = 2**31 - 1  # ONNX Runtime's last version of a kernel that has none
 _FLOAT, _FLOAT16 = "tensor(float)", "tensor(float16)"
 
 
@@ -96,18 +100,31 @@ class Catalogue:
         self.schema = cache(self._schema)
         self.variants = cache(self._variants)
 
+    @cached_property
+    def newest_opsets(self) -> dict[str, int]:
+        """By domain, the newest opset in which a kernel starts."""
+        newest: dict[str, int] = {}
+        for operator, kernels in self.kernels.items():
+            domain = operator.rpartition("::")[0]
+            newest[domain] = max(newest.get(domain, 1), *(first for (first, _), _ in kernels))
+        return newest
+
     def select(self, names: Iterable[str]) -> list[str]:
-        """The operators that `names` mean. A bare name selects it in every domain."""
+        """The operators that `names` mean. A bare name selects it in every domain, and `*Pool*` is a pattern."""
         selected: list[str] = []
         for name in names:
-            matches = [op for op in self.operators if name in _spellings(op)]
+            matches = [op for op in self.operators if fnmatchcase(_spelled_like(name, op), name)]
             if not matches:
-                bare = {op.rpartition("::")[2].lower(): op for op in reversed(self.operators)}
-                near = difflib.get_close_matches(name.rpartition("::")[2].lower(), bare)
-                hint = f" Did you mean {' or '.join(bare[each] for each in near)}?" if near else ""
-                raise UnknownOperatorError(f"ONNX Runtime {self.version} has no operator {name!r}.{hint}")
+                raise UnknownOperatorError(f"ONNX Runtime {self.version} has no operator {name!r}.{self._hint(name)}")
             selected += matches
         return list(dict.fromkeys(selected))
+
+    def _hint(self, name: str) -> str:
+        near = [op for op in self.operators if fnmatchcase(_spelled_like(name, op).lower(), name.lower())][:3]
+        if not near:
+            bare = {op.rpartition("::")[2].lower(): op for op in reversed(self.operators)}
+            near = [bare[each] for each in difflib.get_close_matches(name.rpartition("::")[2].lower(), bare)]
+        return f" Did you mean {' or '.join(near)}?" if near else ""
 
     def _schemas(self, operator: str) -> list[Schema]:
         """Every version of an operator, oldest first."""
@@ -164,7 +181,7 @@ class Catalogue:
 
 
 def _through_casts(variants: list[Variant]) -> list[Variant]:
-    """The newest variant in float16, if the schema allows that and no kernel has it."""
+    """The newest variant in float16, if the schema allows that and no kernel has it. ONNX Runtime casts it to float."""
     if not variants or any(_FLOAT16 in types for each in variants for types in each.types.values()):
         return []
     newest = variants[0]
@@ -176,9 +193,10 @@ def _through_casts(variants: list[Variant]) -> list[Variant]:
     return [Variant(newest.schema, newest.opset, newest.types | halved, NO_KERNEL)] if halved else []
 
 
-def _spellings(operator: str) -> tuple[str, str]:
+def _spelled_like(name: str, operator: str) -> str:
+    """An operator with its domain if `name` has one, and otherwise without."""
     domain, _, op_type = operator.rpartition("::")
-    return op_type, f"{domain or 'ai.onnx'}::{op_type}"
+    return f"{domain or 'ai.onnx'}::{op_type}" if "::" in name else op_type
 
 
 def _normal(type_names: Iterable[str]) -> tuple[str, ...]:

@@ -29,21 +29,12 @@ _LEVELS = ("all",) * 7 + ("extended", "extended", "basic")
 
 
 @cache
-def _newest_opsets(catalogue: Catalogue) -> dict[str, int]:
-    newest: dict[str, int] = {}
-    for operator, kernels in catalogue.kernels.items():
-        domain = operator.rpartition("::")[0]
-        newest[domain] = max(newest.get(domain, 1), *(first for (first, _), _ in kernels))
-    return newest
-
-
-@cache
 def _declared(catalogue: Catalogue) -> list[str]:
     return [operator for operator in catalogue.operators if operator in declarations()]
 
 
 def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None) -> dict[str, int]:
-    newest = _newest_opsets(catalogue)
+    newest = catalogue.newest_opsets
     opset = (
         choices.integer(OLDEST_SUPPORTED_OPSET, newest[""]) if choices.chance(0.3) else choices.choice(_USUAL_OPSETS)
     )
@@ -74,7 +65,7 @@ def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] 
 
 def regrow(choices: Choices, catalogue: Catalogue, case: Case) -> Case:
     """A valid neighbour of a graph: one of its nodes is a near miss of what it was, or it has more nodes."""
-    graph = Builder(choices.fraction, catalogue, _newest_opsets(catalogue) | case.opsets)
+    graph = Builder(choices.fraction, catalogue, catalogue.newest_opsets | case.opsets)
     if any(node.subgraphs for node in case.nodes):
         return vary(choices, case)  # its subgraphs read values by the names that they have now
     names = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.call import Call
-from hypothesis_onnx.case import Graph, type_of
+from hypothesis_onnx.case import subgraphs_in, type_of
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Draw, Source
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
@@ -94,7 +94,7 @@ def join(graph: Builder, operator: str, name: str | None = None, supply: Supply 
 
 def _place(graph: Builder, call: Call, position: int | None, name: str, supply: Supply | None) -> tuple[str, ...]:
     # A subgraph is written for the opset that its call was drawn in.
-    has_body = any(isinstance(each, Graph) for each in call.attrs.values())
+    has_body = subgraphs_in(call.attrs)
     graph.require(graph.values.keys().isdisjoint(call.scope) and (not has_body or call.opsets[""] == graph.opset))
     graph.values |= call.scope
     graph.inputs |= set(call.scope)
