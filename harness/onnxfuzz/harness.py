@@ -11,8 +11,8 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
-from hypothesis_onnx.rules import Refusable
-from onnxfuzz.oracle.gaps import doubts_in, feeds_a_constant, stated_gap
+from onnxfuzz.oracle.bodies import accounts_for, inner_cases
+from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.trial import Trial
@@ -146,31 +146,36 @@ class Harness:
         self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget, earlier: Trial | None
     ) -> Trial:
         try:
-            judgement = judge(case, expectation, outcome, own_words=self._own_words)
-            if judgement.verdict == Verdict.REFUSED_VALID and (gap := stated_gap(case, outcome, self.catalogue)):
-                return Trial(case, expectation, outcome, Judgement(Verdict.UNSUPPORTED, gap=gap))
-            if judgement.verdict == Verdict.UNCHECKED and expectation.readings and outcome.outputs is not None:
-                return self._trial_of_readings(Trial(case, expectation, outcome, judgement), budget)
-            if judgement.verdict in (Verdict.WRONG_RESULT, Verdict.REFUSED_VALID):
-                doubts = doubts_in(case, self.catalogue)
-                if outcome.refusal and (feeds_a_constant(case) or any(type(each) is Refusable for each in doubts)):
-                    judgement = Judgement(Verdict.REJECTED)
-                elif doubts:
-                    judgement = judgement._replace(doubtful=True)
+            trial = Trial(case, expectation, outcome, judge(case, expectation, outcome, own_words=self._own_words))
+            return trial if trial.judgement.verdict == Verdict.MATCH else self._reconsidered(trial, budget, earlier)
+        except Exception as error:  # in a reference's own check of an output, or in a limit
+            self.note_fault(_subject(case), error)
+            return Trial(case, expectation, outcome, Judgement(Verdict.UNCHECKED))
+
+    def _reconsidered(self, first: Trial, budget: Budget, earlier: Trial | None) -> Trial:
+        """The steps that are too slow to take for every case."""
+        case, expectation, outcome, judgement = first.case, first.expectation, first.outcome, first.judgement
+        if judgement.verdict in (Verdict.REFUSED_VALID, Verdict.UNSUPPORTED):
+            judgement = refusal_explained(judgement, case, expectation, outcome, self.catalogue)
+        if judgement.verdict == Verdict.UNCHECKED and expectation.readings and outcome.outputs is not None:
+            return self._trial_of_readings(first, budget)
+        if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
+            judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
+        if judgement.verdict != Verdict.MATCH and is_composite(case):
+            runs = _FurtherRuns(self, budget, outcome, earlier.judgement if earlier else None)
+            inquiry = GraphInquiry(runs, case, expectation, outcome, thorough=budget.thorough, blaming=budget.blaming)
+            judgement = inquiry.judgement(judgement)
+            if runs.culprit:
+                return Trial(case, expectation, outcome, judgement, runs.culprit)
             if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
                 judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
-            if judgement.verdict != Verdict.MATCH and is_composite(case):
-                runs = _FurtherRuns(self, budget, outcome, earlier.judgement if earlier else None)
-                inquiry = GraphInquiry(
-                    runs, case, expectation, outcome, thorough=budget.thorough, blaming=budget.blaming
-                )
-                judgement = inquiry.judgement(judgement)
-                if self._precision and judgement.verdict == Verdict.WRONG_RESULT and not runs.culprit:
-                    judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
-                return Trial(case, expectation, outcome, judgement, runs.culprit)
-        except Exception as error:  # in a reference's own check of an output
-            self.note_fault(_subject(case), error)
-            judgement = Judgement(Verdict.UNCHECKED)
+        if judgement.verdict in (Verdict.WRONG_RESULT, Verdict.REFUSED_VALID) and is_in_doubt(case, self.catalogue):
+            judgement = judgement._replace(doubtful=True)
+        if judgement.is_finding and len(case.nodes) == 1 and case.nodes[0].subgraphs:
+            runs = _FurtherRuns(self, budget, outcome, None)
+            for inner in inner_cases(case, self.catalogue):
+                if accounts_for(blamed := runs.blame_node(inner), judgement):
+                    return Trial(case, expectation, outcome, blamed, runs.culprit)
         return Trial(case, expectation, outcome, judgement)
 
     def _trial_of_readings(self, unchecked: Trial, budget: Budget) -> Trial:
@@ -208,5 +213,5 @@ class _FurtherRuns:
         trial = self._harness.examine(case, self._budget, fresh=False)
         self._first.blocks += trial.outcome.blocks
         if trial.judgement.is_finding:
-            self.culprit = trial
+            self.culprit = trial.culprit or trial
         return trial.judgement

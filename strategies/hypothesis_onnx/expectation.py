@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -20,8 +21,11 @@ from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisf
 from hypothesis_onnx.rules import Assumption, Rule
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.schemas.signature import broken_schema_rule
+from hypothesis_onnx.structure import OUTPUT_TYPES, broken_graph_rule, declares_other_types
 
 _NO_REFERENCE = "no reference"
+# The references of control-flow operators evaluate their bodies themselves, so `evaluated_calls` listens in.
+_evaluated: ContextVar[list[tuple[Node, Call]] | None] = ContextVar("evaluated", default=None)
 
 
 @dataclass(slots=True)
@@ -30,6 +34,7 @@ class Expectation:
     outputs: list[Any] | None = None  # valid: a result per output, or None with no reference
     rules: tuple[Rule, ...] = ()  # invalid: the broken rules, the first being the one to report
     reason: str = ""  # unspecified: what is left open
+    assumption: str = ""  # unspecified: the name of the broken assumption, if that is the cause
     shape: Shape | None = None  # oversized: the shape and size of the output at fault, if known
     nbytes: int = 0
     # oversized: that output's elements at given coordinates, for the few operators of `huge_outputs`
@@ -48,10 +53,10 @@ class InvalidError(Exception):
         self.rules, self.lenient = rules, lenient
 
 
-class _AmbiguousError(UnspecifiedError):
-    def __init__(self, source: str, readings: list[dict[str, Any]]) -> None:
-        super().__init__(source)
-        self.readings = readings
+class _AssumptionError(UnspecifiedError):
+    def __init__(self, assumption: Assumption, call: Call) -> None:
+        super().__init__(assumption.source)
+        self.assumption, self.call = assumption, call
 
 
 class NoReferenceError(Exception):
@@ -60,17 +65,24 @@ class NoReferenceError(Exception):
 
 def expect(case: Case, catalogue: Catalogue) -> Expectation:
     """The expectation for a case. References meet NaN and overflow, so callers may want NumPy's warnings off."""
+    if broken := broken_graph_rule(case.nodes, case.values, case.outputs):
+        return Expectation("invalid", rules=(broken,), lenient=bool(broken.lenient))
     try:
         results = evaluate(case.nodes, case.values, case.opsets, catalogue)
         if not all(_can_share_buffers(case, node) for node in case.nodes if shared_buffers_of(node.operator)):
             raise UnspecifiedError("an output that must share the memory of an input cannot be bound to it")
-        return Expectation("valid", [results[port.name] for port in case.outputs])
+        outputs = [results[port.name] for port in case.outputs]
+        if declares_other_types(case, outputs):
+            raise InvalidError(OUTPUT_TYPES)
+        return Expectation("valid", outputs)
     except InvalidError as invalid:
         return Expectation("invalid", rules=invalid.rules, lenient=invalid.lenient)
-    except _AmbiguousError as ambiguous:
-        node, is_alone = case.nodes[0], len(case.nodes) == 1 and not case.nodes[0].subgraphs
-        readings = (replace(case, nodes=(replace(node, attrs=each),)) for each in ambiguous.readings if is_alone)
-        return Expectation("unspecified", reason=str(ambiguous), readings=tuple(readings))
+    except _AssumptionError as error:
+        node, assumption = case.nodes[0], error.assumption
+        is_alone = len(case.nodes) == 1 and not node.subgraphs
+        attrs = assumption.readings(error.call) if assumption.readings and is_alone else ()
+        readings = tuple([replace(case, nodes=(replace(node, attrs=each),)) for each in attrs])
+        return Expectation("unspecified", reason=assumption.source, assumption=assumption.name, readings=readings)
     except UnspecifiedError as unspecified:
         return Expectation("unspecified", reason=str(unspecified))
     except OversizedError as oversized:
@@ -116,9 +128,24 @@ def evaluate(
     unsettled: tuple[str, ...] = ()
     for node in nodes:
         scope.update((name, settle(results[name])) for name in unsettled if name)
-        results.update(zip(node.outputs, outputs_of(call_of(node, scope, opsets, catalogue))))
+        call = call_of(node, scope, opsets, catalogue)
+        if (evaluated := _evaluated.get()) is not None:
+            evaluated.append((node, call))
+        results.update(zip(node.outputs, outputs_of(call)))
         unsettled = node.outputs
     return results
+
+
+def evaluated_calls(case: Case, catalogue: Catalogue) -> list[tuple[Node, Call]]:
+    """The calls that the references make, in order and in subgraphs too, as far as they get."""
+    calls: list[tuple[Node, Call]] = []
+    token = _evaluated.set(calls)
+    try:
+        with suppress(InvalidError, UnspecifiedError, OversizedError, NoReferenceError):
+            evaluate(case.nodes, case.values, case.opsets, catalogue)
+    finally:
+        _evaluated.reset(token)
+    return calls
 
 
 def run_subgraph(call: Call, graph: Graph, inputs: Iterable[Value]) -> list[Any]:
@@ -150,7 +177,7 @@ def outputs_of(call: Call) -> tuple[Any, ...]:
     for rule in rules:
         if not rule.holds(call):
             if isinstance(rule, Assumption):
-                raise _AmbiguousError(rule.source, rule.readings(call) if rule.readings else [])
+                raise _AssumptionError(rule, call)
             later = rules[rules.index(rule) + 1 :]
             raise InvalidError(rule, *_also_broken(call, later), lenient=rule.is_lenient_for(call))
     untame = []

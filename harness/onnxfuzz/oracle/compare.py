@@ -62,7 +62,7 @@ def _tensor_difference(
     if isinstance(actual, Unread):
         return None
     if isinstance(expected, Satisfying):
-        right = np.asarray(True if expected.check is None else expected.check(actual, all_outputs))
+        right = _checked(expected, actual, all_outputs)
         if right.all():
             return None
         if expected.example is None or right.shape != actual.shape:
@@ -76,6 +76,18 @@ def _tensor_difference(
         return None
     doubted = expected.doubtful if isinstance(expected, Close) else None
     return _first_wrong(exact, actual, right)._replace(doubtful=doubted is not None and bool(np.all(right | doubted)))
+
+
+def _checked(expected: Satisfying, actual: Array, all_outputs: list[Any]) -> Array:
+    """A check may raise on a wrong output, such as an index out of range. On a right one, that is our own fault."""
+    if expected.check is None:
+        return np.asarray(True)
+    try:
+        return np.asarray(expected.check(actual, all_outputs))
+    except (ValueError, LookupError, ArithmeticError):
+        if expected.example is not None and np.array_equal(expected.example, actual):
+            raise
+        return np.asarray(False)
 
 
 def _fits_open_extents(expected: tuple[int, ...], actual: tuple[int, ...]) -> bool:

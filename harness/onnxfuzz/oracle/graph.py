@@ -13,6 +13,7 @@ from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.expectation import Expectation, NoReferenceError, concrete, expect
 from hypothesis_onnx.generation.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
 from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.structure import GRAPH_RULES
 from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values, ulps_after
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
@@ -104,6 +105,8 @@ class GraphInquiry:
 
     def _judge_failure(self, first: Judgement) -> Judgement:
         outcome = self._outcome
+        if self._expectation.rules and self._expectation.rules[0] in GRAPH_RULES:
+            return first
         if first.verdict == Verdict.ACCEPTED_INVALID:
             # A rewrite may drop the node at fault, and rounding may have kept its input within the rules.
             return self._failing_node() or _UNCHECKED

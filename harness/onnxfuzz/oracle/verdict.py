@@ -138,8 +138,6 @@ def _judge_refusal(
             return Judgement(Verdict.MEMORY, None, "valid") if small else _UNCHECKED
         if refusal.status == UNREADABLE and not refusal.message.startswith("Unicode"):
             return _UNCHECKED
-        if refusals.demands_static_shape(refusal) and not {"declared", "constant"} >= set(case.delivery.values()):
-            return _UNSUPPORTED
         return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal))
     if refusal.status == UNREADABLE:
         return _UNCHECKED
@@ -150,6 +148,10 @@ def _judge_refusal(
     names_error = rules and not own_words and not expectation.lenient and all(each.errors for each in rules)
     if names_error and not _is_named_error(case, refusal):
         return Judgement(Verdict.WRONG_ERROR, rule)
+    # A call whose breach is harmless may ask for a large output in earnest.
+    greedy = refusals.is_out_of_memory(refusal) or outcome.peak_memory > _MEMORY_FLOOR
+    if rules and greedy and not expectation.lenient and 8 * _MEMORY_FACTOR * case.elements <= _MEMORY_FLOOR:
+        return Judgement(Verdict.MEMORY, rule)
     return Judgement(Verdict.REJECTED, rule) if rule else _REJECTED
 
 

@@ -9,20 +9,30 @@ PASSES = (
     "FuseFp16InitializerToFp32NodeTransformer",  # the other passes run again after it
     *("ConstantFolding", "ConstantSharing", "CommonSubexpressionElimination", "EliminateIdentity", "EliminateDropout"),
     *("EliminateSlice", "UnsqueezeElimination", "ExpandElimination", "CastElimination", "NoopElimination"),
+    *("CastChainElimination", "FreeDimensionOverrideTransformer", "DQMatMulNBitsFusion"),
     *("PreShapeNodeElimination", "DivMulFusion", "FuseReluClip", "NotWhereFusion", "LabelEncoderFusion"),
     *("MatMulAddFusion", "MatMul_BatchNormalization_Fusion", "GemmSumFusion", "GemmTransposeFusion"),
     *("ConvAddFusion", "ConvMulFusion", "ConvBNFusion", "Pad_Fusion", "DoubleQDQPairsRemover", "ReshapeFusion"),
     *("SliceConcatToSpaceToDepthFusion", "GeluFusion", "GeluFusionL1", "LayerNormFusion", "LayerNormFusionL1"),
     *("QDQPropagationTransformer", "WeightBiasQuantization", "WhereDummyDq", "TransposeOptimizer"),
     *("ClipQuantRewrite", "ReluQuantRewrite", "TransposeOptimizer_CPUExecutionProvider", "QDQS8ToU8Transformer"),
+    "Avx2WeightS8ToU8Transformer",
     *("QDQSelectorActionTransformer", "GemmActivationFusion", "MatMulIntegerToFloatFusion"),
     *("DynamicQuantizeMatMulFusion", "ConvActivationFusion", "GeluFusionL2", "LayerNormFusionL2"),
     *("SimplifiedLayerNormFusion", "AttentionFusion", "EmbedLayerNormFusion", "GatherSliceToSplitFusion"),
     *("GatherToSliceFusion", "MatmulTransposeFusion", "BiasGeluFusion", "SkipLayerNormFusion"),
     *("BiasSkipLayerNormFusion", "FastGeluFusion", "QuickGeluFusion", "SwiGluFusion", "BiasSoftmaxFusion"),
+    *("GroupQueryAttentionFusion", "GeluApproximation", "BiasDropoutFusion", "MatMulActivationFusion"),
+    *("GroupQueryAttentionPreNormFusion", "MatMulNBitsQLoRAFusion", "MatMulNBitsMlpFusion", "MatMulNBitsQkvFusion"),
     *("MatMulScaleFusion", "MatMulNBitsFusion", "QDQFinalCleanupTransformer", "NchwcTransformer", "NhwcTransformer"),
     "ConvAddActivationFusion",
 )
+# No session can do without these, so no finding names them.
+REQUIRED_PASSES = (
+    *("EnsureUniqueDQForNodeUnit", "CastFloat16Transformer", "RemoveDuplicateCastTransformer", "MemcpyTransformer"),
+)
+# They apply the passes that are rewrite rules, which the runtime's log does not name.
+RULE_SETS = ("Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer")
 # It quantises float weights and biases that stand between quantised tensors, and so loses precision on purpose.
 APPROXIMATE_PASSES = ("WeightBiasQuantization",)
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 # In the refusal of a model with a node that the provider under test does not take.
 CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
+_NO_KERNEL = re.compile(r"Could not find an implementation|is not a registered function/op|No Op registered for")
 _UNSUPPORTED = re.compile(
-    r"Could not find an implementation|is not a registered function/op|No Op registered for"
-    rf"|only \*guarantees\* support|is under development|{CPU_FALLBACK}"
+    rf"{_NO_KERNEL.pattern}|only \*guarantees\* support|is under development|{CPU_FALLBACK}"
     r"|is not currently registered or supported"
-    r"|dimension size (is )?known|must have a non null shape|shape must be known"  # a stated need for declared weights
 )
-_STATIC_SHAPE = re.compile(r"dimension size (is )?known|must have a non null shape|Input shape must have either \[C\]")
+_OPERATOR = re.compile(
+    r"(?:implementation for|registered for|while running|Op \() ?(\w+)|(\w+)\(-?\d+\) is not a registered"
+)
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|[Ff]ailed to allocate|MemoryError|Cannot allocate memory")
 # The standard library's complaints about a size, which are a failed allocation when that size is really needed.
 _TOO_LARGE = re.compile(
@@ -29,6 +30,8 @@ _NOISE = re.compile(
     r"|\S+\.(cc|h|cpp):\d+ \S+ "  # a file, then a function's name
 )
 _PARTICULARS = re.compile(r"\{.*?\}|\[[\d, -]*\]|\([\d, -]+\)|tensor\(\w+\)|-?\d[\d.e+-]*|-?\b(nan|inf)\b")
+# After 60 characters, and the rest of the word that they end in.
+_GIST_END = re.compile(r"^(.{59}(?:\w+|.)).*")
 
 
 class Refusal(NamedTuple):
@@ -41,9 +44,14 @@ def is_unsupported(refusal: Refusal) -> bool:
     return refusal.status == "NOT_IMPLEMENTED" or bool(_UNSUPPORTED.search(refusal.message))
 
 
-def demands_static_shape(refusal: Refusal) -> bool:
-    """Whether an operator's shape inference wants numbers for extents, which a model need not declare."""
-    return bool(_STATIC_SHAPE.search(refusal.message))
+def lacks_kernel(refusal: Refusal) -> bool:
+    return bool(_NO_KERNEL.search(refusal.message))
+
+
+def refused_operator(refusal: Refusal) -> str:
+    """The type of the node that a message names, or "" if it names none."""
+    named = _OPERATOR.search(refusal.message)
+    return (named[1] or named[2]) if named else ""
 
 
 def is_out_of_memory(refusal: Refusal) -> bool:
@@ -67,4 +75,4 @@ def plain(refusal: Refusal) -> str:
 
 def gist(refusal: Refusal) -> str:
     """What stays the same in a message from case to case and from build to build."""
-    return _PARTICULARS.sub("#", plain(refusal))[:60].rstrip()
+    return _GIST_END.sub(r"\1", _PARTICULARS.sub("#", plain(refusal))).rstrip()

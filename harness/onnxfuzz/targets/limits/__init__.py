@@ -24,6 +24,7 @@ class Limit:
     says: str  # a regular expression that its refusal holds
     since: tuple[int, int] = (1, 0)  # the first release that refuses it
     lifted_in: tuple[int, int] | None = None
+    unless_declared: tuple[int, ...] = ()  # a model that declares the shapes of these inputs does not meet it
 
 
 _limits: defaultdict[str, list[Limit]] = defaultdict(list)
