@@ -13,6 +13,7 @@ from hypothesis_onnx.generation.graphs.parts import is_composite
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
 from onnxfuzz.oracle.bodies import accounts_for, inner_cases
 from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
+from onnxfuzz.oracle.given import as_given
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.trial import Trial
@@ -134,7 +135,7 @@ class Harness:
             seconds, heap = seconds + expectation.nbytes * _SECONDS_PER_HUGE_BYTE, self.memory
         outputs = [port.name for port in case.outputs]
         settings = SessionSettings._make(case.settings)
-        return Request(encoded.model, encoded.feeds, outputs, settings, seconds, heap, budget.thorough)
+        return Request(encoded.loadable, encoded.feeds, outputs, settings, seconds, heap, budget.thorough)
 
     def _make_room(self, size: int) -> None:
         """A worker's memory cap is fixed when it starts, and loading a model takes several copies of its weights."""
@@ -147,7 +148,10 @@ class Harness:
     ) -> Trial:
         try:
             trial = Trial(case, expectation, outcome, judge(case, expectation, outcome, own_words=self._own_words))
-            return trial if trial.judgement.verdict == Verdict.MATCH else self._reconsidered(trial, budget, earlier)
+            if trial.judgement.verdict != Verdict.MATCH:
+                trial = self._reconsidered(trial, budget, earlier)
+            final = as_given(case, outcome, trial.judgement)
+            return trial if final == trial.judgement else Trial(case, expectation, outcome, final)
         except Exception as error:  # in a reference's own check of an output, or in a limit
             self.note_fault(_subject(case), error)
             return Trial(case, expectation, outcome, Judgement(Verdict.UNCHECKED))

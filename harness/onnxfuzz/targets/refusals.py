@@ -8,7 +8,7 @@ CPU_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 _NO_KERNEL = re.compile(r"Could not find an implementation|is not a registered function/op|No Op registered for")
 _UNSUPPORTED = re.compile(
     rf"{_NO_KERNEL.pattern}|only \*guarantees\* support|is under development|{CPU_FALLBACK}"
-    r"|is not currently registered or supported"
+    r"|is not currently registered or supported|Unsupported model IR version"
 )
 _OPERATOR = re.compile(
     r"(?:implementation for|registered for|while running|Op \() ?(\w+)|(\w+)\(-?\d+\) is not a registered"
