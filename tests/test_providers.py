@@ -20,9 +20,9 @@ from onnxfuzz.oracle.verdict import judge
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.outcome import Outcome, Refusal
 from onnxfuzz.runtime.resolve import resolve_runtime
-from onnxfuzz.runtime.worker.backend import in_own_words
 from onnxfuzz.store.casefile import case_text
 from onnxfuzz.targets import providers
+from onnxfuzz.targets.other_messages import in_own_words
 from onnxfuzz.targets.refusals import CPU_FALLBACK
 
 ADAPTER = """

@@ -6,12 +6,14 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Graph, Node, Settings
 from hypothesis_onnx.expectation import Expectation
+from hypothesis_onnx.model_file import file_of
 from onnxfuzz.oracle.compare import describe
 from onnxfuzz.oracle.verdict import Judgement, Verdict
-from onnxfuzz.runtime.outcome import Death, Outcome
+from onnxfuzz.runtime.outcome import Death, Outcome, Stray
+from onnxfuzz.runtime.worker.protocol import FREED_FOREIGN
 from onnxfuzz.targets import refusals
 
-_NEARBY = 1 << 17
+_NULL_PAGES = 1 << 16
 
 
 def case_lines(case: Case) -> list[str]:
@@ -22,6 +24,8 @@ def case_lines(case: Case) -> list[str]:
     changed = [f"{key} {new}" for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old]
     if changed:
         lines.append(f"with {', '.join(changed)}")
+    if file_of(case):
+        lines.append("run from the model file's own bytes")
     if case.earlier:
         lines.append(f"after {len(case.earlier)} earlier case(s) in the same process")
     return lines
@@ -59,16 +63,20 @@ def expected_text(expectation: Expectation, judgement: Judgement) -> str:
 def happened_text(outcome: Outcome, judgement: Judgement) -> str:
     if outcome.death:
         return _death_text(outcome.death)
-    if outcome.damage:
-        return f"the runtime {outcome.damage}"
+    if outcome.damage == FREED_FOREIGN or (outcome.damage and not outcome.damaged):
+        return f"it {outcome.damage}"
+    if outcome.damaged:
+        return f"it wrote {_stray_text(outcome.damaged)}"
     if outcome.refusal:
-        when = "run" if outcome.refusal.at_run else "load"
+        when = "a later run of the session" if outcome.from_later_run else "run" if outcome.refusal.at_run else "load"
         return f"{outcome.refusal.status} at {when}: {refusals.plain(outcome.refusal)[:300]}"
     if judgement.difference:
         return judgement.difference.actual
     returned = f"it returned {', '.join(map(describe, outcome.outputs or []))}"
     if judgement.verdict == Verdict.MEMORY:
         return f"it took {outcome.peak_memory >> 20} MB"
+    if outcome.from_later_run:
+        return f"{returned} in a later run of the session, and other values in the first"
     return f"{returned}, and other values when unwritten memory held other bytes" if outcome.unstable else returned
 
 
@@ -78,14 +86,27 @@ def _death_text(death: Death) -> str:
         return f"every thread waited for another {when}" + " or closing the session" * death.at_run
     if death.timed_out:
         return f"it did not end in time {when}"
-    if death.in_guard and death.address is not None:
-        for name, start, size in death.inputs:
-            if 0 <= death.address - start - size < _NEARBY:
-                return f"it touched byte {death.address - start} of input {name}, which has {size}, {when}"
-            if 0 < start - death.address < _NEARBY:
-                return f"it touched memory {start - death.address} bytes before input {name} {when}"
-        return f"it touched memory outside a tensor {when}"
+    did = {"read": "read", "write": "wrote", None: "touched"}[death.access]
+    if death.in_guard:
+        return f"it {did} {_stray_text(death.stray) if death.stray else 'memory outside every tensor'} {when}"
     lines = [line.strip() for line in death.log.splitlines() if line.strip()]
     last_words = next((line for line in lines if line.startswith("SUMMARY:")), " ".join(lines[:2]))[:300]
     how = f"died of {death.signal_name}" if death.signal else "exited"
+    if death.access and death.address is not None:
+        when += f": it {did} through a {'null' if death.address < _NULL_PAGES else 'wild'} pointer"
     return f"the process {how} {when}" + (f": {last_words}" if last_words else "")
+
+
+def _stray_text(stray: Stray) -> str:
+    kind = "a constant" if stray.constant else "a buffer of the runtime"
+    buffer = f"{kind if stray.input is None else f'input {stray.input}'} ({_bytes_text(stray.size)})"
+    if stray.at < 0:
+        return f"{_bytes_text(-stray.at)} before {buffer}"
+    beyond = stray.at - stray.size
+    if beyond < 0:
+        return f"byte {stray.at} of {buffer}"
+    return f"{_bytes_text(beyond) if beyond else 'just'} past the end of {buffer}"
+
+
+def _bytes_text(count: int) -> str:
+    return f"{count} byte{'s' * (count != 1)}"

@@ -22,7 +22,7 @@ class Worker:
     """Runs requests in another process. Whatever happens there costs one request."""
 
     def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
-        self._runtime = runtime
+        self._runtime, self._own_words = runtime, runtime.profile.own_words
         blocks = runtime.blocks_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
         self._checks_off = {"coverage": _NO_BLOCKS} if coverage and not blocks else {}
@@ -46,6 +46,31 @@ class Worker:
 
     def run(self, requests: list[Request], *, fresh: bool = False, covered: bytes = b"") -> list[Outcome]:
         """`fresh` starts in a process that has run nothing. `covered` lists blocks that need not be reported."""
+        outcomes = self._run(requests, fresh, covered)
+        for request, outcome in zip(requests, outcomes):
+            if outcome.damaged and request.thorough:
+                self._trace_damage(
+                    request._replace(thorough=False, trap=(outcome.damage, outcome.damaged.size)), outcome
+                )
+        return outcomes
+
+    def footprint(self, request: Request) -> frozenset[int]:
+        """The starts of the library's functions that a request enters while it runs. `Runtime.frames` names them.
+
+        It is empty for a case that dies or does not load, and where "stacks" is among the checks that are off.
+        """
+        return self._run([request._replace(thorough=False, footprint=True)], False, b"")[0].entered
+
+    def _trace_damage(self, trapping: Request, outcome: Outcome) -> None:
+        """Run again with the damaged bytes on a page that cannot be written, to see what writes them."""
+        (again,) = self._run([trapping], True, b"")
+        outcome.blocks += again.blocks
+        if (death := again.death) and (
+            death.in_guard and death.access == "write" if outcome.damage != protocol.FREED_FOREIGN else death.signal
+        ):
+            outcome.damage_stack = death.stack
+
+    def _run(self, requests: list[Request], fresh: bool, covered: bytes) -> list[Outcome]:
         outcomes: list[Outcome] = []
         retried = False
         while len(outcomes) < len(requests):
@@ -83,14 +108,19 @@ class Worker:
     def _start(self) -> None:
         """Begin loading the runtime. The first request waits for it, so the caller can work meanwhile."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
-        self._process = subprocess.Popen(
-            self._runtime.command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=worker_environment(),
-            start_new_session=True,  # Ctrl-C is for the harness to handle
-        )
+        try:
+            self._process = subprocess.Popen(
+                self._runtime.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=worker_environment(),
+                start_new_session=True,  # Ctrl-C is for the harness to handle
+            )
+        except OSError as error:
+            self._log.close()
+            reason = protocol.NO_MORE_TASKS if isinstance(error, BlockingIOError) else error.strerror
+            raise OnnxfuzzError(f"Cannot start a worker for {self._runtime.title}: {reason}") from None
         assert self._process.stdin and self._process.stdout
         self._requests: IO[bytes] = self._process.stdin
         self._replies: IO[bytes] = self._process.stdout
@@ -126,12 +156,15 @@ class Worker:
         self._send(batch)
         for _ in batch[0]:
             notes = []
-            while (reply := pickle.load(self._replies))[0] in (protocol.PLACED, protocol.MIRAGE):
+            while (reply := pickle.load(self._replies))[0] in protocol.NOTES:
                 notes.append(reply)
             if reply[0] == protocol.RESTARTED:
                 if not reply[1]:
                     self.close()
                 return
-            outcomes.append(decode_reply(reply, notes))
+            if reply[0] == protocol.FAILED:
+                self.close()
+                raise OnnxfuzzError(f"Cannot run a case on {self._runtime.title}: {reply[1]}.")
+            outcomes.append(decode_reply(reply, notes, own_words=self._own_words))
             if reply[0] == protocol.DIED:
                 return

@@ -2,9 +2,10 @@
 
 import signal
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.dtypes import Array, DType, Shape
+from onnxfuzz.native.instruction import Access
 from onnxfuzz.targets.refusals import Refusal
 
 
@@ -17,28 +18,25 @@ class Unread(NamedTuple):
     elements: Array | None = None
 
 
-Access = Literal["read", "write"]
-
-
 class Stray(NamedTuple):
     """The buffer that an access missed, or the input that it changed."""
 
     input: str | None  # None for the runtime's own: an output, a constant or scratch space
     size: int
     at: int  # the byte that was touched, counted from the buffer's start
+    constant: bool = False  # the runtime allocated it while loading the model
 
 
 class Death(NamedTuple):
     signal: int = 0  # 0 when the process exited by itself, or the signal is unknown
     address: int | None = None
     in_guard: bool = False
-    site: int | None = None  # an offset in the runtime's library
+    site: int | None = None  # the first offset of `stack`
     at_run: bool = True
     log: str = ""
-    inputs: tuple[tuple[str, int, int], ...] = ()  # the name, address and size of each, in a thorough run
     access: Access | None = None
     stack: tuple[int, ...] = ()  # offsets in the runtime's library, innermost first; `Runtime.frames` names them
-    stray: Stray | None = None
+    stray: Stray | None = None  # in a thorough run, if the address is near a buffer
 
     @property
     def signal_name(self) -> str:
@@ -60,13 +58,15 @@ class Outcome:
     outputs: list[Any] | None = None
     refusal: Refusal | None = None
     death: Death | None = None
-    damage: str = ""  # a stray write that did not fault
-    unstable: bool = False  # a second run, in differently poisoned memory, gave other outputs
+    damage: str = ""  # a stray write that did not fault, as one of the protocol's phrases
+    unstable: bool = False  # two runs gave different answers
     peak_memory: int = 0
     denied_memory: bool = False  # an allocation went over the budget
     blocks: bytes = b""  # native blocks that this worker reached for the first time, as uint32
     damaged: Stray | None = None  # where `damage` lies
     damage_stack: tuple[int, ...] = ()  # of the write that did it, in a thorough run
+    from_later_run: bool = False  # it is unstable because this answer differs from the session's first
+    entered: frozenset[int] = frozenset()  # see `Worker.footprint`
 
     @property
     def access(self) -> Access | None:

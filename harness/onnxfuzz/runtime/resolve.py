@@ -19,20 +19,24 @@ from hypothesis_onnx import custom
 from hypothesis_onnx.schemas import introspect
 from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.files import cache_folder, write_whole
+from onnxfuzz.files import cache_folder
 from onnxfuzz.native.frame import Frame
-from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, installed_release, release_key
-from onnxfuzz.runtime.worker.protocol import ALLOCATOR
-from onnxfuzz.targets import providers
+from onnxfuzz.runtime.cache import cached
+from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
+from onnxfuzz.runtime.worker.protocol import REDIRECTED
+from onnxfuzz.targets import other_messages, providers
 from onnxfuzz.targets.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 # Part of each cache key, to be raised when what is cached changes.
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _FIND_PACKAGE = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('onnxruntime').origin)"
 _ADAPTERS = {"onnx.backend": "onnx_backend.py", "onnx.reference": "onnx_reference.py", "tract": "tract_runtime.py"}
 
 Notify = Callable[[str], None]
+
+# By cache file, which runtimes that differ only in their provider share.
+_descriptions: dict[Path, dict[str, Any]] = {}
 
 
 def _silent(message: str) -> None:
@@ -49,7 +53,7 @@ class Adapter(NamedTuple):
 
 @dataclass(frozen=True)
 class Runtime:
-    spec: str | None  # as the user gave it
+    spec: str | None  # as the user gave it, with all three numbers of a release
     python: str
     site: str  # the folder of a cached release, or empty for the interpreter's own
     library: Path | None  # None for an adapter: breakpoints would damage code that has data inside it, as tract does
@@ -80,10 +84,11 @@ class Runtime:
             "provider": self.provider,
             "provider_options": providers.passed_on(self.provider_options),
             "plugin": PLUGIN in options and (options[PLUGIN], int(options.get(PLUGIN_DEVICE, 0))),
-            "own_words": profile.own_words,
+            "device_fault": self.provider != CPU and other_messages.DEVICE_FAULT,
             "spare_memory": profile.spare_memory,
             "custom_libraries": list(self.custom_libraries),
-            "imports": self.description["imports"] if profile.guarded_heap else {},
+            "guarded_heap": profile.guarded_heap,
+            "imports": {} if self.adapter else self.description["imports"],
         }
 
     @property
@@ -105,6 +110,12 @@ class Runtime:
         )
 
     @property
+    def is_release(self) -> bool:
+        """Whether `resolve_runtime(self.version)` runs the same code: a published wheel's CPU kernels, alone."""
+        plain = self.provider_spec == CPU and not self.custom_libraries
+        return bool(plain and self.library and (self.site or _came_from_an_index(self.library.parents[2])))
+
+    @property
     def catalogue(self) -> Catalogue:
         return _catalogue(self)
 
@@ -124,12 +135,15 @@ class Runtime:
         """The offsets of the library's basic blocks, or None where there is no native coverage."""
         if not self.library or (sys.platform, platform.machine()) != ("linux", "x86_64"):
             return None
-        path = self._cached("blocks")
-        if not path.exists():
+        path, library = self._cached("blocks"), self.library
+
+        def build() -> bytes:
             from onnxfuzz.native.binary import block_offsets
 
             notify(f"Mapping the native code of {self.title}, once")
-            write_whole(path, block_offsets(self.library).tobytes())
+            return block_offsets(library).tobytes()
+
+        cached(path, build)
         return path
 
     def frames(self, stack: Iterable[int]) -> list[Frame]:
@@ -155,6 +169,7 @@ def resolve_runtime(
     if spec is not None and RELEASE.fullmatch(spec):
         if release_key(spec) < OLDEST_RELEASE:
             raise OnnxfuzzError(f"onnxfuzz needs onnxruntime {'.'.join(map(str, OLDEST_RELEASE))} or later.")
+        spec = full_release(spec, notify)
         site = str(installed_release(spec, notify))
     elif spec is not None:
         python = shutil.which(os.path.expanduser(spec)) or ""
@@ -180,6 +195,16 @@ def _function_starts(library: Path) -> list[int]:
 
     with library.open("rb") as file:
         return [start for start, _ in function_spans(ELFFile(file))]
+
+
+@cache
+def _came_from_an_index(site: Path) -> bool:
+    """An installer notes where a wheel came from unless that was an index. conda builds its own."""
+    return any(
+        not (record / "direct_url.json").exists() and "conda" not in (record / "INSTALLER").read_text()
+        for record in site.glob("onnxruntime-*.dist-info")
+        if (record / "INSTALLER").exists()
+    )
 
 
 def _find_library(runtime: Runtime) -> Path:
@@ -244,28 +269,26 @@ def _ask(runtime: Runtime, subject: str, *arguments: str) -> Any:
 
 @cache
 def _description(runtime: Runtime) -> dict[str, Any]:
-    assert runtime.library
     path = runtime._cached("json")
-    if not path.exists():
-        subject = f"the onnxruntime at {runtime.library.parents[1]}"
-        try:
-            description = _ask(runtime, subject, introspect.__file__)
-        except OnnxfuzzError:
-            description = _ask(runtime, subject, introspect.__file__, introspect.WITHOUT_KERNELS)
-            description["kernels"] = _borrowed_kernels(runtime, description["version"])
-        description = with_defaults(description)
-        description["imports"] = {}
-        if sys.platform == "linux":
-            from onnxfuzz.native.binary import import_entries
-
-            description["imports"] = import_entries(runtime.library, ALLOCATOR)
-        write_whole(path, json.dumps(description))
-    return _read(path)
+    if path not in _descriptions:
+        _descriptions[path] = json.loads(cached(path, lambda: json.dumps(_describe(runtime)).encode()))
+    return _descriptions[path]
 
 
-@cache
-def _read(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes())  # type: ignore[no-any-return]
+def _describe(runtime: Runtime) -> dict[str, Any]:
+    assert runtime.library
+    subject = f"the onnxruntime at {runtime.library.parents[1]}"
+    try:
+        description = _ask(runtime, subject, introspect.__file__)
+    except OnnxfuzzError:
+        description = _ask(runtime, subject, introspect.__file__, introspect.WITHOUT_KERNELS)
+        description["kernels"] = _borrowed_kernels(runtime, description["version"])
+    imports = {}
+    if sys.platform == "linux":
+        from onnxfuzz.native.binary import import_entries
+
+        imports = import_entries(runtime.library, REDIRECTED)
+    return {**with_defaults(description), "imports": imports}
 
 
 def _borrowed_kernels(runtime: Runtime, version: str) -> Any:

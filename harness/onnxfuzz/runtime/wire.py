@@ -1,7 +1,6 @@
 """Cases to requests, and replies to outcomes. See `worker.protocol`."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,18 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Map, Optional, Sequence, Value
 from hypothesis_onnx.dtypes import BY_CODE, CODE, Array
+from onnxfuzz.native.instruction import access_of
 from onnxfuzz.runtime.in_place import in_place_feeds
-from onnxfuzz.runtime.outcome import Death, Outcome, Unread
+from onnxfuzz.runtime.outcome import Death, Outcome, Stray, Unread
 from onnxfuzz.runtime.worker import protocol
+from onnxfuzz.targets import other_messages
 from onnxfuzz.targets.refusals import Refusal
 
 Feeds = list[tuple[str, Any]]
+
+_LONGEST_MESSAGE = 2000
+# Half the gap between guarded buffers. An address further from one may have been meant for any.
+_NEARBY = 1 << 17
 
 
 def encode_feeds(case: Case) -> Feeds:
@@ -38,22 +43,46 @@ def _encode(value: Value | None) -> Any:
     return protocol.SPARSE, value.shape, _encode(value.values), _encode(value.indices)
 
 
-def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]]) -> Outcome:
-    if reply[0] == protocol.RETURNED:
-        return Outcome([_decode(output) for output in reply[1]], None, None, *reply[2:])
-    if reply[0] == protocol.REFUSED:
-        return Outcome(None, Refusal(*reply[1]), None, *reply[2:])
-    death = Death(*reply[1])
-    death = death._replace(stack=() if death.site is None else (death.site,))
-    if re.search(r"memory allocation of \d+ bytes failed|failed to allocate Layout", death.log):  # Rust aborts
-        return _starved(death, reply[2])
+def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]], *, own_words: bool) -> Outcome:
+    if reply[0] == protocol.DIED:
+        return _decode_death(reply, notes)
+    kind, result, damage, unstable, peak, denied, blocks = reply
+    outcome = Outcome(None, None, None, "", bool(unstable), peak, denied, blocks)
+    outcome.from_later_run = unstable == protocol.IN_LATER_RUN
+    if kind == protocol.RETURNED:
+        outcome.outputs = [_decode(output) for output in result]
+    else:
+        status, message, at_run = result
+        if own_words and status not in (protocol.UNFEEDABLE, protocol.UNREADABLE):
+            status, message = other_messages.in_own_words(status, message)
+        outcome.refusal = Refusal(status, message[:_LONGEST_MESSAGE], at_run)
+    if damage:
+        outcome.damage, outcome.damaged = damage[0], Stray(*damage[1:])
     for note in notes:
-        if note[0] == protocol.PLACED:
-            death = death._replace(inputs=tuple(note[1]))
-        # With no tracer there is no address, and the mirage is by far the likeliest cause.
-        elif 0 <= death.address - note[1] < note[2] if death.address is not None else death.signal_name == "SIGSEGV":
-            return _starved(death, reply[2])
-    return Outcome(death=death, blocks=reply[2])
+        if note[0] == protocol.ENTERED:
+            outcome.entered = frozenset(note[1])
+    return outcome
+
+
+def _decode_death(reply: tuple[Any, ...], notes: list[tuple[Any, ...]]) -> Outcome:
+    _, (seen, in_guard, at_run, log), blocks = reply
+    number, address, stack, instruction, at_destination = protocol.Fault(*seen)
+    site = stack[0] if stack and not other_messages.panicked(log) else None
+    access = access_of(instruction, at_destination=at_destination) if instruction else None
+    stray = _nearest_buffer(address, notes) if in_guard and address else None
+    death = Death(number, address, in_guard, site, at_run, log, access, stack, stray)
+    mirages = [range(note[1], note[1] + note[2]) for note in notes if note[0] == protocol.MIRAGE]
+    # With no tracer there is no address, and a mirage is by far the likeliest cause.
+    in_mirage = any(death.signal_name == "SIGSEGV" if address is None else address in each for each in mirages)
+    if in_mirage or other_messages.aborted_for_memory(log):
+        return _starved(death, blocks)
+    return Outcome(death=death, blocks=blocks)
+
+
+def _nearest_buffer(address: int, notes: list[tuple[Any, ...]]) -> Stray | None:
+    latest = {note[1]: note[2:] for note in notes if note[0] == protocol.PLACED}
+    strays = [Stray(name, size, address - start, loading) for start, size, name, loading in latest.values()]
+    return next((each for each in strays if -_NEARBY < each.at < each.size + _NEARBY), None)
 
 
 def _starved(death: Death, blocks: bytes) -> Outcome:

@@ -6,12 +6,10 @@ import importlib.util
 import json
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .backend import in_own_words
 from .protocol import SessionSettings
 from .values import SPECIAL_FEEDS, UnfeedableError
 
@@ -36,8 +34,10 @@ class AdapterBackend:
         """An adapter has nothing to prepare."""
 
     def load(self, model: bytes | str, settings: SessionSettings) -> Any:
+        if isinstance(model, str):
+            raise UnfeedableError("an adapter takes a model's bytes, and this one has data in other files")
         try:
-            return self._load(Path(model).read_bytes() if isinstance(model, str) else model)
+            return self._load(model)
         except Exception as error:
             raise _RefusedError from error
 
@@ -57,7 +57,7 @@ class AdapterBackend:
             return None
         cause = error.__cause__
         status = "NOT_IMPLEMENTED" if isinstance(cause, NotImplementedError) else "FAIL"
-        return in_own_words(status, f"{type(cause).__name__}: {cause}")
+        return status, f"{type(cause).__name__}: {cause}"
 
 
 def identify(config: str) -> None:

@@ -5,26 +5,32 @@ from __future__ import annotations
 import bisect
 import ctypes
 import mmap
+from typing import Any
 
 import numpy as np
 
 from .native import READ_WRITE_EXECUTE, Image, protect
 
-_INT3 = 0xCC
+INT3 = 0xCC
+
+
+def writable_code(image: Image) -> Any:
+    """The library's bytes, up to the end of its code, as an array."""
+    if not protect(image.code.start, len(image.code), READ_WRITE_EXECUTE):
+        raise OSError(ctypes.get_errno(), "the runtime's code cannot be made writable")
+    return np.asarray((ctypes.c_uint8 * (image.code.stop - image.base)).from_address(image.base))
 
 
 class Breakpoints:
     """Armed once in the supervisor, whose forks inherit them. Blocks are named by their index."""
 
     def __init__(self, image: Image, blocks_file: str) -> None:
-        if not protect(image.code.start, len(image.code), READ_WRITE_EXECUTE):
-            raise OSError(ctypes.get_errno(), "the runtime's code cannot be made writable")
         self._base = image.base
-        self._offsets = np.fromfile(blocks_file, np.uint32)
+        self._offsets = np.fromfile(blocks_file, np.uint32)[:-1]  # a checksum ends the file
         self._searchable = self._offsets.data
-        self._code = np.asarray((ctypes.c_uint8 * (image.code.stop - image.base)).from_address(image.base))
+        self._code = writable_code(image)
         self._original = self._code[self._offsets]
-        self._code[self._offsets] = _INT3
+        self._code[self._offsets] = INT3
         # Shared with the forks: the counts of hits logged and of hits reported, then the log.
         self._log = memoryview(mmap.mmap(-1, 4 * (len(self._offsets) + 2))).cast("I")
         self._logged = bytearray(len(self._offsets))

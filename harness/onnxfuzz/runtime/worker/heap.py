@@ -9,15 +9,14 @@ from __future__ import annotations
 import ctypes
 import errno
 import mmap
-import platform
+import os
 import struct
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
-from typing import Any
+from ctypes import CFUNCTYPE, c_int, c_size_t
 
 from .guarded import GuardedMemory
-from .native import NO_ACCESS, READ_WRITE, READ_WRITE_EXECUTE, Image, libc, protect
-from .protocol import ALIGNED_DELETES, ALIGNED_NEW
+from .native import IS_X86_64, NO_ACCESS, READ_WRITE, READ_WRITE_EXECUTE, Image, address_of, import_entry, libc, protect
+from .protocol import ALIGNED_DELETES, ALIGNED_NEW, FREED_FOREIGN
 
 _LARGEST_MIRAGE, _MIRAGE_END = 1 << 30, 1 << 18
 
@@ -34,17 +33,16 @@ class RuntimeHeap:
             CFUNCTYPE(c_int, c_size_t, c_size_t, c_size_t)(self._posix_memalign),
             CFUNCTYPE(c_size_t, c_size_t, c_size_t)(self._allocate),
         )
-        release, posix_memalign, allocate = map(_address, self._callbacks)
+        release, posix_memalign, allocate = map(address_of, self._callbacks)
         # Only releases whose tensors come from operator new import the unsized delete.
         self._hooks_free = ALIGNED_DELETES[0] not in imports
         hooks = {"free": release, "posix_memalign": posix_memalign} if self._hooks_free else {}
-        if not self._hooks_free and platform.machine() == "x86_64":
+        if not self._hooks_free and IS_X86_64:
             hooks = {**dict.fromkeys(ALIGNED_DELETES, release), ALIGNED_NEW: _throwing(allocate)}
         self._entries = []
         for name, hook in hooks.items():
             for offset in imports.get(name, ()):
-                protect(image.base + offset, 8, READ_WRITE)
-                entry = c_void_p.from_address(image.base + offset)
+                entry = import_entry(image, offset)
                 self._entries.append((entry, entry.value, hook))
 
     @property
@@ -103,18 +101,16 @@ class RuntimeHeap:
             self.used -= size
             libc.munmap(address, size)
         elif address in memory.span:
-            memory.damage = "freed a buffer that it did not own"
+            memory.damage = FREED_FOREIGN, None, 0, 0
+            if memory.trap == (FREED_FOREIGN, 0):
+                os.abort()
         elif address:
             libc.free(address)
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, c_void_p).value or 0
-
-
 def _throwing(allocate: int) -> int:
     """An x86-64 function that calls `allocate` and throws bad_alloc if that returns 0, which Python cannot do."""
-    throw = _address(ctypes.CDLL("libstdc++.so.6")["_ZSt17__throw_bad_allocv"])
+    throw = address_of(ctypes.CDLL("libstdc++.so.6")["_ZSt17__throw_bad_allocv"])
     code = b"".join(
         (
             b"\x50",  # push rax, to align the stack

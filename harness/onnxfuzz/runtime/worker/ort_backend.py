@@ -13,7 +13,7 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
-from .backend import OPTIMIZATION_LEVELS, in_own_words
+from .backend import OPTIMIZATION_LEVELS
 from .plugin import plugin_device
 from .protocol import SessionSettings
 from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
@@ -22,11 +22,6 @@ _CPU = "CPUExecutionProvider"
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
-# After one of these CUDA errors, every later call in the process fails too. The runtime gives a number or a name.
-_STICKY = re.compile(
-    r"CUDA failure (214|700|702|710|71[4-9]):|CUDA error cudaError(ECCUncorrectable|Illegal(Address|Instruction)|Assert"
-    r"|Launch(Timeout|Failure)|HardwareStackError|MisalignedAddress|InvalidAddressSpace|InvalidPc)"
-)
 # Relu of a float[1], which every release and provider loads. The first session initialises much.
 WARM_UP_MODEL = bytes.fromhex(
     "080742040a00100d3a2c0a0e0a0178120179220452656c753a005a0f0a0178120a0a08080112040a02080162030a0179120463617365"
@@ -38,7 +33,7 @@ class OrtBackend:
         onnxruntime.set_default_logger_severity(4)
         self.library = os.path.realpath(library.__file__)
         self._provider, self._provider_options = config["provider"], config["provider_options"]
-        self._plugin, self._own_words = config["plugin"], config["own_words"]
+        self._plugin, self._device_fault = config["plugin"], config["device_fault"]
         self._custom_libraries = config["custom_libraries"]
         self.may_sleep = self._provider != _CPU or bool(self._custom_libraries)
         self._plugin_device: Any = None
@@ -90,15 +85,14 @@ class OrtBackend:
     def describe(self, error: Exception) -> tuple[str, str] | None:
         """The status and message of a refusal, or None if the binding raised the error on its own."""
         text = str(error)
-        if self._provider != _CPU and _STICKY.search(text):
+        if self._device_fault and re.search(self._device_fault, text):
             # A kernel faulted on the device. That is a crash, and the next case needs a new process.
             os.write(2, text.encode(errors="replace"))
             os._exit(1)
         status = _STATUS.search(text)
         if not status and not isinstance(error, (RuntimeError, MemoryError, IndexError)):
             return None
-        refusal = (status[1], text[status.end() :]) if status else ("EXCEPTION", text)
-        return in_own_words(*refusal) if self._own_words else refusal
+        return (status[1], text[status.end() :]) if status else ("EXCEPTION", text)
 
     def _run_in_place(self, session: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]:
         shared = {name: value.input for name, value in feeds.items() if type(value) is InPlace}

@@ -5,7 +5,7 @@ Messages are pickles of built-in types only, since the two sides may have differ
     harness: a dict of settings, then batches   (requests, blocks already covered, whether to start afresh)
     request: the fields of `Request`
     value:   (element type, shape, bytes or strings), None, or (SEQUENCE | MAP | SPARSE, ...)
-    worker:  READY or FAILED, then for each request RETURNED, REFUSED or DIED
+    worker:  READY or FAILED, then for each request any notes, and RETURNED, REFUSED, DIED or FAILED
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ from typing import Any, BinaryIO, NamedTuple
 PICKLE_PROTOCOL = 4
 
 READY, FAILED, RETURNED, REFUSED, DIED = "ready", "failed", "returned", "refused", "died"
-PLACED = "placed"  # where the inputs of the next request lie in memory
+PLACED = "placed"  # in a thorough run, a buffer: its slot, address, size, name as an input, and whether it is loading
+ENTERED = "entered"  # the functions that the next request entered
 MIRAGE = "mirage"  # the address and size of an allocation of the next request that has no memory behind it
+NOTES = (PLACED, ENTERED, MIRAGE)
 RESTARTED = "restarted"  # the rest of the batch has not run, and must be sent again
 
 SEQUENCE, MAP, SPARSE = "sequence", "map", "sparse"
@@ -29,11 +31,31 @@ UNFEEDABLE, UNREADABLE = "UNFEEDABLE", "UNREADABLE"
 
 # The functions whose entries in the library's import table the worker needs to know.
 ALIGNED_NEW, ALIGNED_DELETES = "_ZnwmSt11align_val_t", ("_ZdlPvSt11align_val_t", "_ZdlPvmSt11align_val_t")
-ALLOCATOR = ("posix_memalign", "free", ALIGNED_NEW, *ALIGNED_DELETES)
+THREAD_START = "pthread_create"
+REDIRECTED = ("posix_memalign", "free", ALIGNED_NEW, *ALIGNED_DELETES, THREAD_START)
+
+# Damage: what the runtime did to memory without faulting.
+WROTE_INPUT = "wrote to an input"
+WROTE_PAST, WROTE_BEFORE = "wrote past the end of a buffer", "wrote before the start of a buffer"
+FREED_FOREIGN = "freed a buffer that it did not own"
+
+# When a case gave another answer.
+IN_OTHER_POISON, IN_LATER_RUN = "in other poison", "in a later run"
+
+# Stands for an address that no process can have, which the processor does not report.
+WILD_ADDRESS = 1 << 63
+NO_MORE_TASKS = (
+    "this machine allows no more processes or threads. Lower --jobs, or raise its limit"
+    " (ulimit -u, ulimit -v, or a container's limit on processes)"
+)
 
 IDLE, LOADING, RUNNING = range(3)
 _HEADER = 16
 _CAPACITY = 1 << 22
+
+
+class MachineLimitError(Exception):
+    """A limit of the machine would pass for a defect of the runtime."""
 
 
 class SessionSettings(NamedTuple):
@@ -55,6 +77,8 @@ class Request(NamedTuple):
     seconds: float  # of CPU time
     heap: int  # bytes for the runtime's tensors
     thorough: bool
+    footprint: bool = False  # note the functions that the run enters
+    trap: tuple[str, int] | None = None  # make this damage fault, in buffers of this size
 
     def to_wire(self) -> tuple[Any, ...]:
         return (*self[:3], tuple(self.settings), *self[4:])
@@ -62,6 +86,16 @@ class Request(NamedTuple):
     @classmethod
     def from_wire(cls, fields: tuple[Any, ...]) -> Request:
         return cls._make((*fields[:3], SessionSettings._make(fields[3]), *fields[4:]))
+
+
+class Fault(NamedTuple):
+    """What a tracer saw of a death. It travels as a plain tuple."""
+
+    signal: int
+    address: int | None = None  # the memory that was touched
+    stack: tuple[int, ...] = ()  # offsets in the runtime's library
+    instruction: bytes = b""  # that touched the address
+    at_destination: bool = False  # if that is a string copy, whether the address is the one that it writes
 
 
 class Outbox:

@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 from . import protocol
 from .backend import Backend
 from .deadlock import LOOK_SECONDS, DeadlockWatch
-from .executor import Executor
-from .protocol import Outbox
+from .executor import Executor, Instruments
+from .protocol import Fault, Outbox
 
 if TYPE_CHECKING:
-    from .breakpoints import Breakpoints
-    from .guarded import GuardedMemory
-    from .heap import RuntimeHeap
+    from .limits import MemoryCap
 
 _REPLACE, _FINISHED = 75, 76  # exit codes that no runtime or sanitizer uses
 _LOG_TAIL = 6000
+_IS_LINUX = sys.platform == "linux"
 
 
 def main() -> None:
@@ -35,12 +34,18 @@ def main() -> None:
     except Exception as error:
         _give_up(outbox, error)
     with suppress(BrokenPipeError):
-        supervisor.serve()
+        try:
+            supervisor.serve()
+        except protocol.MachineLimitError as error:
+            _give_up(outbox, error)
     os._exit(0)
 
 
 def _give_up(outbox: Outbox, error: Exception) -> NoReturn:
-    outbox.put((protocol.FAILED, f"{type(error).__name__}: {error}"))
+    """Nothing more can be judged here. The harness ends with this error."""
+    plain = isinstance(error, protocol.MachineLimitError)
+    outbox.put((protocol.FAILED, str(error) if plain else f"{type(error).__name__}: {error}"))
+    outbox.enter(protocol.IDLE)
     outbox.flush()
     os._exit(1)
 
@@ -63,60 +68,79 @@ class Supervisor:
     def __init__(self, config: dict[str, Any], outbox: Outbox) -> None:
         self._outbox = outbox
         self._backend = _make_backend(config)
-        self._memory_cap: int = config["memory"] + config["spare_memory"]
-        self._memory: GuardedMemory | None = None
-        self._heap: RuntimeHeap | None = None
-        self._breakpoints: Breakpoints | None = None
+        self._needed_memory, self._spare_memory = config["memory"], config["spare_memory"]
+        self._instruments = Instruments()
         self._traced = self._announced = False
         self._watch: DeadlockWatch | None = None
         self._pid, self._child = os.getpid(), 0
         self._checks_off: dict[str, str] = {}
-        if sys.platform == "linux":
+        if _IS_LINUX:
             self._instrument(config)
         else:
             self._checks_off = dict.fromkeys(("guard_pages", "stacks"), "it needs Linux")
 
     def _instrument(self, config: dict[str, Any]) -> None:
-        from . import breakpoints, guarded, heap, native, tracer
+        from . import limits, native, tracer
 
         library = self._backend.library
         self._image = native.mapped_image(library) if library else native.Image(0, range(0))
-        self._traced = tracer.can_trace()
+        self._traced = limits.patiently(tracer.can_trace)
         if not (self._backend.may_sleep or native.SANITIZED):  # a sanitizer waits for its symboliser
             self._watch = DeadlockWatch()
+        limits.standardize_threads()
+        self._thread_starter = limits.thread_starter(lambda error: _give_up(self._outbox, error))
+        for offset in config["imports"].get(protocol.THREAD_START, ()):
+            native.import_entry(self._image, offset).value = native.address_of(self._thread_starter)
+        self._guard_memory(config)
+        if not self._traced:
+            lost = ("stacks", "coverage") if config["blocks"] else ("stacks",)
+            self._checks_off.update(dict.fromkeys(lost, "this system forbids ptrace"))
+        elif not native.IS_X86_64:
+            self._checks_off["stacks"] = "it needs x86-64"
+        elif library:
+            self._set_breakpoints(config["blocks"])
+
+    def _guard_memory(self, config: dict[str, Any]) -> None:
+        from . import guarded, heap, native
+
         try:
-            self._memory = guarded.GuardedMemory()
-            if not native.SANITIZED:
-                self._heap = heap.RuntimeHeap(self._memory, self._image, config["imports"])
+            memory = guarded.GuardedMemory()
+            self._instruments = Instruments(memory)
+            if config["guarded_heap"] and not native.SANITIZED:
+                self._instruments = Instruments(memory, heap.RuntimeHeap(memory, self._image, config["imports"]))
         except OSError as error:
             self._checks_off["guard_pages"] = str(error.strerror)
-        if not self._traced:
-            self._checks_off["stacks"] = "this system forbids ptrace"
-        if config["blocks"] and not self._traced:
-            self._checks_off["coverage"] = "this system forbids ptrace"
-        elif config["blocks"]:
-            try:
-                self._breakpoints = breakpoints.Breakpoints(self._image, config["blocks"])
-            except OSError as error:
-                self._checks_off["coverage"] = str(error.strerror)
+
+    def _set_breakpoints(self, blocks_file: str | None) -> None:
+        from .breakpoints import Breakpoints
+        from .footprint import Footprint
+
+        self._instruments = self._instruments._replace(footprint=Footprint(self._image))
+        try:
+            if blocks_file:
+                self._instruments = self._instruments._replace(breakpoints=Breakpoints(self._image, blocks_file))
+        except OSError as error:
+            self._checks_off["coverage"] = str(error.strerror)
 
     def serve(self) -> None:
         if not hasattr(os, "fork"):
-            self._start()
             if self._execute():
                 self._outbox.put((protocol.RESTARTED, False))
             return
+        import resource
+
         signal.signal(signal.SIGTERM, self._stop)
         if self._watch:
             signal.signal(signal.SIGALRM, self._end_deadlock)
             signal.setitimer(signal.ITIMER_REAL, LOOK_SECONDS, LOOK_SECONDS)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         gc.freeze()  # or each fork would copy the pages of every object that its collector visits
         while True:
             os.ftruncate(2, 0)
             os.lseek(2, 0, os.SEEK_SET)
             # `_stop` would wait for ever on a child that it does not yet know of.
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-            self._child = os.fork()
+            self._child = _fork()
             if not self._child:
                 self._be_executor()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
@@ -145,44 +169,58 @@ class Supervisor:
                 from .tracer import be_traced
 
                 be_traced(self._pid)
-            self._start()
-            _limit_memory(self._memory_cap)
             code = _REPLACE if self._execute() else _FINISHED
+        except protocol.MachineLimitError as error:
+            _give_up(self._outbox, error)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(code)
 
+    def _execute(self) -> bool:
+        self._start()
+        if not _IS_LINUX:
+            return self._serve_cases(None)
+        from .limits import MemoryCap, on_usual_stack
+
+        return on_usual_stack(lambda: self._serve_cases(MemoryCap(self._needed_memory, self._spare_memory)))
+
     def _start(self) -> None:
-        """The first executor tells the harness whether the runtime works, since only an executor may open a device."""
         try:
             self._backend.start()
         except Exception as error:
             if not self._announced:
                 _give_up(self._outbox, error)
             raise
+
+    def _serve_cases(self, cap: MemoryCap | None) -> bool:
+        """The first executor tells the harness that the runtime works, since only an executor may open a device."""
         if not self._announced:
             self._outbox.put((protocol.READY, self._checks_off))
             self._outbox.flush()
+        return Executor(self._backend, self._outbox, self._instruments, cap).serve(_inbox())
 
-    def _execute(self) -> bool:
-        return Executor(self._backend, self._outbox, self._memory, self._heap, self._breakpoints).serve(_inbox())
-
-    def _wait(self) -> tuple[int, Any]:
+    def _wait(self) -> tuple[int, Fault | None]:
         if not self._traced:
             return os.waitpid(self._child, 0)[1], None
         from .tracer import follow
 
-        return follow(self._child, self._image, self._breakpoints)
+        if self._instruments.footprint:
+            self._instruments.footprint.stop()
+        return follow(self._child, self._image, self._hit)
 
-    def _obituary(self, code: int, fault: Any, phase: int) -> tuple[Any, ...]:
-        number, address, site = fault or (-code if code < 0 else 0, None, None)
-        in_guard = bool(self._memory and address is not None and address in self._memory.span)
+    def _hit(self, address: int) -> bytes | None:
+        _, _, breakpoints, footprint = self._instruments
+        original = footprint.hit(address) if footprint else None
+        return original or (breakpoints.hit(address) if breakpoints else None)
+
+    def _obituary(self, code: int, fault: Fault | None, phase: int) -> tuple[Any, ...]:
+        memory, _, breakpoints, _ = self._instruments
+        fault = fault or Fault(-code if code < 0 else 0)
+        in_guard = bool(memory and fault.address is not None and fault.address in memory.span)
         log = os.pread(2, _LOG_TAIL, 0).decode(errors="replace")
-        if "panicked at" in log:  # every Rust panic aborts in the same place
-            site = None
-        blocks = self._breakpoints.drain() if self._breakpoints else b""
-        return protocol.DIED, (number, address, in_guard, site, phase == protocol.RUNNING, log), blocks
+        blocks = breakpoints.drain() if breakpoints else b""
+        return protocol.DIED, (tuple(fault), in_guard, phase == protocol.RUNNING, log), blocks
 
     def _end_deadlock(self, *_: object) -> None:
         child = self._child
@@ -199,13 +237,9 @@ class Supervisor:
         os._exit(0)
 
 
-def _limit_memory(cap: int) -> None:
-    """Let this process's writable memory grow by `cap`. Unlike address space, that leaves guard pages out."""
-    import resource
+def _fork() -> int:
+    if not _IS_LINUX:
+        return os.fork()
+    from .limits import patiently
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        with open("/proc/self/statm") as statm:
-            limit = int(statm.read().split()[5]) * resource.getpagesize() + cap
-        with suppress(ValueError):  # the user's own limit is lower
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    return patiently(os.fork)
