@@ -11,9 +11,10 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import Strategy, declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, Array, DType, Shape
 from hypothesis_onnx.generation import values
 from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.rules import Assumption, Doubt
 
 FLAG = (None, 0, 1)
 
@@ -69,6 +70,30 @@ def _edge_pool(dtype: DType, kind: int) -> Array:
     return pool
 
 
+def approximation_ulps(dtype: DType) -> float:
+    """A polynomial is off by a few steps of float32. In 16 bits, only the roundings of a short formula count."""
+    return 8 if dtype.itemsize > 2 else 3
+
+
+def representable(*attributes: str) -> Assumption:
+    """Float attributes that enter the arithmetic of the first input's type."""
+
+    def holds(call: Call) -> bool:
+        dtype = FLOAT16 if getattr(call.inputs[0], "dtype", None) == FLOAT16 else FLOAT
+        low, high = dtypes.smallest_normal(dtype), dtypes.largest(dtype)
+        return all(low <= abs(call.attr(name, math.nan) or 1) <= high for name in attributes)
+
+    source = f"The spec gives no result unless {', '.join(attributes)} is given, finite, and in the input type's range."
+    return Assumption("coefficients-representable", holds, source)
+
+
+NAN_UNORDERED = Doubt(
+    "numbers-ordered",
+    lambda call: not any(each.dtype in FLOATS and np.isnan(each).any() for each in call.inputs if each is not None),
+    "The spec does not say whether NaN is greater or less than a number.",
+)
+
+
 def unary_calls(**attributes: tuple[Any, ...]) -> Strategy:
     """Calls with one input. Each attribute takes one of its options, and None leaves it out."""
 
@@ -84,10 +109,11 @@ def exact(operator: str, function: Callable[[Array], Any]) -> None:
     declare(operator, unary_calls(), (), lambda call: function(call[0]), extremes=True)
 
 
-def rounded(operator: str, function: Callable[[Array], Any], ulps: float = 8, scale: float = 0) -> None:
+def rounded(operator: str, function: Callable[[Array], Any], ulps: float = math.inf, scale: float = 0) -> None:
     """Declare a function that kernels approximate. A `scale` of 1 bounds the absolute error, not the relative."""
 
     def reference(call: Call) -> Close:
-        return Close(function(wide(call[0])), call[0].dtype, ulps, scale)
+        dtype = call[0].dtype
+        return Close(function(wide(call[0])), dtype, min(ulps, approximation_ulps(dtype)), scale)
 
     declare(operator, unary_calls(), (), reference, extremes=True)

@@ -23,4 +23,5 @@ def type_allowed(attribute: str) -> Rule:
         allowed = call.schema.types[call.schema.outputs[0].type]
         return call.attr(attribute, 1) in BY_CODE and TENSOR_TYPE[generated_type(call, attribute)] in allowed
 
-    return Rule(f"{attribute}-allowed", holds, f"{attribute} names a type that is valid for the output.")
+    source = f"{attribute} names a type that is valid for the output."
+    return Rule(f"{attribute}-allowed", holds, source, lenient=lambda call: abs(call.attr(attribute, 1)) >= 2**31)

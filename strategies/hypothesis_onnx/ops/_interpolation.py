@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.dtypes import Array
-from hypothesis_onnx.results import affordable
+from hypothesis_onnx.dtypes import FLOAT, Array, DType
+from hypothesis_onnx.results import Close, affordable
 
 Neighbours = tuple[Array, Array]  # positions and their weights, along one more axis than the coordinates have
 # How far float32 arithmetic may move a coordinate, relative to the extent that it spans.
@@ -69,6 +69,13 @@ def in_doubt(gap: Array, extent: Any, *, exact: bool) -> Array:
     """
     near = np.abs(gap) < COORDINATE_ERROR * (extent + 1)
     return near & (gap != 0) if exact else near  # type: ignore[no-any-return]
+
+
+def interpolated(value: Array, dtype: DType, ulps: float, scale: Any, free: Any = None) -> Close:
+    """Samples whose coordinates and weights are off by `ulps` steps of float32 or wider, even for a 16-bit type."""
+    if dtype.itemsize > 2:
+        return Close(value, dtype, ulps, scale, free=free)
+    return Close(value, dtype, 1, scale, Close(value, FLOAT, ulps, scale).tolerance(), free)
 
 
 def magnitude(tensor: Array) -> float:

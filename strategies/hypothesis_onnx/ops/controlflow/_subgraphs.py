@@ -11,12 +11,19 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape, element_dtype
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete, run_subgraph
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption
+from hypothesis_onnx.rules import Assumption, Rule
 
 ADDABLE = ("tensor(float)", "tensor(double)")
 # One iteration of a reference costs about as much as this many elements.
 _ITERATION_COST = 8000
-ALL_NAMED = Assumption("all-named", lambda call: all(call.outputs), "No output of the subgraph is left out.")
+ALL_NAMED = Assumption(
+    "all-named", lambda call: all(call.outputs), "The spec does not say whether an output may be left out."
+)
+
+
+def broken(name: str, source: str, *, lenient: bool = False) -> InvalidError:
+    """For a rule whose breach shows only when a subgraph runs."""
+    return InvalidError(Rule(name, lambda call: False, source, lenient=lenient), lenient=lenient)
 
 
 def carried_type(draw: Draw) -> str:
@@ -118,7 +125,7 @@ def rehearse(call: Call, graph: Graph, inputs: Iterable[Value]) -> list[Any]:
 def stacked(elements: list[Any]) -> Array:
     """The values that one output of a body took, along a new first axis."""
     if not isinstance(elements[0], np.ndarray) or len(set(map(shape_of, elements))) > 1:
-        raise UnspecifiedError("a scan output is not a tensor of one shape")
+        raise broken("scan-output-shape", "A scan output is a tensor that has one shape in all iterations.")
     fits((len(elements), *elements[0].shape), elements[0].dtype)
     return np.stack(elements)
 

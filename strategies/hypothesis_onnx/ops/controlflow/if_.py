@@ -13,13 +13,13 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     ALL_NAMED,
     Builder,
     after_rounding,
+    broken,
     carried_type,
     rehearse,
     run,
     shape_of,
 )
 from hypothesis_onnx.ops.sequence.sequences import value_of_type
-from hypothesis_onnx.results import UnspecifiedError
 from hypothesis_onnx.rules import Rule
 
 
@@ -59,9 +59,9 @@ def if_(call: Call) -> tuple[Any, ...]:
     taken, skipped = _both_branches(call)[:: 1 if call[0].item() else -1]
     outputs, others = run(call, taken, ()), rehearse(call, skipped, ())
     if list(map(type_of, outputs)) != list(map(type_of, others)):
-        raise UnspecifiedError("the branches give different types")
+        raise broken("branch-types", "Both branches give the same types.")
     if call.opset < 11 and list(map(shape_of, outputs)) != list(map(shape_of, others)):
-        raise UnspecifiedError("before opset 11 both branches give the same shapes")
+        raise broken("branch-shapes", "Before opset 11 both branches give the same shapes.", lenient=True)
     return tuple(after_rounding(each, 0) for each in outputs)
 
 

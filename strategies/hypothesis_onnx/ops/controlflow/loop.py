@@ -15,6 +15,7 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     Builder,
     afford_iterations,
     after_rounding,
+    broken,
     carried_type,
     rehearse,
     run,
@@ -91,7 +92,7 @@ def loop(call: Call) -> tuple[Any, ...]:
         afford_iterations(len(scans))
         going, *outputs = run(call, body, [np.array(len(scans), INT64), going, *carried])
         if not isinstance(going, np.ndarray) or going.dtype != BOOL or going.size != 1:
-            raise UnspecifiedError("the body does not return a single condition")
+            raise broken("body-condition", "The first output of the body is one bool.", lenient=not conditional)
         carried = outputs[:kept]
         scans.append(outputs[kept:])
     if scans:

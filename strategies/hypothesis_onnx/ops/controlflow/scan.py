@@ -17,13 +17,14 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     Builder,
     afford_iterations,
     after_rounding,
+    broken,
     carried_type,
     run,
     stacked,
 )
 from hypothesis_onnx.ops.tensor._movement import flat_list, zeros_like
 from hypothesis_onnx.results import UnspecifiedError
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Assumption, Refusable, Rule
 
 # Opset 8 has a batch axis and sequence lengths; later ones have a choice of axes instead.
 _BATCHED = 8
@@ -46,7 +47,7 @@ def _body(body: Builder, elements: list[Array], state_count: int) -> tuple[Graph
             name = body.node("Add", inputs[at].name, inputs[alike[-1]].name)
         else:
             name = body.step(inputs[draw.choice(alike)].name, types[at])
-        # ONNX Runtime needs the rank of each output to set its buffer aside.
+        # A runtime may need the rank of each output to set its buffer aside.
         outputs.append(body.port(name, types[at], elements[at].shape, ranked=True))
     return body.graph(inputs, outputs), [elements[at].ndim for at in sources[state_count:]]
 
@@ -124,7 +125,7 @@ def _iterate(call: Call, states: list[Array], sequences: list[Array]) -> tuple[l
         outputs = run(call, call.attrs["body"], [*states, *(each[step, ...] for each in sequences)])
         states = outputs[: len(states)]
         if [each.shape for each in states] != shapes:
-            raise UnspecifiedError("a state changes its shape")
+            raise broken("state-shape", "A state has one shape in all iterations.")
         rows.append(outputs[len(states) :])
     return states, [stacked(list(elements)) for elements in zip(*rows)]
 
@@ -167,7 +168,7 @@ def scan(call: Call) -> tuple[Any, ...]:
         scans, call.attr("scan_output_directions") or defaults, call.attr("scan_output_axes") or defaults
     ):
         if not -each.ndim <= axis < each.ndim:
-            raise UnspecifiedError("a scan output has no such axis")
+            raise broken("output-axes-range", "Each scan output has the axis along which it is stacked.")
         results.append(np.moveaxis(each[::-1] if reverse else each, 0, axis))
     return tuple(after_rounding(each, length) for each in results)
 
@@ -182,8 +183,9 @@ def _runs_body(call: Call) -> bool:
 def _one_for_each(attribute: str, count: Callable[[Call], int], described: str) -> Rule:
     return Rule(
         f"{attribute}-length",
-        lambda call: not call.attr(attribute) or len(call.attr(attribute)) == count(call),
+        lambda call: attribute not in call.attrs or len(call.attrs[attribute]) == count(call),
         f"{attribute} has one entry for each scan {described}.",
+        lenient=lambda call: not call.attrs[attribute],
     )
 
 
@@ -209,7 +211,6 @@ declare(
             lambda call: len(call.attrs["body"].outputs) == len(call.outputs) >= _state_count(call),
             "The body and the node return each state, and then the scan outputs.",
         ),
-        Assumption("lists-not-empty", lambda call: [] not in call.attrs.values(), "An empty list may count as none."),
         _one_for_each("directions", _scan_count, "input"),
         _one_for_each("scan_input_directions", _scan_count, "input"),
         _one_for_each("scan_input_axes", _scan_count, "input"),
@@ -225,7 +226,7 @@ declare(
             lambda call: all(-each.ndim <= axis < each.ndim for each, axis in zip(_scanned(call), _input_axes(call))),
             "Each scan input has the axis along which it is scanned.",
         ),
-        Assumption(
+        Refusable(
             "axes-non-negative",
             lambda call: all(axis >= 0 for name in _AXES for axis in call.attr(name, ())),
             "Before opset 11 the spec gives no meaning to a negative axis.",

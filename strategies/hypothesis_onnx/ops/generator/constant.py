@@ -8,12 +8,12 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, STRING, TENSOR_TYPE, Array
 from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list, output_shape
 from hypothesis_onnx.results import UnspecifiedError
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Refusable, Rule
 
 
 def constant_of_shape_calls(draw: Draw) -> Call:
     dtype = draw.dtype("T2")
-    # ONNX Runtime registers the float8 types but seldom implements them.
+    # Runtimes seldom implement the float8 types.
     if dtype in FLOATS and dtype.itemsize == 1 and not draw.chance(0.1):
         dtype = FLOAT
     return draw.call(draw.array(data_shape(draw)), value=draw.maybe(draw.tensor(dtype, (1,)), 0.9))
@@ -34,7 +34,11 @@ declare(
         flat_list(0, name="input"),
         Rule("shape-non-negative", lambda call: (call[0] >= 0).all(), "No dimension is negative."),
         Rule("value-single", lambda call: _value(call).size == 1, "value has one element."),
-        Assumption("value-vector", lambda call: _value(call).ndim == 1, "Shape inference wants value to have rank 1."),
+        Refusable(
+            "value-vector",
+            lambda call: _value(call).ndim == 1,
+            "The text does not state the rank of value, and ONNX's shape inference takes only 1.",
+        ),
         Rule(
             "value-type",
             lambda call: TENSOR_TYPE[_value(call).dtype] in call.schema.types["T2"],
@@ -53,7 +57,7 @@ def constant_calls(draw: Draw) -> Call:
 def constant(call: Call) -> Array:
     ((name, value),) = call.attrs.items()
     if name == "sparse_value":
-        raise UnspecifiedError("runtimes differ on whether a sparse constant becomes dense")
+        raise UnspecifiedError("the spec does not say whether a sparse constant becomes dense")
     return np.asarray(value, {"float": FLOAT, "int": INT64, "string": STRING}.get(name[6:].removesuffix("s")))
 
 

@@ -28,7 +28,7 @@ def random_calls(draw: Draw) -> Call:
     attrs: dict[str, Any] = {"seed": draw.choice(_SEEDS), "mean": start, "scale": spread, "low": start}
     attrs.update(high=spread and (start or 0) + spread, dtype=draw_type_code(draw, "dtype"))
     if draw.has("shape"):
-        return draw.call(shape=shape or (1,), **attrs)
+        return draw.call(shape=shape, **attrs)
     if draw.chance(0.3):
         del attrs["dtype"]
         return draw.call(draw.tensor(draw.dtype("T2"), shape), **attrs)
@@ -51,7 +51,7 @@ def _sample(call: Call, centre: float, reach: float, deviation: float) -> Satisf
             and abs(math.sqrt(np.square(offsets).mean()) - deviation) <= margin + deviation / actual.size
         )
 
-    return Satisfying(dtype, fits(call[0].shape if call.inputs else call.attr("shape"), dtype), check)
+    return Satisfying(dtype, fits(call[0].shape if call.inputs else call.attrs["shape"], dtype), check)
 
 
 def random_normal(call: Call) -> Satisfying:
@@ -63,14 +63,9 @@ def random_uniform(call: Call) -> Satisfying:
     return _sample(call, (low + high) / 2, (high - low) / 2, (high - low) / math.sqrt(12))
 
 
-_TYPE_RULES = (
-    Assumption("dtype-fits", lambda call: abs(call.attr("dtype", 1)) < 2**31, "A type's code has 32 bits."),
-    type_allowed("dtype"),
-)
 _RANDOM_RULES = (
-    *_TYPE_RULES,
+    type_allowed("dtype"),
     Rule("shape-sizes", lambda call: min(call.attr("shape") or [0]) >= 0, "No dimension of a shape is negative."),
-    Assumption("shape-filled", lambda call: call.inputs or call.attr("shape"), "An empty list may count as left out."),
     Assumption(
         "distribution",
         lambda call: (
@@ -88,7 +83,7 @@ for _name, _reference in (("RandomNormal", random_normal), ("RandomUniform", ran
 
 
 def multinomial_calls(draw: Draw) -> Call:
-    shape = draw.extent(low=1, high=9), draw.extent(low=1, high=33)
+    shape = draw.extent(high=9), draw.extent(low=1, high=33)
     logits = draw.tensor(FLOAT, shape, style=draw.choice(("whole", "normal", "offset", "negative", "spread")))
     if draw.chance(0.3):
         logits = logits.copy()
@@ -98,9 +93,11 @@ def multinomial_calls(draw: Draw) -> Call:
     return draw.call(logits, sample_size=sample_size, seed=draw.choice(_SEEDS), dtype=draw_type_code(draw, "dtype"))
 
 
-def multinomial(call: Call) -> Satisfying:
+def multinomial(call: Call) -> Array | Satisfying:
     dtype, samples, logits = generated_type(call, "dtype"), call.attr("sample_size"), wide(call[0])
     shape = fits((len(logits), samples), dtype)
+    if 0 in shape:
+        return np.empty(shape, dtype)
     affordable(logits.size * samples)
 
     def check(actual: Array, _: list[Any]) -> bool:
@@ -120,17 +117,12 @@ declare(
     "Multinomial",
     multinomial_calls,
     [
-        *_TYPE_RULES,
+        type_allowed("dtype"),
         has_rank(0, 2, name="input"),
         Rule("sample_size-count", lambda call: call.attr("sample_size") >= 0, "sample_size is a number of samples."),
         Assumption(
-            "something-sampled",
-            lambda call: call[0].size and call.attr("sample_size"),
-            "ONNX Runtime needs at least one row, class and sample.",
-        ),
-        Assumption(
             "distribution",
-            lambda call: np.isfinite(wide(call[0]).max(1)).all(),
+            lambda call: np.isfinite(wide(call[0]).max(1, initial=-np.inf)).all(),
             "Log-probabilities are below infinity, and some outcome of each row is possible.",
         ),
     ],

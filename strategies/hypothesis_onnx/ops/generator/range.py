@@ -10,7 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array
 from hypothesis_onnx.results import Close, UnspecifiedError, fits
-from hypothesis_onnx.rules import Assumption, single_value
+from hypothesis_onnx.rules import Assumption, Rule, single_value
 
 
 def range_calls(draw: Draw) -> Call:
@@ -79,10 +79,11 @@ declare(
     [
         *(single for single, _ in _SINGLES),
         _DELTA,
-        Assumption(
+        Rule(
             "inputs-scalar",
             lambda call: all(each is None or each.ndim <= 1 for each in call.inputs),
             "Each input is a scalar or has the shape [1].",
+            lenient=True,
         ),
     ],
     range_,

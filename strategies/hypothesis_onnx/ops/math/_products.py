@@ -102,17 +102,8 @@ def gemm_rules(right: int, addend: int) -> list[Rule]:
         return tensor is None or broadcast(tensor.shape, shape) == shape
 
     return [
-        Assumption(
-            "flags-fit",
-            lambda call: max(abs(call.attr("transA")), abs(call.attr("transB"))) < 2**31,
-            "Any value but 0 transposes, but runtimes commonly hold a flag in 32 bits.",
-        ),
         Rule("A-rank", lambda call: call[0].ndim > 0, "A is not a scalar."),
-        Assumption(
-            "A-matrix",
-            lambda call: call[0].ndim == 2 or call.opset >= 29,
-            "A has rank 2 until opset 29, but runtimes commonly take other ranks earlier.",
-        ),
+        Rule("A-matrix", lambda call: call[0].ndim == 2, "A is a matrix.", until=28, lenient=True),
         has_rank(right, 2, name="B"),
         matmul_rules(operands)[1],
         Rule("C-broadcasts", addend_broadcasts, "C broadcasts to the shape of the product, in that direction only."),
@@ -140,8 +131,12 @@ def exact_product(left: Array, right: Array, dtype: DType = DOUBLE) -> Array:
 
 def summation_ulps(terms: int, dtype: DType) -> float:
     """The rounding error of a sum of products, relative to the sum of their sizes."""
-    # The worst case would allow anything in 16 bits, where errors are large but add up at random.
-    return 4 + (terms / 2 if dtype.itemsize > 2 else math.sqrt(terms))
+    # Each rounding is half a step. The worst case would allow anything in 16 bits, where errors add up at random.
+    return 4 + terms / 2 if dtype.itemsize > 2 else (3 + math.sqrt(terms)) / 2
+
+
+def finite_sizes(terms: Any) -> Array:
+    return np.where(np.isfinite(terms), np.abs(terms), 0)
 
 
 def rounded_sum(value: Any, size: Any, terms: int, dtype: DType, *, slack: Any = 0.0) -> Close:
@@ -153,9 +148,15 @@ def rounded_sum(value: Any, size: Any, terms: int, dtype: DType, *, slack: Any =
 def float_product(left: Array, right: Array, alpha: float = 1.0, addend: Any = 0.0) -> Close:
     """`alpha * left @ right + addend` in the type of `left`."""
     dtype, left, right = left.dtype, wide(left), wide(right)
-    value = exact_product(left, right, dtype) * alpha + addend
+    product = exact_product(left, right, dtype)
     size = np.abs(left) @ np.abs(right)
     if not np.isfinite(size).all():
         # NaN and infinities reach the result in any order of summation, unless the finite terms overflow too.
-        size = np.abs(np.where(np.isfinite(left), left, 0)) @ np.abs(np.where(np.isfinite(right), right, 0))
-    return rounded_sum(value, size * abs(alpha) + np.abs(addend), left.shape[-1], dtype)
+        size = finite_sizes(left) @ finite_sizes(right)
+    result = rounded_sum(product * alpha + addend, size * abs(alpha) + finite_sizes(addend), left.shape[-1], dtype)
+    if alpha != 1:
+        # The product may overflow or underflow before it is scaled. With an alpha of 0 it may be skipped.
+        unscaled = (size > dtypes.largest(dtype) / 2) | ((alpha == 0) & ~np.isfinite(product))
+        result.free = unscaled if result.free is None else unscaled | result.free
+        result.slack = abs(alpha) * left.shape[-1] * Close(0.0, dtype, 1).tolerance()
+    return result

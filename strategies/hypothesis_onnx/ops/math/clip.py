@@ -9,10 +9,10 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS
-from hypothesis_onnx.ops._element_wise import operand_shape
+from hypothesis_onnx.ops._element_wise import NAN_UNORDERED, operand_shape
 from hypothesis_onnx.ops.math.element_wise_broadcast import related_operands
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, single_value
+from hypothesis_onnx.rules import Assumption, Refusable, single_value
 
 
 def clip_calls(draw: Draw) -> Call:
@@ -56,12 +56,13 @@ declare(
             lambda call: all(bound is None or bound == bound for bound in _bounds(call)),
             "The spec gives no meaning to a bound of NaN.",
         ),
-        Assumption(
+        Refusable(
             "min-below-max",
             lambda call: call.attr("min") <= call.attr("max"),
-            "The bounds that attributes give form an interval.",
+            "Before opset 11 the spec does not say what happens when min is above max.",
             until=10,
         ),
+        NAN_UNORDERED,
     ],
     clip,
     extremes=True,

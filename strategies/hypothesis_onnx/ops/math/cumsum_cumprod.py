@@ -26,14 +26,14 @@ def running(operator: str, reference: Callable[[Fold, Array, int], Close]) -> No
 
         def fold(ufunc: np.ufunc, terms: Array) -> Array:
             result = ufunc.accumulate(terms.swapaxes(axis, 0)[::step], dtype=terms.dtype)
-            if call.attr("exclusive"):
+            if call.attr("exclusive") == 1:
                 result = np.concatenate([np.full_like(result[:1], ufunc.identity), result[:-1]])
             return result[::step].swapaxes(axis, 0)
 
         return reference(fold, call[0], call[0].shape[axis])
 
     rules = [
-        flags("exclusive", "reverse"),
+        flags("reverse"),
         *single_value(1, name="axis"),
         Rule(
             "axis-range",

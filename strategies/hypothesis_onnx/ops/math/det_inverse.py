@@ -9,7 +9,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, Array, Shape
-from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
+from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Rule, excused, is_empty, rank_between
 
 _SQUARE_RULES = (
@@ -59,7 +60,7 @@ def det(call: Call) -> Close:
     )
 
 
-declare("Det", det_calls, _SQUARE_RULES, det)
+declare("Det", det_calls, _SQUARE_RULES, det, nonfinite=Confined())
 
 
 def inverse_calls(draw: Draw) -> Call:
@@ -75,16 +76,27 @@ def _row_norm(matrices: Array) -> Array:
 def inverse(call: Call) -> Close:
     matrices, dtype = wide(call[0]), call[0].dtype
     side = matrices.shape[-1]
+    if not matrices.size:
+        return Close(matrices, dtype)
     affordable(matrices.size * side / 8)
-    try:
-        inverses = np.linalg.inv(matrices)
-    except np.linalg.LinAlgError:
-        raise UnspecifiedError("a matrix is singular") from None
-    size, ulps = _row_norm(inverses), 4 + math.sqrt(side)
+    usable = (np.abs(np.linalg.slogdet(matrices)[1]) < np.inf)[..., None, None]
+    inverses = np.where(usable, np.linalg.inv(np.where(usable, matrices, np.eye(side))), np.nan)
+    size, ulps = _row_norm(inverses), (4 if dtype.itemsize > 2 else 1) + math.sqrt(side)
     condition = size * _row_norm(matrices)
-    if not ((condition * ulps * dtypes.epsilon(dtype) < 0.1) & (size < math.sqrt(dtypes.largest(dtype)))).all():
-        raise UnspecifiedError("a matrix is singular to working precision")
-    return Close(inverses, dtype, ulps, scale=condition * size)
+    # Rounding alone decides the inverse of a matrix that is singular to working precision.
+    free = ~((condition * ulps * dtypes.epsilon(dtype) < 0.1) & (size < math.sqrt(dtypes.largest(dtype))))
+    return Close(inverses, dtype, ulps, scale=np.where(free, 0, condition * size), free=free)
 
 
-declare("com.microsoft::Inverse", inverse_calls, _SQUARE_RULES, inverse)
+def _no_zero_line(call: Call) -> bool:
+    """The one kind of singular matrix that rounding cannot explain."""
+    return bool(not call[0].size or (call[0].any(-1).all() and call[0].any(-2).all()))
+
+
+declare(
+    "com.microsoft::Inverse",
+    inverse_calls,
+    [*_SQUARE_RULES, Rule("invertible", _no_zero_line, "Every matrix is invertible.", lenient=True)],
+    inverse,
+    nonfinite=Confined(),
+)

@@ -12,9 +12,10 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.math._products import rounded_sum
-from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.results import Close, OversizedError, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Refusable, Rule
 from hypothesis_onnx.shapes import broadcast
 
 _ELLIPSIS = "..."
@@ -139,16 +140,14 @@ def _all_extents(call: Call) -> set[tuple[str, int]]:
     return set().union(*_label_extents(call))
 
 
-def _ellipsis_regular(call: Call) -> bool:
-    batches = _batches(call)
-    return len(set(map(len, batches))) <= 1 and bool(batches) == (_ELLIPSIS in _equation(call).output)
-
-
 def einsum(call: Call) -> Close:
     equation, dtype = _equation(call), call[0].dtype
-    extents, batch = dict(_all_extents(call)), broadcast((), *_batches(call)) or ()
+    extents, batch = (
+        dict(sorted(_all_extents(call), key=lambda pair: pair[1] != 1)),
+        broadcast((), *_batches(call)) or (),
+    )
     if max(len(extents) + len(batch), len(call.inputs)) >= _NUMPY_RANK_LIMIT:
-        raise UnspecifiedError("the equation has more dimensions or operands than a runtime must support")
+        raise OversizedError
     count = math.prod(fits((*batch, *[extents[label] for label in _labels(equation.output)]), dtype))
     terms = math.prod(extent or 1 for label, extent in extents.items() if label not in equation.output)
     affordable(count * terms)
@@ -183,14 +182,25 @@ declare(
             "The dimensions that share a label are equal.",
         ),
         Assumption(
+            "diagonals-square",
+            lambda call: all(map(_one_extent_each, _label_extents(call))),
+            "The spec gives no diagonal for dimensions of two sizes.",
+        ),
+        Refusable(
             "labels-do-not-broadcast",
             lambda call: _one_extent_each(_all_extents(call)),
-            "The spec broadcasts only what an ellipsis covers; NumPy also broadcasts a labelled dimension of 1.",
+            "The spec does not say whether a labelled dimension of 1 broadcasts.",
+        ),
+        Rule(
+            "ellipsis-length",
+            lambda call: len(set(map(len, _batches(call)))) <= 1,
+            "Every ellipsis stands for the same number of dimensions.",
+            lenient=True,
         ),
         Assumption(
-            "ellipsis-regular",
-            _ellipsis_regular,
-            "Every ellipsis covers the same number of dimensions, and the output keeps them; libraries differ beyond.",
+            "ellipsis-kept",
+            lambda call: bool(_batches(call)) == (_ELLIPSIS in _equation(call).output),
+            "The spec gives no meaning to an ellipsis on only one side of the equation.",
         ),
         Rule(
             "ellipsis-broadcasts",
@@ -199,4 +209,5 @@ declare(
         ),
     ],
     einsum,
+    nonfinite=Propagates(),
 )

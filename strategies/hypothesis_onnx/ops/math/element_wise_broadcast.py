@@ -12,9 +12,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import Reference, Strategy, declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
-from hypothesis_onnx.ops._element_wise import operand, operand_shape
+from hypothesis_onnx.ops._element_wise import NAN_UNORDERED, approximation_ulps, operand, operand_shape
 from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, one_of
+from hypothesis_onnx.rules import INPUTS_BROADCAST, Rule, one_of
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
@@ -127,7 +127,9 @@ def power(call: Call) -> Close:
     parity_lost = (np.abs(exponent) >= 2.0**53) & np.signbit(base) & (call[1].dtype not in FLOATS)
     if dtype in FLOATS:
         # A square root is a fair reading of the exponent 0.5, and differs from C's pow here.
-        return Close(value, dtype, 8, free=parity_lost | ((base == -np.inf) & (np.abs(exponent) == 0.5)))
+        return Close(
+            value, dtype, approximation_ulps(dtype), free=parity_lost | ((base == -np.inf) & (np.abs(exponent) == 0.5))
+        )
     whole = (exponent >= 0) & (exponent % 1 == 0)
     exact = np.power(call[0], np.where(whole, np.where(exponent > 64, 64 + exponent % 2, exponent), 0).astype(dtype))
     representable = np.abs(value) < dtypes.integer_range(dtype)[1] * (1 - 1e-12)
@@ -168,7 +170,6 @@ _DIVISOR_RULES = (
         lambda call: _no_zero_divisor(call) or not math.prod(_output_shape(call)),
         "Integer division by zero has no result.",
     ),
-    Assumption("unused-divisor-nonzero", _no_zero_divisor, "A zero divisor may be refused even if it divides nothing."),
 )
 
 broadcasting("Add", _arithmetic(np.add))
@@ -203,8 +204,8 @@ broadcasting("BitwiseAnd", _exactly(np.bitwise_and))
 broadcasting("BitwiseOr", _exactly(np.bitwise_or))
 broadcasting("BitwiseXor", _exactly(np.bitwise_xor))
 broadcasting("BitShift", shift, shift_calls, [one_of("direction", "LEFT", "RIGHT")])
-broadcasting("Max", _exactly(np.maximum), variadic_calls, [_SAME_SHAPES])
-broadcasting("Min", _exactly(np.minimum), variadic_calls, [_SAME_SHAPES])
+broadcasting("Max", _exactly(np.maximum), variadic_calls, [_SAME_SHAPES, NAN_UNORDERED])
+broadcasting("Min", _exactly(np.minimum), variadic_calls, [_SAME_SHAPES, NAN_UNORDERED])
 broadcasting("Sum", lambda call: _total(call, 1), variadic_calls, [_SAME_SHAPES])
 broadcasting("Mean", lambda call: _total(call, len(call.inputs)), variadic_calls, [_SAME_SHAPES])
 

@@ -9,6 +9,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
+from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.ops._element_wise import approximation_ulps, representable
 from hypothesis_onnx.ops.math._products import (
     factor,
     gemm_rules,
@@ -40,13 +42,22 @@ def gemm_calls(draw: Draw, **attrs: Any) -> Call:
 
 
 def gemm(call: Call) -> Array | Close:
-    addend = 0.0 if (tensor := call.optional(2)) is None else wide(tensor) * call.attr("beta")
+    tensor, beta = call.optional(2), call.attr("beta")
     left, right = transposed(call[0], call.attr("transA")), transposed(call[1], call.attr("transB"))
-    return scaled_product(left, right, call.attr("alpha"), addend)
+    result = scaled_product(
+        left, right, call.attr("alpha"), wide(tensor) * beta if tensor is not None and beta else 0.0
+    )
+    if isinstance(result, Close) and tensor is not None:
+        # From opset 29 a beta of 0 drops C. Before, the formula also allows 0 * NaN.
+        unsettled = ~np.isfinite(wide(tensor)) & (not beta and call.opset < 29)
+        unsettled |= np.isfinite(wide(tensor)) & np.isinf(wide(tensor) * beta)
+        result.free = unsettled if result.free is None else unsettled | result.free
+        result.slack = result.slack + abs(beta) * Close(0.0, result.dtype, 1).tolerance()
+    return result
 
 
-_GEMM_RULES = [*gemm_rules(1, 2), ordinary_factors("alpha", "beta")]
-declare("Gemm", gemm_calls, _GEMM_RULES, gemm)
+_GEMM_RULES = [*gemm_rules(1, 2), representable("alpha", "beta")]
+declare("Gemm", gemm_calls, _GEMM_RULES, gemm, extremes=True)
 
 
 class Activation(NamedTuple):
@@ -91,7 +102,7 @@ def fused_gemm(call: Call) -> Close:
     # Kernels approximate these functions to an absolute error, which their parameters multiply.
     scale = float(np.prod([max(abs(each), 1) for each in parameters]))
     slack = np.maximum(np.abs(below - value), np.abs(above - value))
-    return Close(value, product.dtype, 8, scale, slack, product.free)
+    return Close(value, product.dtype, approximation_ulps(product.dtype), scale, slack, product.free)
 
 
 declare(
@@ -102,9 +113,10 @@ declare(
         Assumption(
             "activation-known",
             lambda call: call.attrs.get("activation") in _ACTIVATIONS and None not in _activation_parameters(call),
-            "The contract lists neither the activations nor defaults for their parameters.",
+            "The schema lists neither the activations nor defaults for their parameters.",
         ),
         ordinary_factors("activation_alpha", "activation_beta", "activation_gamma"),
     ],
     fused_gemm,
+    nonfinite=Confined(),
 )

@@ -8,13 +8,13 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT32, INT64, Array, Shape
+from hypothesis_onnx.ops._element_wise import representable
 from hypothesis_onnx.ops.math._products import (
     exact_product,
     factor,
     float_product,
     matmul_rules,
     operand_shapes,
-    ordinary_factors,
     plain_operands,
     swapped,
     transposed,
@@ -49,12 +49,12 @@ declare("com.microsoft::MatMulInteger16", matmul_calls, matmul_rules(plain_opera
 
 def fused_matmul_calls(draw: Draw) -> Call:
     shapes = operand_shapes(draw)
-    batched = draw.has("transBatchA") and len(shapes[0]) == len(shapes[1]) > 2
+    batched = draw.has("transBatchA") and (len(shapes[0]) == len(shapes[1]) or draw.chance(0.1))
     inputs, attrs = [], {}
     for side, wanted in zip("AB", shapes):
         attrs[f"trans{side}"] = draw.maybe(draw.integer(0, 1), 0.8)
         shape = swapped(wanted, attrs[f"trans{side}"])
-        if batched and draw.chance():
+        if batched and len(shape) > 2 and draw.chance():
             attrs[f"transBatch{side}"] = 1
             shape = (shape[-2], *shape[:-2], shape[-1])
         inputs.append(draw.tensor(0, shape))
@@ -82,11 +82,11 @@ _FUSED_MATMUL_RULES = [
     flags("transA", "transB", "transBatchA", "transBatchB"),
     Assumption(
         "batch-transpose-rank",
-        lambda call: not (call.attr("transBatchA") or call.attr("transBatchB")) or call[0].ndim == call[1].ndim > 2,
-        "transBatchA and transBatchB are supported for operands of one rank, at least 3.",
+        lambda call: all(each.ndim > 2 or not call.attr(f"transBatch{side}") for side, each in zip("AB", call.inputs)),
+        "The schema does not say what it means to transpose the batch of an operand that has none.",
     ),
     *matmul_rules(_fused_shapes),
-    ordinary_factors("alpha"),
+    representable("alpha"),
 ]
-declare("com.microsoft::FusedMatMul", fused_matmul_calls, _FUSED_MATMUL_RULES, fused_matmul)
-declare("com.microsoft::TransposeMatMul", fused_matmul_calls, _FUSED_MATMUL_RULES, fused_matmul)
+declare("com.microsoft::FusedMatMul", fused_matmul_calls, _FUSED_MATMUL_RULES, fused_matmul, extremes=True)
+declare("com.microsoft::TransposeMatMul", fused_matmul_calls, _FUSED_MATMUL_RULES, fused_matmul, extremes=True)

@@ -33,7 +33,7 @@ def along_axis(operator: str, formula: Callable[[Array, int], tuple[Array, Any, 
             np.broadcast_to(each, rows.shape).reshape(data.shape)
             for each in formula(rows, 1 if call.opset < 13 else axis)
         )
-        return Close(value, data.dtype, 4, scale, free=free)
+        return Close(value, data.dtype, 4 if data.itemsize > 2 else 2, scale, free=free)
 
     rules = [
         Assumption(

@@ -8,6 +8,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT32, INT64, Array
 from hypothesis_onnx.generation.values import is_tame
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.math._products import (
     factor,
     matmul_rules,
@@ -30,7 +31,7 @@ def sparse_matmul_calls(draw: Draw) -> Call:
         indices[-1, draw.integer(0, 1)] = draw.choice((-1, max(shape), 2**31, -(2**31)))
     return draw.call(
         Sparse(shape, draw.tensor(dtype, (len(indices),)), indices),
-        draw.tensor(dtype, swapped((terms, columns), trans_b)),
+        draw.tensor(dtype, (2,) * draw.chance(0.02) + swapped((terms, columns), trans_b)),
         alpha=factor(draw) if dtype in FLOATS else None,
         transA=trans_a,
         transB=trans_b,
@@ -41,12 +42,17 @@ def _sparse(call: Call) -> Sparse:
     return call.inputs[0]  # type: ignore[no-any-return]
 
 
+def _coordinates(call: Call) -> Array:
+    indices, columns = _sparse(call).indices, _sparse(call).shape[1]
+    return indices if indices.ndim == 2 else np.stack(np.divmod(indices, columns or 1), -1)
+
+
 def sparse_matmul(call: Call) -> Array | Close:
     sparse = _sparse(call)
     if sparse.values.dtype in FLOATS and not is_tame(sparse.values):
         raise UnspecifiedError("a stored value is NaN, infinite or large enough to overflow")
     dense = np.zeros(fits(sparse.shape, sparse.values.dtype), sparse.values.dtype)
-    np.add.at(dense, tuple(sparse.indices.T), sparse.values)
+    np.add.at(dense, tuple(_coordinates(call).T), sparse.values)
     left, right = transposed(dense, call.attr("transA")), transposed(call[1], call.attr("transB"))
     return scaled_product(left, right, call.attr("alpha"))
 
@@ -58,19 +64,20 @@ declare(
         flags("transA", "transB"),
         Rule("A-rank", lambda call: len(_sparse(call).shape) == 2, "A is a matrix."),
         Assumption(
-            "supported-form",
-            lambda call: (
-                call[1].ndim == 2
-                and _sparse(call).values.dtype == call[1].dtype
-                and _sparse(call).indices.shape == (_sparse(call).values.size, 2)
-            ),
-            "The kernel supports a matrix B of A's element type, and coordinates with one row per value.",
+            "same-type",
+            lambda call: _sparse(call).values.dtype == call[1].dtype,
+            "The schema does not say in which type operands of two types are multiplied.",
+        ),
+        Rule(
+            "coordinates-shape",
+            lambda call: _sparse(call).indices.shape in ((count := _sparse(call).values.size, 2), (count,)),
+            "Each value has two coordinates, or one flat position.",
         ),
         *excused(
             lambda call: not call[1].size,
             Rule(
                 "coordinates-range",
-                lambda call: ((_sparse(call).indices >= 0) & (_sparse(call).indices < _sparse(call).shape)).all(),
+                lambda call: ((_coordinates(call) >= 0) & (_coordinates(call) < _sparse(call).shape)).all(),
                 "The coordinates of a sparse tensor lie inside its shape.",
             ),
         ),
@@ -83,4 +90,5 @@ declare(
         ordinary_factors("alpha"),
     ],
     sparse_matmul,
+    nonfinite=Propagates(),
 )

@@ -8,10 +8,10 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array
-from hypothesis_onnx.ops._element_wise import FLAG
+from hypothesis_onnx.ops._element_wise import FLAG, NAN_UNORDERED
 from hypothesis_onnx.ops.reduction.arg_max_min import data_and_axis, has_nan
 from hypothesis_onnx.results import Satisfying, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags
+from hypothesis_onnx.rules import Refusable, Rule, axis_in_range, flags
 
 
 def top_k_calls(draw: Draw) -> Call:
@@ -62,13 +62,15 @@ declare(
         flags("largest", "sorted"),
         axis_in_range(),
         Rule("K-single", lambda call: call[1].size == 1, "K holds one value.", since=10),
-        Assumption("K-list", lambda call: call[1].ndim == 1, "K has rank 1.", since=10),
+        Rule("K-list", lambda call: call[1].ndim == 1, "K has rank 1.", since=10, lenient=True),
         Rule(
             "k-range",
             lambda call: 0 <= _k(call) <= call[0].shape[call.attr("axis")],
             "k is not negative, and at most the length of the axis.",
         ),
-        Assumption("k-positive", lambda call: _k(call) > 0, "k is positive, though runtimes commonly take 0."),
+        Rule("k-positive", lambda call: _k(call) > 0, "K holds a positive value.", since=10, lenient=True),
+        Refusable("k-attribute-positive", lambda call: _k(call) > 0, "The spec does not mention a k of 0.", until=9),
+        NAN_UNORDERED,
     ],
     top_k,
     extremes=True,

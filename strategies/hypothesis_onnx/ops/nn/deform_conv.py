@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import Shape
+from hypothesis_onnx.dtypes import FLOAT, Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops._interpolation import magnitude, neighbours, weighted_reads, zero_padded
 from hypothesis_onnx.ops.nn.conv import (
     GEOMETRY_RULES,
@@ -21,19 +23,19 @@ from hypothesis_onnx.ops.nn.conv import (
 )
 from hypothesis_onnx.ops.tensor.grid_sample import draw_coordinates
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape
+from hypothesis_onnx.rules import Rule, has_shape
 
 
 def deform_conv_calls(draw: Draw) -> Call:
     channels = draw.choice((1, 1, 2, 3)), draw.choice((1, 2, 3, 1, 2, 4)), draw.choice((1, 2, 3, 1, 2, 17))
-    layer = draw_layer(draw, 2, channels)
+    layer = draw_layer(draw, 1 if draw.chance(0.02) else 2, channels)
     total = layer.x_shape[1]
     offset_group = draw.choice([count for count in range(1, total + 1) if total % count == 0])
     layer.attrs["offset_group"] = offset_group if offset_group > 1 else draw.maybe(1, 0.2)
     # There is no auto_pad here, and every window has offsets of its own, so large images cost too much.
     spatial = tuple(min(extent, 17 if size > 3 else 9) for extent, size in zip(layer.spatial, layer.kernel))
     call = layer_call(draw, layer._replace(spatial=spatial))
-    offsets = draw_coordinates(draw, draw.dtype(0), _per_tap_shape(call, 2))
+    offsets = draw_coordinates(draw, draw.dtype(0), _per_tap_shape(call, len(spatial)))
     mask = draw.tensor(0, _per_tap_shape(call, 1)) if draw.chance() else None
     return draw.call(call[0], call[1], offsets, call.optional(2), mask, **layer.attrs)
 
@@ -60,7 +62,8 @@ def deform_conv(call: Call) -> Close:
     samples = weighted_reads(x.reshape(planes, channels, *x.shape[2:]), reads).sum(axis=2).transpose(0, 2, 1)
     mask = 1.0 if call.optional(4) is None else wide(call[4]).reshape(planes, 1, kernel_size * windows)
     # A coordinate's rounding may move a sample by a part of the largest element.
-    bounds = np.broadcast_to(np.abs(mask) * (magnitude(x) * (1 + max(x.shape[2:]) / 4)), samples.shape)
+    drift = max(x.shape[2:]) / 4 * min(dtypes.epsilon(FLOAT) / dtypes.epsilon(call[0].dtype), 1)
+    bounds = np.broadcast_to(np.abs(mask) * (magnitude(x) * (1 + drift)), samples.shape)
     total, scale = (
         grouped_product(factors, columns.reshape(*x.shape[:2], kernel_size, windows), call.attr("group")).reshape(shape)
         for factors, columns in ((weights, samples * mask), (np.abs(weights), bounds))
@@ -85,10 +88,10 @@ declare(
             name="offset",
             described="(N, offset_group * k1 * ... * kn * n, o1, ..., on)",
         ),
-        Assumption("spatial-rank", lambda call: call[0].ndim == 4, "Runtimes deform convolutions of images only."),
         has_shape(
             4, lambda call: _per_tap_shape(call, 1), name="mask", described="(N, offset_group * kH * kW, oH, oW)"
         ),
     ],
     deform_conv,
+    nonfinite=Propagates(1, 3),
 )

@@ -12,7 +12,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOAT, Array
 from hypothesis_onnx.ops._element_wise import operand, operand_shape
 from hypothesis_onnx.results import Close, Satisfying, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, is_empty, single_value
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, is_empty, single_value
 
 
 def dropout_calls(draw: Draw) -> Call:
@@ -78,7 +78,7 @@ declare(
         *single_value(1, name="ratio"),
         # Kernels hold the ratio in float32, where a tiny negative one is 0.
         Rule("ratio-range", lambda call: not _training(call) or -1e-45 < _ratio(call) < 1, "ratio lies in [0, 1)."),
-        Assumption("ignored-ratio-range", lambda call: 0 <= _ratio(call) < 1, "Outside training the ratio is ignored."),
+        Refusable("ignored-ratio-range", lambda call: 0 <= _ratio(call) < 1, "Outside training the ratio is ignored."),
     ),
     dropout,
     extremes=True,

@@ -8,7 +8,6 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.tensor._movement import (
     data_shape,
-    forward_axis,
 )
 from hypothesis_onnx.rules import Rule
 
@@ -31,7 +30,7 @@ declare(
     flatten_calls,
     [
         Rule("axis-range", lambda call: abs(call.attr("axis")) <= call[0].ndim, "axis lies in [-r, r] for rank r."),
-        forward_axis(),
+        Rule("axis-non-negative", lambda call: call.attr("axis") >= 0, "axis lies in [0, r].", until=10, lenient=True),
     ],
     flatten,
     extremes=True,

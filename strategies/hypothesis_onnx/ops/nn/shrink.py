@@ -6,8 +6,8 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.dtypes import FLOATS
-from hypothesis_onnx.ops._element_wise import unary_calls
-from hypothesis_onnx.ops.activation.activations import OPTIONAL_COEFFICIENTS, ordinary_coefficients
+from hypothesis_onnx.ops._element_wise import representable, unary_calls
+from hypothesis_onnx.ops.activation.activations import OPTIONAL_COEFFICIENTS
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption
 
@@ -30,7 +30,7 @@ declare(
     "Shrink",
     unary_calls(bias=OPTIONAL_COEFFICIENTS, lambd=(None, 0.0, 1.0, 1.5, 3.0, 100.0)),
     [
-        ordinary_coefficients("bias", "lambd"),
+        representable("bias", "lambd"),
         Assumption("lambd-non-negative", lambda call: call.attr("lambd") >= 0, "The formula's cases do not overlap."),
     ],
     shrink,

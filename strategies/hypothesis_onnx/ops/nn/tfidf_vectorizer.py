@@ -37,8 +37,8 @@ def tf_idf_calls(draw: Draw) -> Call:
         pool += [token for gram in dict.fromkeys(drawn) for token in gram]
         count += len(set(drawn))
     indexes = draw.permutation(range(count + 1))[:count] if draw.chance(0.2) else range(count)
-    shape = (*draw.shape(0, 1, low=1, limit=4), draw.extent(high=17) + draw.choice((0, 4)))
-    longest = draw.choice((longest, draw.integer(1, longest)))
+    shape = (*draw.shape(0, 1, limit=4), draw.extent(high=17) + draw.choice((0, 4)))
+    longest = longest + 1 if draw.chance(0.02) else draw.choice((longest, draw.integer(1, longest)))
     return draw.call(
         alphabet[draw.tensor(INT64, shape, between=(0, 2))],
         mode=draw.choice(("TF", "IDF", "TFIDF")),
@@ -66,7 +66,9 @@ def _grams(call: Call) -> list[tuple[Any, ...]]:
 
 def _occurrences(call: Call, row: list[Any]) -> Counter[tuple[Any, ...]]:
     found: Counter[tuple[Any, ...]] = Counter()
-    for length in range(call.attr("min_gram_length"), call.attr("max_gram_length") + 1):
+    for length in range(
+        call.attr("min_gram_length"), min(call.attr("max_gram_length"), size(call, "ngram_counts")) + 1
+    ):
         # A 1-gram is the same for every skip, and counts once.
         for step in range(1, 2 + min(call.attr("max_skip_count"), len(row)) * (length > 1)):
             found.update(zip(*[row[offset * step :] for offset in range(length)]))
@@ -78,13 +80,13 @@ def tf_idf(call: Call) -> Close:
     shape = fits((*call[0].shape[:-1], max(indexes) + 1), FLOAT)
     affordable(len(rows) * (rows.shape[1] + 20) * (1 + min(call.attr("max_skip_count"), rows.shape[1])) * 20)
     tallies = [_occurrences(call, row) for row in rows.tolist()]
-    counts = np.array([[found[gram] for gram in grams] for found in tallies], np.float64)
+    counts = np.array([[found[gram] for gram in grams] for found in tallies], np.float64).reshape(len(rows), len(grams))
     if call.attr("mode") == "IDF":
         counts = np.minimum(counts, 1)
     result = np.zeros((len(rows), shape[-1]))
     weighted = call.attr("mode") != "TF" and "weights" in call.attrs
     result[:, indexes] = counts * weights(call, "weights") if weighted else counts
-    return Close(result.reshape(shape), FLOAT, ulps=4 + counts.max())
+    return Close(result.reshape(shape), FLOAT, ulps=4 + counts.max(initial=0))
 
 
 declare(
@@ -92,11 +94,14 @@ declare(
     tf_idf_calls,
     [
         one_of("mode", "TF", "IDF", "TFIDF"),
-        Assumption("X-tokens", lambda call: call[0].ndim, "Runtimes take a scalar as one token."),
-        rank_between(0, 1, 2, name="X"),
-        Assumption("X-rows", lambda call: call[0].shape[:-1] != (0,), "ONNX Runtime needs at least one row."),
+        *excused(lambda call: not call[0].ndim, rank_between(0, 1, 2, name="X")),
         NO_EMPTY_LIST,
-        Assumption("one-pool", exactly_one("pool", *_POOLS).holds, "Runtimes ignore the second pool."),
+        Rule(
+            "one-pool",
+            exactly_one("pool", *_POOLS).holds,
+            "Either pool_int64s or pool_strings is given, but not both.",
+            lenient=True,
+        ),
         Rule(
             "pool-type",
             lambda call: size(call, _POOLS[call[0].dtype == STRING]),
@@ -108,11 +113,6 @@ declare(
             "An n-gram has at least one token, and the minimum length is at most the maximum.",
         ),
         Rule("skip-count", lambda call: call.attr("max_skip_count") >= 0, "max_skip_count is a number of items."),
-        Assumption(
-            "grams-listed",
-            lambda call: call.attr("max_gram_length") <= size(call, "ngram_counts"),
-            "ONNX Runtime needs a start in ngram_counts for each length.",
-        ),
         Rule(
             "ngram_counts-starts",
             lambda call: all(0 <= start <= end and not (end - start) % n for n, start, end in _sections(call)),

@@ -7,7 +7,7 @@ from hypothesis_onnx.case import Optional, Value, type_of
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.ops.sequence.sequences import value_of_type
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Refusable, Rule
 
 
 def optional_calls(draw: Draw) -> Call:
@@ -31,7 +31,7 @@ declare(
             lambda call: call.optional(0) is not None or "type" in call.attrs,
             "An empty optional takes its type from the attribute.",
         ),
-        Assumption(
+        Refusable(
             "type-agrees",
             lambda call: call.optional(0) is None or call.attr("type") in (None, type_of(call[0])),
             "The spec does not say which wins when the attribute and the input differ in type.",

@@ -12,7 +12,7 @@ from hypothesis_onnx.dtypes import FLOATS, INT64, Array
 from hypothesis_onnx.ops._element_wise import FLAG, operand
 from hypothesis_onnx.ops.reduction.reductions import reduced_shape
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.rules import Assumption, axis_in_range, flags
+from hypothesis_onnx.rules import Assumption, axis_in_range, excused, flags
 
 
 def data_and_axis(draw: Draw, *, filled: bool) -> tuple[Array, int, int | None]:
@@ -46,8 +46,7 @@ def position_of(operator: str, find: Callable[..., Any]) -> None:
 
     rules = [
         flags("keepdims", "select_last_index"),
-        Assumption("scalar-axis", lambda call: call[0].ndim, "Runtimes commonly ignore the axis of a scalar."),
-        axis_in_range(),
+        *excused(lambda call: not call[0].ndim, axis_in_range()),
         Assumption("axis-filled", lambda call: call[0].shape[call.attr("axis")], "An empty axis has no extreme."),
     ]
     declare(operator, arg_calls, rules, reference, extremes=True)

@@ -10,10 +10,11 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BOOL, FLOATS, Array, DType, Shape
-from hypothesis_onnx.ops._element_wise import FLAG, operand
+from hypothesis_onnx.dtypes import BOOL, DOUBLE, FLOATS, Array, DType, Shape
+from hypothesis_onnx.ops._element_wise import FLAG, NAN_UNORDERED, operand
+from hypothesis_onnx.ops.math._products import finite_sizes
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags
+from hypothesis_onnx.rules import Refusable, Rule, flags
 
 # Adds or multiplies groups of elements with a NumPy ufunc: along some axes, or cumulatively along one.
 Fold = Callable[[np.ufunc, Array], Array]
@@ -50,7 +51,7 @@ def _given_axes(call: Call) -> list[int]:
 def _axes(call: Call) -> tuple[int, ...]:
     rank = call[0].ndim
     everything = () if call.attr("noop_with_empty_axes") else range(rank)
-    return tuple(axis % rank for axis in _given_axes(call) or everything)
+    return tuple({axis % rank for axis in _given_axes(call) or everything})
 
 
 class _Reduction:
@@ -66,15 +67,19 @@ class _Reduction:
         return np.asarray(ufunc.reduce(terms, self.axes, terms.dtype, keepdims=self.keepdims, **options), terms.dtype)
 
 
-def _finite_sizes(terms: Array) -> Array:
-    return np.where(np.isfinite(terms), np.abs(terms), 0)
-
-
-def _float_sum(fold: Fold, terms: Array, dtype: DType, count: int) -> Close:
-    size = fold(np.add, _finite_sizes(terms))
-    # Whether a partial sum overflows depends on the order of the terms.
-    overflows = size > dtypes.largest(dtype) * 0.999
-    return Close(fold(np.add, terms), dtype, 2 + count / 2, size, count * dtypes.smallest_normal(dtype), overflows)
+def _float_sum(fold: Fold, terms: Array, dtype: DType, count: int, *, final: bool = True) -> Close:
+    """A sum that is not `final` goes through a function, so that its overflow need not show in the result."""
+    sizes, top = finite_sizes(terms), dtypes.largest(dtype)
+    size = fold(np.add, sizes)
+    free = size > top * 0.999
+    if free.any():
+        # Whether a partial sum overflows depends on the order of the terms, unless the whole overflows the same way.
+        scaled = fold(np.add, np.asarray(terms * 2.0**-32))
+        beyond = np.abs(scaled) > top * 2.0**-32 if final else np.isinf(scaled)
+        rising, falling = (fold(np.add, np.asarray(sizes * side)) > top * 0.999 for side in (terms > 0, terms < 0))
+        free = (rising & ~(beyond & (scaled > 0))) | (falling & ~(beyond & (scaled < 0)))
+        free &= ~np.isnan(scaled)
+    return Close(fold(np.add, terms), dtype, 2 + count / 2, size, count * dtypes.smallest_normal(dtype), free)
 
 
 def _unrepresentable(estimate: Array, dtype: DType) -> Array:
@@ -97,11 +102,16 @@ def folded_product(fold: Fold, data: Array, count: int) -> Close:
     value = fold(np.multiply, factors)
     if dtype not in FLOATS:
         return Close(fold(np.multiply, data), dtype, free=_unrepresentable(value, dtype))
-    sizes = _finite_sizes(factors)
-    # In some order of the factors, a partial product leaves the range of the type.
-    overflows = fold(np.multiply, np.asarray(np.maximum(sizes, 1))) > dtypes.largest(dtype) * 0.999
-    vanishes = fold(np.multiply, np.where((sizes > 0) & (sizes < 1), sizes, 1)) < dtypes.smallest_normal(dtype)
-    return Close(value, dtype, 2 + count, free=overflows | vanishes)
+    sizes = finite_sizes(factors)
+    top, tiny = dtypes.largest(dtype), dtypes.smallest_normal(dtype)
+    # These are the largest and the smallest partial product, in any order of the factors.
+    growth = fold(np.multiply, np.asarray(np.maximum(sizes, 1)))
+    decay = fold(np.multiply, np.where(np.abs(factors) < 1, sizes, 1))
+    vanishes = decay < tiny
+    overflows_anyway = ~vanishes & (np.minimum(growth, dtypes.largest(DOUBLE)) * decay >= top)
+    meets_infinity = (growth > top * 0.999) | (vanishes & fold(np.logical_or, np.asarray(np.isinf(factors))))
+    free = meets_infinity & ~overflows_anyway & ~fold(np.logical_or, np.asarray(np.isnan(factors)))
+    return Close(value, dtype, 2 + count, slack=np.where(vanishes & ~free, tiny * growth, 0), free=free)
 
 
 def _near_integer(value: Array, dtype: DType, slack: Any = 0) -> Close:
@@ -117,7 +127,7 @@ def _of_sum(
     """`finish` is monotonic, so the ends of the sum's interval bound the result."""
     floats = each.dtype in FLOATS
     total = _float_sum(
-        each.fold, np.asarray(term(wide(each.data))), each.dtype if floats else dtypes.DOUBLE, each.count
+        each.fold, np.asarray(term(wide(each.data))), each.dtype if floats else dtypes.DOUBLE, each.count, final=False
     )
     value, error = finish(total.value), np.where(np.isfinite(total.value) & (total.scale > 0), total.tolerance(), 0)
     spread = np.where(
@@ -162,32 +172,30 @@ def _log_sum_exp(each: _Reduction) -> Close:
         # An infinite term decides the result whatever a NaN beside it stands for, so both are fair answers.
         either = np.isnan(value) & each.fold(np.logical_or, np.asarray(data == np.inf))
         return Close(value, each.dtype, 4, 2 + each.count / 8, free=either)
-    return _near_integer(value, each.dtype, 1 + _finite_sizes(value) * 2.0**-51)
+    return _near_integer(value, each.dtype, finite_sizes(value) * 2.0**-51)
 
 
 _REDUCE_RULES = (
     flags("keepdims", "noop_with_empty_axes"),
-    Assumption("axes-list", lambda call: (axes := call.optional(1)) is None or axes.ndim == 1, "axes has rank 1."),
-    Assumption(
-        "scalar-axes",
-        lambda call: call[0].ndim or not _given_axes(call),
-        "Runtimes commonly ignore the axes of a scalar.",
+    Rule(
+        "axes-list", lambda call: (axes := call.optional(1)) is None or axes.ndim == 1, "axes has rank 1.", lenient=True
     ),
     Rule(
         "axes-range",
         lambda call: all(-call[0].ndim <= axis < call[0].ndim for axis in _given_axes(call)),
         "Each axis lies in [-r, r - 1] for rank r.",
+        lenient=lambda call: not call[0].ndim,
     ),
-    Assumption(
+    Refusable(
         "axes-distinct",
-        lambda call: len(set(axes := _axes(call))) == len(axes),
-        "The spec gives no meaning to an axis that is named twice.",
+        lambda call: len(_axes(call)) >= len(_given_axes(call)),
+        "An axis that is named twice may be reduced once, or be an error as in NumPy.",
     ),
 )
 
 
-def reduction(operator: str, reference: Callable[[_Reduction], Any]) -> None:
-    declare(operator, reduce_calls, _REDUCE_RULES, lambda call: reference(_Reduction(call)), extremes=True)
+def reduction(operator: str, reference: Callable[[_Reduction], Any], *rules: Rule) -> None:
+    declare(operator, reduce_calls, (*_REDUCE_RULES, *rules), lambda call: reference(_Reduction(call)), extremes=True)
 
 
 reduction("ReduceSum", lambda each: folded_sum(each.fold, each.data, each.count))
@@ -198,5 +206,5 @@ reduction("ReduceMean", lambda each: _of_sum(each, np.positive, lambda total: to
 reduction("ReduceL2", lambda each: _of_sum(each, np.square, lambda total: np.sqrt(np.maximum(total, 0))))
 reduction("ReduceLogSum", lambda each: _of_sum(each, np.positive, np.log))
 reduction("ReduceLogSumExp", _log_sum_exp)
-reduction("ReduceMax", _extreme(np.maximum, 0))
-reduction("ReduceMin", _extreme(np.minimum, 1))
+reduction("ReduceMax", _extreme(np.maximum, 0), NAN_UNORDERED)
+reduction("ReduceMin", _extreme(np.minimum, 1), NAN_UNORDERED)

@@ -9,7 +9,7 @@ from hypothesis_onnx.case import Optional, Sequence, Value
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BY_CODE, CODE, FLOAT, INT64, TENSOR_TYPE, Array, DType, element_dtype
-from hypothesis_onnx.rules import Rule, single_value
+from hypothesis_onnx.rules import Refusable, Rule, single_value
 
 
 def _item(draw: Draw, dtype: DType) -> Array:
@@ -87,7 +87,12 @@ declare(
     sequence_insert_calls,
     [
         Rule("same-type", lambda call: call[1].dtype == call.inputs[0].dtype, "tensor has the sequence's type."),
-        *_position_rules(2, lambda count: count, "[-n, n]"),
+        *_position_rules(2, lambda count: count, "[-n, n]")[:2],
+        Refusable(
+            "position-scalar",
+            lambda call: call.optional(2) is None or not call[2].ndim,
+            "The text asks for a scalar position, but ONNX's own tests give one of shape [1].",
+        ),
     ],
     sequence_insert,
     extremes=True,

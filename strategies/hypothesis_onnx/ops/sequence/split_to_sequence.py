@@ -1,5 +1,7 @@
 """SplitToSequence."""
 
+from dataclasses import replace
+
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Sequence
 from hypothesis_onnx.declaration import declare
@@ -40,13 +42,16 @@ def split_to_sequence(call: Call) -> Sequence:
     return Sequence(call[0].dtype, parts)
 
 
+_KEEPDIMS = flags("keepdims")  # which is ignored when split is given
 declare(
     "SplitToSequence",
     split_to_sequence_calls,
     [
         axis_in_range(),
-        flags("keepdims"),
-        Assumption("split-rank", rank_between(1, 0, 1, name="split").holds, "split is a scalar or a vector."),
+        Assumption(
+            _KEEPDIMS.name, lambda call: call.optional(1) is not None or _KEEPDIMS.holds(call), _KEEPDIMS.source
+        ),
+        replace(rank_between(1, 0, 1, name="split"), lenient=True),
         Rule(
             "chunk-positive",
             lambda call: call.optional(1) is None or call[1].ndim or call[1] > 0,

@@ -1,16 +1,17 @@
 """DFT and STFT."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, INT64, Array, DType, epsilon
-from hypothesis_onnx.ops.quantization._quantized import released_since
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.signal.window_functions import at_least, number_at
 from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, rank_between, single_value
-from hypothesis_onnx.schemas.catalogue import Schema
+from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_rank, one_of, rank_between, single_value
 
 
 def _complex(signal: Array) -> Array:
@@ -25,6 +26,7 @@ def _transform(values: Array, magnitude: Array, length: int, dtype: DType) -> Cl
     """
     parts = np.stack([values.real, values.imag], axis=-1) if np.iscomplexobj(values) else values[..., None]
     step = epsilon(DOUBLE if dtype == DOUBLE else FLOAT)
+    parts = np.where(np.isnan(magnitude[..., None]), np.nan, parts)  # a fast transform mixes every term into every part
     return Close(parts, dtype, slack=(32 + 8 * length) * step * magnitude[..., None])
 
 
@@ -36,17 +38,10 @@ def _real_or_complex(name: str) -> Rule:
     )
 
 
-def _inverts_one_side(schema: Schema) -> bool:
-    """ONNX first forbade inverse together with onesided, and then allowed it without a new version."""
-    return released_since(schema, 25)
-
-
 def dft_calls(draw: Draw) -> Call:
     shape = list(draw.shape(0, 2, low=1, limit=9))
     axis = draw.integer(0, len(shape))
     inverse, onesided = draw.choice(((None, None), (1, None), (0, 1), (None, 0), (1, 0), (None, 1), (1, 1)))
-    if onesided and not _inverts_one_side(draw.schema):
-        inverse = None
     shape.insert(axis, draw.extent(low=2 if inverse and onesided else 1, high=129))
     shape.append(1 + bool(inverse) if onesided else draw.integer(1, 2))
     length = draw.array(draw.extent(low=1, high=65), 1) if draw.chance(0.4) else None
@@ -96,16 +91,13 @@ declare(
             "axis lies in [-r, -2] or [0, r - 2]: the last dimension holds the parts of a number.",
         ),
         at_least(1, 1, name="dft_length"),
-        flags("inverse", "onesided"),
-        Assumption(
-            "onesided-forward",
-            lambda call: not (call.attr("onesided") and call.attr("inverse")) or _inverts_one_side(call.schema),
-            "Older releases of ONNX have no inverse of a one-sided spectrum.",
-        ),
-        Assumption(
+        replace(one_of("onesided", 0, 1), lenient=True),
+        flags("inverse"),
+        Rule(
             "onesided-input",
             lambda call: not call.attr("onesided") or call[0].shape[-1] == 1 + call.attr("inverse"),
-            "With onesided, only real input is supported going forward, and only complex input going back.",
+            "With onesided, the input is real going forward and complex going back.",
+            lenient=True,
         ),
         Assumption(
             "signal-filled",
@@ -114,6 +106,7 @@ declare(
         ),
     ],
     dft,
+    nonfinite=Confined(),
 )
 
 
@@ -149,8 +142,7 @@ declare(
     "STFT",
     stft_calls,
     [
-        Assumption("signal-parts", lambda call: call[0].ndim != 2, "Runtimes take [batch, samples] as a real signal."),
-        has_rank(0, 3, name="signal"),
+        *excused(lambda call: call[0].ndim == 2, has_rank(0, 3, name="signal")),
         _real_or_complex("signal"),
         *single_value(1, name="frame_step"),
         has_rank(2, 1, name="window"),
@@ -175,4 +167,5 @@ declare(
         ),
     ],
     stft,
+    nonfinite=Confined(),
 )

@@ -11,7 +11,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array, DType
 from hypothesis_onnx.ops._generated_types import draw_type_code, generated_type, type_allowed
 from hypothesis_onnx.results import Close, fits
-from hypothesis_onnx.rules import Assumption, Rule, flags, single_value
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, single_value
 
 _COSINE_SUMS = {
     "HannWindow": (0.5, -0.5),
@@ -47,7 +47,7 @@ def window_calls(draw: Draw) -> Call:
 
 def window(call: Call, coefficients: tuple[float, ...]) -> Close:
     dtype = generated_type(call, "output_datatype")
-    (size,) = fits((number_at(call, 0),), dtype)
+    (size,) = fits((max(number_at(call, 0), 0),), dtype)
     period = size if call.attr("periodic") else size - 1
     angles = np.arange(size)[:, None] * np.arange(len(coefficients)) * (2 * np.pi / max(period, 1))
     return _unit_values(np.cos(angles) @ coefficients, dtype, np.array(period == 0))
@@ -59,11 +59,15 @@ for _name, _coefficients in _COSINE_SUMS.items():
         window_calls,
         [
             *single_value(0, name="size"),
-            Assumption(
+            Refusable(
                 "size-positive", lambda call: number_at(call, 0) > 0, "The spec describes no window without points."
             ),
             type_allowed("output_datatype"),
-            flags("periodic"),
+            Assumption(
+                "periodic-flag",
+                lambda call: call.attr("periodic") in (0, 1),
+                "The text gives periodic a meaning only for 0 and 1, and the function body computes with any number.",
+            ),
         ],
         partial(window, coefficients=_coefficients),
     )
@@ -110,7 +114,10 @@ declare(
     mel_weight_matrix_calls,
     [
         type_allowed("output_datatype"),
-        *(rule for index, name in enumerate(_MEL_INPUTS) for rule in single_value(index, name=name)),
+        *(single_value(index, name=name)[0] for index, name in enumerate(_MEL_INPUTS)),
+        Refusable(
+            "inputs-scalar", lambda call: not any(each.ndim for each in call.inputs), "The spec states no ranks."
+        ),
         at_least(0, 0, name="num_mel_bins"),
         Assumption("band-in-spectrum", _band_in_spectrum, "The edges are in order and within a spectrum that exists."),
     ],

@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import STRING, Array, DType, Shape
-from hypothesis_onnx.results import UnspecifiedError, fits
-from hypothesis_onnx.rules import Assumption
+from hypothesis_onnx.results import OversizedError, fits
+from hypothesis_onnx.rules import Refusable, Rule
 
 _HIGHEST_RANK = 32
 
@@ -62,7 +62,7 @@ def integer_list(call: Call, name: str, index: int) -> list[int] | None:
 def output_shape(shape: Sequence[int], dtype: DType) -> Shape:
     """`fits`, for an output whose rank is chosen by the call."""
     if len(shape) > _HIGHEST_RANK:
-        raise UnspecifiedError("the output has more axes than a runtime must support")
+        raise OversizedError
     return fits(shape, dtype)
 
 
@@ -84,16 +84,23 @@ def distinct_axes(axes: Sequence[int] | None, rank: int) -> bool:
     return not axes or len({axis % rank for axis in axes}) == len(axes)
 
 
-def flat_list(*indices: int, name: str) -> Assumption:
-    return Assumption(
+def flat_list(*indices: int, name: str) -> Rule:
+    return Rule(
         f"{name}-vector",
         lambda call: all((tensor := call.optional(index)) is None or tensor.ndim == 1 for index in indices),
-        f"The rank of {name} is 1, though runtimes commonly read its elements whatever the rank.",
+        f"The rank of {name} is 1.",
+        lenient=True,
     )
 
 
-def forward_axis(until: int = 10) -> Assumption:
-    return Assumption(
+def plain_list(index: int, *, name: str) -> Refusable:
+    """`flat_list`, for an input whose rank the spec does not state."""
+    rule = flat_list(index, name=name)
+    return Refusable(rule.name, rule.holds, f"The spec gives no meaning to a {name} whose rank is not 1.")
+
+
+def forward_axis(until: int = 10) -> Refusable:
+    return Refusable(
         "axis-non-negative",
         lambda call: call.attrs.get("axis", 0) >= 0,
         "This version of the spec gives no meaning to a negative axis.",

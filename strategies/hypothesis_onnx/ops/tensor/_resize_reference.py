@@ -10,7 +10,8 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import float32
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array, DType
-from hypothesis_onnx.ops._interpolation import clamped, in_doubt, is_dyadic, magnitude, neighbours
+from hypothesis_onnx.generation.values import is_tame
+from hypothesis_onnx.ops._interpolation import clamped, in_doubt, interpolated, is_dyadic, magnitude, neighbours
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, wide
 
 CROP = "tf_crop_and_resize"
@@ -22,11 +23,6 @@ ROUNDINGS: dict[str, tuple[Callable[[Array], Any], float]] = {
     "floor": (np.floor, 0.0),
     "ceil": (np.ceil, 0.0),
 }
-# A rank, and the axes of it that runtimes can resize together.
-_CUBIC_LAYOUTS = ((2, (0, 1)), (4, (2, 3)), (4, (2, 3)), (4, (1, 2)))
-_LINEAR_LAYOUTS = (*_CUBIC_LAYOUTS, (4, (1, 2)), (3, (0, 1, 2)), (5, (2, 3, 4)))
-_NEAREST_LAYOUTS = ((1, (0,)), (1, (0,)), *_LINEAR_LAYOUTS, (4, (0, 1, 2, 3)), (6, (0, 2, 5)))
-LAYOUTS = {"nearest": _NEAREST_LAYOUTS, "linear": _LINEAR_LAYOUTS, "cubic": _CUBIC_LAYOUTS}
 
 
 def given_scales(call: Call) -> Array | None:
@@ -67,7 +63,7 @@ def _scaled(extent: int, scale: float) -> Stretch:
     return Stretch(extent, size, scale)
 
 
-def _stretches(call: Call) -> list[Stretch]:
+def stretches_of(call: Call) -> list[Stretch]:
     shape, axes, targets = call[0].shape, listed_axes(call), given_targets(call).tolist()
     extents = [shape[axis] for axis in axes]
     policy = call.attrs.get("keep_aspect_ratio_policy", "stretch")
@@ -134,16 +130,6 @@ def type_holds(dtype: DType, y: Array) -> bool:
     return bool(low - 0.5 < y.min() and y.max() < high + 0.5)
 
 
-def _require_support(call: Call, stretches: list[Stretch]) -> None:
-    """Raise for the combinations of axes that ONNX Runtime documents as beyond its linear and cubic modes."""
-    mode = call.attrs["mode"]
-    changed = {axis for axis, each in enumerate(stretches) if each.above != each.below}
-    layouts = [axes for rank, axes in LAYOUTS[mode] if rank == len(stretches) and changed.issubset(axes)]
-    shrinks = any(each.above < each.below for each in stretches)
-    if not layouts or (mode == "cubic" and layouts[0] == (1, 2) and shrinks and not call.attrs.get("antialias")):
-        raise UnspecifiedError("runtimes interpolate only along the spatial axes of images and volumes")
-
-
 def _is_settled(call: Call, stretch: Stretch, transformation: str) -> bool:
     """Whether the spec decides where the elements along an axis come from."""
     if stretch.extent == 1:
@@ -158,10 +144,10 @@ def _is_settled(call: Call, stretch: Stretch, transformation: str) -> bool:
 
 
 def resize(call: Call) -> Any:
-    x, stretches = call[0], _stretches(call)
+    x, stretches = call[0], stretches_of(call)
     nearest = call.attr("mode") == "nearest"
-    if not nearest:
-        _require_support(call, stretches)
+    if not nearest and x.dtype in FLOATS and not is_tame(x):
+        raise UnspecifiedError("the spec does not say whether an element whose weight is 0 is read")
     shape = fits([each.size for each in stretches], x.dtype)
     if 0 in shape:
         return np.empty(shape, x.dtype)
@@ -198,6 +184,6 @@ def _interpolated(x: Array, y: Array, free: Any) -> Close:
     # A coordinate's rounding grows with the extent.
     ulps, scale = 16 + 2 * sum(x.shape), magnitude(wide(x))
     if x.dtype in FLOATS:
-        return Close(y, x.dtype, ulps, scale, free=free)
+        return interpolated(y, x.dtype, ulps, scale, free)
     # The spec names no rounding. Runtimes truncate, round after each axis, or hold weights in fixed point.
     return Close(y, x.dtype, slack=2 + ulps * dtypes.epsilon(FLOAT) * scale, free=free)

@@ -5,8 +5,9 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_shape
+from hypothesis_onnx.rules import Refusable, Rule, excused, flags, has_shape
 
 
 def affine_grid_calls(draw: Draw) -> Call:
@@ -38,7 +39,7 @@ declare(
     affine_grid_calls,
     [
         Rule("size-length", lambda call: call[1].size in (4, 5), "size is (N, C, H, W) or (N, C, D, H, W)."),
-        Assumption("size-vector", lambda call: call[1].ndim == 1, "size has rank 1."),
+        Rule("size-vector", lambda call: call[1].ndim == 1, "size has rank 1.", lenient=True),
         *excused(
             lambda call: 0 in call[1],
             has_shape(
@@ -49,8 +50,9 @@ declare(
             ),
         ),
         Rule("size-non-negative", lambda call: call[1][2:].min() >= 0, "No dimension of an image is negative."),
-        Assumption("image-present", lambda call: call[1][1:].min() > 0, "The spec spaces no grid over an empty image."),
+        Refusable("image-present", lambda call: call[1][1:].min() > 0, "The spec spaces no grid over an empty image."),
         flags("align_corners"),
     ],
     affine_grid,
+    nonfinite=Propagates(),
 )

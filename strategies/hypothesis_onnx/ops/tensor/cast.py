@@ -67,7 +67,7 @@ def cast_calls(draw: Draw) -> Call:
         _input(draw, to, draw.shape(0, 3, limit=40) if textual else operand_shape(draw)),
         draw.tensor(to, draw.shape(0, 1)) if len(draw.schema.inputs) > 1 else None,
         to=CODE[to],
-        saturate=draw.choice(FLAG) if _is_float8(to) else None,
+        saturate=draw.choice(FLAG) if _is_float8(to) or draw.chance(0.02) else None,
         round_mode=draw.choice((None, "up", "down", "nearest")) if to == _POWERS_OF_TWO else None,
     )
 
@@ -112,7 +112,7 @@ def _to_float(call: Call, x: Array, to: DType) -> Any:
     single = wide(x.astype(FLOAT))
     if call[0].dtype.itemsize < 4 or np.array_equal(single, x, equal_nan=True):
         return result
-    # Runtimes convert through float32, which may move a value onto a tie and so round it twice.
+    # A conversion through float32 may move a value onto a tie and so round it twice.
     twice = _to_narrow_float(call, single, to)
     result.free = result.free | ((twice.value != result.value) & ~(np.isnan(twice.value) & np.isnan(result.value)))
     return result
@@ -226,14 +226,6 @@ _TARGET_RULES = (
 )
 _ROUNDING_RULES = (
     flags("saturate"),
-    Assumption(
-        "rounding-applies",
-        lambda call: (
-            (call.attr("saturate", 1) or _is_float8(_target(call)))
-            and (call.attr("round_mode", "up") == "up" or _target(call) == _POWERS_OF_TWO)
-        ),
-        "saturate applies only to float8 targets, and round_mode only to float8e8m0.",
-    ),
     one_of("round_mode", "up", "down", "nearest"),
 )
 

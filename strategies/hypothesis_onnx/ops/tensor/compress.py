@@ -1,5 +1,7 @@
 """Compress."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hypothesis_onnx.call import Call
@@ -7,7 +9,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL
 from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list, forward_axis
-from hypothesis_onnx.rules import Assumption, axis_in_range
+from hypothesis_onnx.rules import Rule, axis_in_range, rank_between
 
 
 def compress_calls(draw: Draw) -> Call:
@@ -24,14 +26,17 @@ declare(
     "Compress",
     compress_calls,
     [
-        Assumption("input-not-scalar", lambda call: call[0].ndim or "axis" in call.attrs, "input has an axis."),
+        replace(rank_between(0, 1, name="input"), lenient=True),
         axis_in_range(),
         forward_axis(),
         flat_list(1, name="condition"),
-        Assumption(
+        Rule(
             "condition-length",
-            lambda call: call[1].size <= (call[0].shape[call.attr("axis")] if "axis" in call.attrs else call[0].size),
-            "The spec describes no condition that is longer than the axis.",
+            lambda call: (
+                not call[1][call[0].shape[call.attr("axis")] if "axis" in call.attrs else call[0].size :].any()
+            ),
+            "As in numpy.compress, the condition selects nothing beyond the end of the axis.",
+            lenient=True,
         ),
     ],
     lambda call: call[0].compress(call[1], call.attr("axis")),

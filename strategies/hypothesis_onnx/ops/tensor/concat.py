@@ -44,14 +44,17 @@ def join_rules(parts: Callable[[Call], list[Array]]) -> tuple[Rule, ...]:
             len({with_extent(each.shape, axis, 0) if -each.ndim <= axis < each.ndim else None for each in tensors}) < 2
         )
 
-    source = "All inputs have the same shape, except along the axis."
     return (
         Assumption("inputs-given", lambda call: parts(call), "The spec gives no result for no tensors."),
         Assumption("axis-given", lambda call: "axis" in call.attrs, "The first version has a default axis.", until=3),
         Rule("axis-range", axis_fits, "axis lies in [-r, r - 1] for output rank r."),
-        Rule("shapes-agree", lambda call: agree(call, [part for part in parts(call) if part.size]), source),
-        # Runtimes skip empty inputs, which exporters make with any shape.
-        Assumption("empty-shapes-agree", lambda call: agree(call, parts(call)), source),
+        Rule(
+            "shapes-agree",
+            lambda call: agree(call, parts(call)),
+            "All inputs have the same shape, except along the axis.",
+            # Exporters make empty inputs of any shape.
+            lenient=lambda call: agree(call, [part for part in parts(call) if part.size]),
+        ),
     )
 
 

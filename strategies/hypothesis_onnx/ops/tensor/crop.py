@@ -5,7 +5,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.tensor._movement import data_shape, parts_of
-from hypothesis_onnx.rules import Assumption, Rule, has_rank
+from hypothesis_onnx.rules import Refusable, Rule, has_rank
 
 
 def crop_calls(draw: Draw) -> Call:
@@ -49,10 +49,18 @@ declare(
     [
         has_rank(0, 4, name="input"),
         Rule("border-length", lambda call: len(call.attr("border", ())) == 4, "border is left, top, right, bottom."),
-        Assumption("scale-given", lambda call: call.attrs.get("scale") != [], "An empty scale may count as none."),
-        Rule("scale-length", lambda call: len(call.attr("scale", ())) in (0, 2), "scale is a height and a width."),
+        Rule(
+            "scale-length",
+            lambda call: "scale" not in call.attrs or len(call.attrs["scale"]) == 2,
+            "scale is a height and a width.",
+            lenient=lambda call: not call.attrs["scale"],
+        ),
         Rule("window-inside", _window_inside, "The cropped region lies inside the image."),
-        Assumption("borders-inside", _borders_inside, "Borders that scale overrides still fit the image."),
+        Refusable(
+            "borders-inside",
+            _borders_inside,
+            "The schema does not say whether borders that scale overrides must fit the image.",
+        ),
     ],
     crop,
     extremes=True,

@@ -10,9 +10,9 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array, Shape
 from hypothesis_onnx.ops.tensor._movement import data_shape, with_extent, within
 from hypothesis_onnx.results import fits
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, rank_between
+from hypothesis_onnx.rules import Refusable, Rule, axis_in_range, excused, rank_between
 
-FORWARD_INDICES = Assumption(
+FORWARD_INDICES = Refusable(
     "indices-non-negative",
     lambda call: (call[1] >= 0).all(),
     "Before opset 11 the spec gives no meaning to a negative index.",
@@ -84,16 +84,22 @@ def element_positions(call: Call) -> Array:
     return np.asarray(np.ravel_multi_index(tuple(coordinates), data.shape, mode="wrap"))
 
 
+def _positions_exist(call: Call) -> bool:
+    return all(map(int.__le__, with_extent(call[1].shape, call.attr("axis"), 0), call[0].shape))
+
+
 ELEMENT_RULES = (
     axis_in_range(),
     Rule("indices-rank", lambda call: call[1].ndim == call[0].ndim, "indices has the rank of data."),
-    *excused(
-        lambda call: not call[1].size,
-        Rule(
-            "indices-shape",
-            lambda call: all(map(int.__le__, with_extent(call[1].shape, call.attr("axis"), 0), call[0].shape)),
-            "Off the axis, an element of indices reads its own position in data, which must exist.",
-        ),
+    Refusable(
+        "empty-indices-shape",
+        lambda call: call[1].size or _positions_exist(call),
+        "The spec does not say whether indices without elements may reach beyond data.",
+    ),
+    Rule(
+        "indices-shape",
+        lambda call: not call[1].size or _positions_exist(call),
+        "Off the axis, an element of indices reads its own position in data, which must exist.",
     ),
     Rule("indices-range", _axis_indices_fit, _IN_RANGE),
     FORWARD_INDICES,
@@ -138,6 +144,8 @@ def _tuples_fit(call: Call) -> bool:
 def slice_positions(call: Call) -> Array:
     """For each tuple of indices, which of the slices of data it selects."""
     indices, batch = call[1], _batch(call)
+    if not indices.shape[-1]:
+        return np.zeros(math.prod(indices.shape[:-1]), INT64)
     coordinates = (*np.indices(indices.shape[:-1], sparse=True)[:batch], *np.moveaxis(indices, -1, 0))
     return np.asarray(np.ravel_multi_index(coordinates, call[0].shape[: len(coordinates)], mode="wrap")).ravel()
 
@@ -151,7 +159,6 @@ def gather_nd(call: Call) -> Array:
 
 TUPLE_RULES = (
     rank_between(1, 1, name="indices"),
-    Assumption("tuple-not-empty", lambda call: call[1].shape[-1], "Runtimes may take an empty tuple for all of data."),
     rank_between(0, 1, name="data"),
     Rule(
         "batch-dims-range",
@@ -173,5 +180,9 @@ TUPLE_RULES = (
     ),
     *excused(lambda call: 0 in slice_shape(call), Rule("indices-range", _tuples_fit, _IN_RANGE)),
 )
-declare("GatherND", gather_nd_calls, TUPLE_RULES, gather_nd, extremes=True)
-declare("com.microsoft::GatherND", gather_nd_calls, TUPLE_RULES, gather_nd, extremes=True)
+_GATHER_ND_RULES = (
+    *TUPLE_RULES,
+    Rule("tuple-not-empty", lambda call: call[1].shape[-1], "A tuple has at least one index.", lenient=True),
+)
+declare("GatherND", gather_nd_calls, _GATHER_ND_RULES, gather_nd, extremes=True)
+declare("com.microsoft::GatherND", gather_nd_calls, _GATHER_ND_RULES, gather_nd, extremes=True)

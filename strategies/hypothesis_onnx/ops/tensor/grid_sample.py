@@ -15,6 +15,7 @@ from hypothesis_onnx.ops._interpolation import (
     Neighbours,
     clamped,
     in_doubt,
+    interpolated,
     is_dyadic,
     magnitude,
     neighbours,
@@ -47,7 +48,7 @@ def _modes(call: Call | Draw) -> tuple[str, str, str]:
 
 
 def grid_sample_calls(draw: Draw) -> Call:
-    rank = draw.choice((2, 2, 3)) if draw.opset >= 20 else 2
+    rank = draw.choice((1, 4) if draw.chance(0.02) else (2, 2, 3)) if draw.opset >= 20 else 2
     batch, dtype = draw.extent(high=2), draw.dtype(0)
     x_shape = (batch, draw.choice((1, 2, 3, 1, 2, 8)), *draw.shape(rank, rank, low=1, limit=60))
     grid_shape = (batch, *draw.shape(rank, rank, limit=200 if draw.chance(0.1) else 30), rank)
@@ -55,7 +56,7 @@ def grid_sample_calls(draw: Draw) -> Call:
     return draw.call(
         draw.tensor(dtype, x_shape, style=draw.choice(("whole", "distinct", "normal", "negative", "offset"))),
         draw.tensor(dtype, grid_shape, style="special") if extreme else draw_coordinates(draw, dtype, grid_shape),
-        mode=draw.choice((None, *_modes(draw)[: 5 - rank], "nearest")),
+        mode=draw.choice((None, *_modes(draw)[: 3 if rank == 2 or (rank < 4 and draw.chance(0.1)) else 2], "nearest")),
         padding_mode=draw.choice((None, "zeros", "border", "border", "reflection", "reflection")),
         align_corners=draw.maybe(draw.choice((1, 1, 1, 0)), 0.6),
     )
@@ -111,7 +112,7 @@ def grid_sample(call: Call) -> Close:
     reach = (
         np.fmin(np.abs(points).max(axis=2), 1e3).reshape(per_point) if call.attr("padding_mode") == "reflection" else 2
     )
-    return Close(y, x.dtype, ulps=16 + sum(x.shape[2:]), scale=magnitude(x) * (1 + reach), free=free)
+    return interpolated(y, x.dtype, 16 + sum(x.shape[2:]), magnitude(x) * (1 + reach), free)
 
 
 GRID_SAMPLE_RULES = [
@@ -127,11 +128,7 @@ GRID_SAMPLE_RULES = [
     one_of("padding_mode", "zeros", "border", "reflection"),
     flags("align_corners"),
     Assumption("image-present", lambda call: 0 not in call[0].shape[2:], "An empty image has nothing to sample."),
-    Assumption(
-        "spatial-rank",
-        lambda call: call[0].ndim == 4 or (call[0].ndim == 5 and call.opset >= 20 and call.attr("mode") != "cubic"),
-        "Runtimes sample images, and from opset 20 volumes in any mode but cubic.",
-    ),
+    Rule("spatial-rank", lambda call: call[0].ndim == 4, "Before opset 20 the input is (N, C, H, W).", until=19),
 ]
 declare("GridSample", grid_sample_calls, GRID_SAMPLE_RULES, grid_sample, extremes=True)
 declare("com.microsoft::GridSample", grid_sample_calls, GRID_SAMPLE_RULES, grid_sample, extremes=True)

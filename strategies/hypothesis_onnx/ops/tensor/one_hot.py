@@ -85,12 +85,13 @@ declare(
             "The number of output elements fits int64.",
             _invalid_argument("overflow"),
         ),
-        Assumption(
+        Rule(
             "indices-non-negative",
-            lambda call: (call[0] >= 0).all(),
-            "Before opset 11 the spec gives no meaning to a negative index.",
+            lambda call: (call[0].astype(INT64) >= 0).all(),
+            "Before opset 11 no index is negative.",
             _invalid_argument("must be non-negative"),
             until=10,
+            lenient=True,
         ),
     ],
     one_hot,

@@ -18,13 +18,13 @@ from hypothesis_onnx.ops.tensor._movement import (
     some_axes,
 )
 from hypothesis_onnx.results import Satisfying, fits
-from hypothesis_onnx.rules import Assumption, Rule, excused, one_of
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, one_of
 
 
 def pad_calls(draw: Draw) -> Call:
     mode = draw.choice((None, "constant", "reflect", "edge", *["wrap", "wrap"] * (draw.opset >= 19), "reflect"))
     constant = mode in (None, "constant")
-    shape = data_shape(draw, 1, limit=60, low=0 if constant or draw.chance(0.2) else 1)
+    shape = data_shape(draw, 0 if draw.chance(0.03) else 1, limit=60, low=0 if constant or draw.chance(0.2) else 1)
     named = draw.opset >= 18 and draw.chance(0.35)
     axes = some_axes(draw, len(shape)) if named else list(range(len(shape)))
     # Trailing axes without pads are merged into one, which has its own paths.
@@ -83,8 +83,19 @@ def _output_shape(call: Call) -> list[int]:
     return shape
 
 
-def _has_source(call: Call) -> bool:
-    return call.attr("mode") == "constant" or all(_kept(*span) > 0 for _, *span in _spans(call))
+def _copied_axes(call: Call) -> list[tuple[int, int]]:
+    """For each axis that is padded with copies of its elements: its extent, and how many of them are kept."""
+    spans = () if call.attr("mode") == "constant" else _spans(call)
+    return [(span[0], _kept(*span)) for _, *span in spans if max(span[1:]) > 0]
+
+
+def crops_to_nothing(call: Call) -> bool:
+    return any(not _kept(*span) for _, *span in _spans(call))
+
+
+def reflects_again(call: Call) -> bool:
+    """Whether a reflection reaches past the other end of its axis."""
+    return call.attr("mode") == "reflect" and any(max(span[1:]) >= _kept(*span) for _, *span in _spans(call))
 
 
 def _fill(call: Call) -> Any:
@@ -117,6 +128,8 @@ def pad(call: Call) -> Array | Satisfying:
     shape = fits(_output_shape(call), data.dtype)
     if 0 in shape:
         return np.empty(shape, data.dtype)
+    if not shape:
+        return data
     if mode == "constant":
         result = np.full(shape, _fill(call), data.dtype)
         source, target = [slice(None)] * data.ndim, [slice(None)] * data.ndim
@@ -126,7 +139,7 @@ def pad(call: Call) -> Array | Satisfying:
         result[tuple(target)] = data[tuple(source)]
         return result
     result = _copied(call, crop_first=True)
-    if mode == "edge" or min(_pads(call)) >= 0 or data.dtype == STRING:
+    if mode == "edge" or min(_pads(call), default=0) >= 0 or data.dtype == STRING:
         return result
     # The spec does not say whether elements that are removed can still be copied.
     answers = {result.tobytes(), _copied(call, crop_first=False).tobytes()}
@@ -136,9 +149,8 @@ def pad(call: Call) -> Array | Satisfying:
 
 
 _RULES = (
-    Assumption("data-not-scalar", lambda call: call[0].ndim, "The spec does not mention padding a scalar."),
     one_of("mode", "constant", "reflect", "edge", "wrap"),
-    Assumption("mode-of-opset", lambda call: call.attr("mode") != "wrap", "wrap came with opset 19.", until=18),
+    Rule("mode-of-opset", lambda call: call.attr("mode") != "wrap", "wrap came with opset 19.", until=18, lenient=True),
     *excused(
         lambda call: call.attr("mode") != "constant",
         Rule(
@@ -151,29 +163,33 @@ _RULES = (
     Rule("axes-range", lambda call: all_axes(_axes(call), call[0].ndim), "Each axis lies in [-r, r - 1]."),
     Assumption(
         "axes-distinct",
-        lambda call: _axes(call) and distinct_axes(_axes(call), call[0].ndim),
-        "The behaviour is undefined if an axis is repeated, or none is given.",
+        lambda call: distinct_axes(_axes(call), call[0].ndim),
+        "The behaviour is undefined if an axis is repeated.",
     ),
     Rule("pads-length", lambda call: len(_pads(call)) == 2 * len(_axes(call)), "pads has two entries for each axis."),
-    Rule("output-non-negative", lambda call: min(_output_shape(call)) >= 0, "No output dimension is negative."),
+    Rule(
+        "output-non-negative", lambda call: min(_output_shape(call), default=0) >= 0, "No output dimension is negative."
+    ),
     Assumption(
         "crops-inside",
         lambda call: all(_kept(*span) >= 0 for _, *span in _spans(call)),
         "The spec does not say what it means to remove more elements than an axis has.",
     ),
-    *excused(
-        lambda call: min(_pads(call)) < 0 or 0 in _output_shape(call),
-        Rule("source-not-empty", _has_source, "Every mode but constant needs an element to copy."),
+    Rule(
+        "source-not-empty",
+        lambda call: all(extent for extent, _ in _copied_axes(call)),
+        "Every mode but constant needs an element to copy.",
+        lenient=lambda call: 0 in _output_shape(call),
     ),
     Assumption(
-        "reflects-once",
-        lambda call: call.attr("mode") != "reflect" or all(max(span[1:]) < _kept(*span) for _, *span in _spans(call)),
-        "ONNX Runtime deliberately refuses a reflection that reaches past the other end of the axis.",
+        "source-kept",
+        lambda call: all(kept for _, kept in _copied_axes(call)),
+        "The spec does not say whether elements that are removed can still be copied.",
     ),
-    Assumption(
+    Refusable(
         "value-scalar",
         lambda call: (value := call.optional(2)) is None or value.ndim <= bool(call.schema.domain),
-        "The constant is a scalar.",
+        "The text asks for a scalar constant, but ONNX's own function bodies give one of shape [1].",
     ),
 )
 declare(
@@ -190,7 +206,10 @@ declare(
 declare(
     "com.microsoft::Pad",
     pad_calls,
-    [Assumption("pads-row", lambda call: call[1].shape[:-1] in ((), (1,)), "pads is a vector or one row."), *_RULES],
+    [
+        Rule("pads-row", lambda call: call[1].shape[:-1] in ((), (1,)), "pads is a vector or one row.", lenient=True),
+        *_RULES,
+    ],
     pad,
     extremes=True,
 )

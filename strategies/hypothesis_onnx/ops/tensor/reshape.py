@@ -8,9 +8,9 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.tensor._movement import (
     data_shape,
-    flat_list,
     integer_list,
     output_shape,
+    plain_list,
 )
 from hypothesis_onnx.rules import Assumption, Rule, flags
 
@@ -67,7 +67,7 @@ declare(
     reshape_calls,
     [
         Assumption("shape-given", lambda call: "shape" in call.attrs, "The spec has no default shape.", until=4),
-        flat_list(1, name="shape"),
+        plain_list(1, name="shape"),
         flags("allowzero"),
         Rule("shape-values", lambda call: min(_requested(call), default=0) >= -1, "No dimension is below -1."),
         Rule("one-inferred", lambda call: _requested(call).count(-1) <= 1, "At most one dimension is -1."),
@@ -77,10 +77,16 @@ declare(
             "Without allowzero, a 0 copies the input's dimension at the same position.",
         ),
         Rule("size-kept", _keeps_size, "The input and the output have the same number of elements."),
+        Rule(
+            "zero-or-inferred",
+            lambda call: not (call.attr("allowzero") and {0, -1} <= set(_requested(call))),
+            "With allowzero, the shape does not hold both 0 and -1.",
+            lenient=True,
+        ),
         Assumption(
             "inferable",
             lambda call: not {0, -1} <= set(_zeros_resolved(call)),
-            "Beside a dimension of 0, nothing determines the one given as -1; runtimes may pick one.",
+            "Beside a copied dimension of 0, nothing determines the one given as -1.",
         ),
     ],
     reshape,

@@ -15,7 +15,6 @@ from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Shape
 from hypothesis_onnx.ops._interpolation import magnitude
 from hypothesis_onnx.ops.tensor._resize_reference import (
     CROP,
-    LAYOUTS,
     ROUNDINGS,
     TRANSFORMATIONS,
     given_scales,
@@ -25,11 +24,22 @@ from hypothesis_onnx.ops.tensor._resize_reference import (
     resize,
     type_holds,
 )
-from hypothesis_onnx.rules import Assumption, Rule, excused, flags, is_empty, one_of
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, flags, is_empty, one_of
 
+# A rank, and the axes of it that models usually resize together.
+_CUBIC_LAYOUTS = ((2, (0, 1)), (4, (2, 3)), (4, (2, 3)), (4, (1, 2)))
+_LINEAR_LAYOUTS = (*_CUBIC_LAYOUTS, (4, (1, 2)), (3, (0, 1, 2)), (5, (2, 3, 4)))
+_NEAREST_LAYOUTS = ((1, (0,)), (1, (0,)), *_LINEAR_LAYOUTS, (4, (0, 1, 2, 3)), (6, (0, 2, 5)))
+LAYOUTS = {"nearest": _NEAREST_LAYOUTS, "linear": _LINEAR_LAYOUTS, "cubic": _CUBIC_LAYOUTS}
 _UPSCALES = (2, 2, 3, 1, 1.5, 4, 2.5, 1.25, 1.7)
 _SCALES = (*_UPSCALES, 0.5, 0.5, 0.25, 0.75, 0.6, 0.8)
 _CROP_ENDS = (0, 1, 0.5, 0.25, 0.75, 0.4, 0.6, -0.25, 1.25, 1.7)
+
+
+def _draw_layout(draw: Draw, mode: str | None) -> tuple[int, tuple[int, ...]]:
+    """Only nearest has a result for NaN and infinities, so no other mode draws them."""
+    draw.extremes = draw.extremes and mode in (None, "nearest")
+    return draw.choice(LAYOUTS["nearest" if draw.chance(0.03) else mode or "nearest"])
 
 
 def _draw_shape(draw: Draw, rank: int, resized: Sequence[int]) -> Shape:
@@ -57,7 +67,7 @@ def _draw_scales(draw: Draw, shape: Shape, resized: Sequence[int], options: Sequ
 def upsample_calls(draw: Draw) -> Call:
     """Upsample and the first Resize, which take nothing but scales and a mode."""
     mode = draw.choice((None, "nearest", "linear", "linear"))
-    rank, resized = draw.choice(LAYOUTS[mode or "nearest"])
+    rank, resized = _draw_layout(draw, mode)
     shape = _draw_shape(draw, rank, resized)
     scales = _draw_scales(draw, shape, resized, _SCALES if draw.opset == 10 and draw.chance(0.1) else _UPSCALES)
     return draw.call(draw.tensor(0, shape), draw.array(scales, FLOAT), mode=mode, scales=scales)
@@ -65,7 +75,7 @@ def upsample_calls(draw: Draw) -> Call:
 
 def _draw_mode(draw: Draw) -> dict[str, Any]:
     mode = draw.choice((None, "nearest", "linear", "linear", "cubic"))
-    antialias = draw.has("antialias") and mode in ("linear", "cubic") and draw.chance()
+    antialias = draw.has("antialias") and draw.chance(0.5 if mode in ("linear", "cubic") else 0.01)
     # Runtimes tend to have plain cubic code for floats only.
     if mode == "cubic" and not antialias and draw.dtype(0) != FLOAT and not draw.chance(0.05):
         mode = "linear"
@@ -76,7 +86,7 @@ def _draw_mode(draw: Draw) -> dict[str, Any]:
         "antialias": 1 if antialias else draw.maybe(0, 0.1),
         "coordinate_transformation_mode": transformation,
         "nearest_mode": draw.maybe(draw.choice(list(ROUNDINGS)), 0.8 if mode in (None, "nearest") else 0.1),
-        "exclude_outside": draw.maybe(1, 0.4) if antialias or mode == "cubic" else None,
+        "exclude_outside": draw.maybe(1, 0.4) if antialias or mode == "cubic" or draw.chance(0.03) else None,
         "cubic_coeff_a": draw.maybe(draw.choice((-0.5, -0.75, -1, 0))) if mode == "cubic" else None,
         "extrapolation_value": draw.maybe(draw.choice((10, 0, 7, 100))) if transformation == CROP else None,
     }
@@ -118,7 +128,7 @@ def resize_calls(draw: Draw) -> Call:
     if draw.chance(0.15):
         return _tie_call(draw)
     attrs = _draw_mode(draw)
-    rank, resized = draw.choice(LAYOUTS[attrs["mode"] or "nearest"])
+    rank, resized = _draw_layout(draw, attrs["mode"])
     shape = _draw_shape(draw, rank, resized)
     listed = list(range(rank))
     if draw.has("axes") and draw.chance(0.3):
@@ -150,11 +160,6 @@ def _extrapolation_fits(call: Call) -> bool:
     if call[0].dtype in FLOATS:
         return bool(abs(value) <= dtypes.largest(call[0].dtype))
     return bool(value.is_integer() and type_holds(call[0].dtype, np.array(value)))
-
-
-def _filter_options_apply(call: Call) -> bool:
-    mode, antialias = call.attr("mode"), call.attrs.get("antialias")
-    return mode == "cubic" or (mode == "linear" if antialias else not call.attrs.get("exclude_outside"))
 
 
 def _is_sized(call: Call) -> bool:
@@ -194,7 +199,7 @@ RULES = [
         "Empty sizes beside scales may or may not count as left out.",
         since=11,
     ),
-    Assumption(
+    Refusable(
         "scales-not-empty",
         lambda call: (scales := call.optional(2)) is None or scales.size or call.optional(3) is None,
         "From opset 13 unused scales are left out, and empty ones may or may not count as that.",
@@ -214,7 +219,7 @@ RULES = [
             "scales or sizes has one entry per axis of the input, or per entry of axes.",
         ),
     ),
-    Assumption("targets-vector", lambda call: given_targets(call).ndim == 1, "scales and sizes have rank 1."),
+    Rule("targets-vector", lambda call: given_targets(call).ndim == 1, "scales and sizes have rank 1.", lenient=True),
     Rule(
         "scales-at-least-1",
         lambda call: all(1 <= each < math.inf for each in given_targets(call).tolist()),
@@ -260,18 +265,15 @@ RULES = [
         "roi is a vector of normalised coordinates, and the input's type holds extrapolation_value.",
         since=11,
     ),
-    Assumption(
-        "filter-options",
-        _filter_options_apply,
-        "antialias needs a linear or cubic filter, and exclude_outside one that reaches past the edge.",
-        since=11,
+    Rule(
+        "mode-of-opset", lambda call: call.attr("mode") != "cubic", "cubic came with opset 11.", until=10, lenient=True
     ),
     Assumption(
         "cubic_coeff_a-ordinary",
-        lambda call: call.attr("mode") != "cubic" or -1 <= call.attr("cubic_coeff_a", 1) <= 0,
-        "The cubic filter interpolates well only for a coefficient from -1 to 0, and has none before opset 11.",
+        lambda call: call.attr("mode") != "cubic" or -1 <= call.attr("cubic_coeff_a") <= 0,
+        "The filter that the spec cites interpolates only for a coefficient from -1 to 0.",
     ),
 ]
 
-declare("Resize", resize_calls, RULES, resize)
-declare("Upsample", upsample_calls, RULES, resize)
+declare("Resize", resize_calls, RULES, resize, extremes=True)
+declare("Upsample", upsample_calls, RULES, resize, extremes=True)

@@ -1,6 +1,8 @@
 """Operators that write elements by index."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,8 @@ from hypothesis_onnx.ops.tensor.gather import (
     slice_positions,
     slice_shape,
 )
-from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, has_shape, one_of
+from hypothesis_onnx.results import Close, Satisfying, wide
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, has_shape, one_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -29,7 +31,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 def _reduction(draw: Draw) -> str | None:
     if not draw.has("reduction"):
         return None
-    # ONNX Runtime implements few reductions for these types.
+    # Runtimes implement few reductions for these types.
     if draw.dtype(0) in (STRING, BOOL, FLOAT16, BFLOAT16) and not draw.chance(0.2):
         return None
     return draw.choice((None, "none", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2] * 2))
@@ -95,13 +97,41 @@ def _float_reduction(reduction: str, data: Array, positions: Array, updates: Arr
     return Close(value, dtype, ulps=float(repeats), scale=scale, free=free if repeats > 1 else None)
 
 
-def _scattered(call: Call, positions: Array, width: int) -> Array | Close:
+def _in_any_order(data: Array, positions: Array, updates: Array, shape: Shape) -> Satisfying:
+    """Of several updates of one element, any may come last."""
+
+    def same(first: Array, second: Array) -> Any:
+        return (first == second) | ((first != first) & (second != second))
+
+    def check(actual: Array, _: list[Any]) -> Any:
+        rows = actual.reshape(data.shape)
+        right = same(rows, data)
+        right[positions] = False
+        np.logical_or.at(right, positions, same(rows[positions], updates))
+        return right.all()
+
+    return Satisfying(data.dtype, shape, check)
+
+
+def _written_once(positions: Callable[[Call], Array]) -> Refusable:
+    return Refusable(
+        "indices-distinct",
+        lambda call: (
+            call.attr("reduction", "none") != "none"
+            or not call[2].size
+            or np.bincount(positions(call).ravel()).max() < 2
+        ),
+        "Without a reduction indices should not repeat, so a repeat may be an error or an update in any order.",
+    )
+
+
+def _scattered(call: Call, positions: Array, width: int) -> Array | Close | Satisfying:
     """The data, seen as rows of `width` elements, with the updates applied to the rows at `positions`."""
     shape, reduction = call[0].shape, call.attr("reduction", "none")
     data, updates = call[0].reshape(-1, width), call[2].reshape(-1, width)
     if reduction == "none":
         if np.bincount(positions).max() > 1:
-            raise UnspecifiedError("without a reduction, the order of two updates of one element is open")
+            return _in_any_order(data, positions, updates, shape)
         result = data.copy()
         result[positions] = updates
         return result.reshape(shape)
@@ -110,44 +140,34 @@ def _scattered(call: Call, positions: Array, width: int) -> Array | Close:
     return _reduced(reduction, data, positions, updates).reshape(shape)
 
 
-def scatter_elements(call: Call) -> Array | Close:
+def scatter_elements(call: Call) -> Array | Close | Satisfying:
     return _scattered(call, element_positions(call).ravel(), 1) if call[2].size else call[0]
 
 
-def scatter_nd(call: Call) -> Array | Close:
+def scatter_nd(call: Call) -> Array | Close | Satisfying:
     return _scattered(call, slice_positions(call), math.prod(slice_shape(call))) if call[2].size else call[0]
-
-
-def _is_implemented(call: Call) -> bool:
-    dtype, reduction = call[0].dtype, call.attr("reduction", "none")
-    if dtype == BOOL:
-        return reduction not in ("max", "min")
-    if dtype == FLOAT16 and call.schema.op_type == "ScatterElements":
-        return reduction not in ("add", "mul")
-    return reduction == "none" or dtype not in (FLOAT16, BFLOAT16)
 
 
 _REDUCTION_RULES = (
     one_of("reduction", "none", *_REDUCTIONS),
-    Assumption(
+    Rule(
         "reduction-of-opset",
         lambda call: call.attr("reduction") not in ("max", "min"),
         "max and min came with opset 18.",
         until=17,
+        lenient=True,
     ),
     Assumption(
         "reduction-numeric",
         lambda call: call[0].dtype != STRING or call.attr("reduction", "none") == "none",
         "The spec defines no arithmetic on strings.",
     ),
-    Assumption(
-        "reduction-implemented", _is_implemented, "ONNX Runtime says that it lacks this reduction for the type."
-    ),
 )
 _SCATTER_ELEMENTS_RULES = (
     *ELEMENT_RULES,
     has_shape(2, lambda call: call[1].shape, name="updates", described="that of indices"),
     *_REDUCTION_RULES,
+    _written_once(element_positions),
 )
 declare("Scatter", scatter_elements_calls, _SCATTER_ELEMENTS_RULES, scatter_elements, extremes=True)
 declare("ScatterElements", scatter_elements_calls, _SCATTER_ELEMENTS_RULES, scatter_elements, extremes=True)
@@ -163,6 +183,7 @@ declare(
             described="indices.shape[:-1] + data.shape[k:] for tuples of k indices",
         ),
         *_REDUCTION_RULES,
+        _written_once(slice_positions),
     ],
     scatter_nd,
     extremes=True,

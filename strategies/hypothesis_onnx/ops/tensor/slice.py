@@ -1,5 +1,7 @@
 """Slice and DynamicSlice."""
 
+import numpy as np
+
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
@@ -14,11 +16,11 @@ from hypothesis_onnx.ops.tensor._movement import (
     integer_list,
     some_axes,
 )
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Assumption, Refusable, Rule
 
 
 def slice_calls(draw: Draw) -> Call:
-    shape = data_shape(draw, 1, limit=600)
+    shape = data_shape(draw, 0 if draw.chance(0.03) else 1, limit=600)
     rank, stepped = len(shape), len(draw.schema.inputs) == 5 and draw.chance(0.6)
     dtype = INT64 if draw.has("starts") else draw.dtype(1)
     low, high = dtypes.integer_range(dtype)
@@ -77,17 +79,16 @@ def slice_(call: Call) -> Array:
     index = [slice(None)] * call[0].ndim
     for axis, start, end, step in zip(_sliced_axes(call), starts, ends, steps or [1] * len(starts)):
         index[axis] = _clamped(start, end, step, call[0].shape[axis])
-    return call[0][tuple(index)].copy()
+    return np.array(call[0][tuple(index)], call[0].dtype)
 
 
 _SLICE_RULES = (
-    Assumption("data-not-scalar", lambda call: call[0].ndim, "The spec does not mention slices of a scalar."),
     flat_list(1, 2, 3, 4, name="bounds"),
-    Assumption("lists-not-empty", lambda call: [] not in _lists(call), "An empty list may count as left out."),
     Rule(
         "lists-same-length",
-        lambda call: len({len(each) for each in _lists(call) if each}) == 1,
+        lambda call: len({len(each) for each in _lists(call) if each is not None}) == 1,
         "starts, ends, axes and steps have one entry for each sliced axis.",
+        lenient=lambda call: len({len(each) for each in _lists(call) if each}) == 1,
     ),
     Rule("axes-range", lambda call: all_axes(_sliced_axes(call), call[0].ndim), "Each axis lies in [-r, r - 1]."),
     Assumption(
@@ -95,9 +96,9 @@ _SLICE_RULES = (
         lambda call: distinct_axes(_sliced_axes(call), call[0].ndim),
         "The behaviour is undefined if an axis is repeated.",
     ),
-    Assumption(
+    Refusable(
         "axes-non-negative",
-        lambda call: min(_sliced_axes(call)) >= 0,
+        lambda call: min(_sliced_axes(call), default=0) >= 0,
         "Before opset 11 the spec gives no meaning to a negative axis.",
         until=10,
     ),

@@ -56,7 +56,11 @@ _BLOCK_RULES = (
     *excused(is_empty, has_rank(0, 4, name="input")),
     Rule("blocksize-positive", lambda call: call.attr("blocksize") > 0, "blocksize is at least 1."),
     one_of("mode", "DCR", "CRD"),
-    Assumption("blocksize-squares", lambda call: call.attr("blocksize") < 2**31 or call[0].size, "blocksize² fits."),
+    Assumption(
+        "blocksize-squares",
+        lambda call: call.attr("blocksize") < 2**31 or call[0].size,
+        "The spec does not bound the dimensions of an empty tensor, and blocksize² may not fit int64.",
+    ),
 )
 declare(
     "DepthToSpace",

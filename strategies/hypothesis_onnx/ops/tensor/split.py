@@ -10,10 +10,10 @@ from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.tensor._movement import (
     along,
     data_shape,
-    flat_list,
     forward_axis,
     integer_list,
     parts_of,
+    plain_list,
     with_extent,
 )
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
@@ -29,9 +29,9 @@ def split_calls(draw: Draw) -> Call:
         sizes = parts_of(draw, extent, count)
         return draw.call(draw.tensor(0, shape), draw.array(sizes), outputs=count, axis=axis, split=sizes)
     chunk = -(-extent // count)
-    if draw.has("num_outputs"):
+    if draw.has("num_outputs") and extent:
         chunk = max(chunk, draw.integer(1, 3))
-    shortfall = draw.integer(0, min(chunk, count) - 1) if draw.has("num_outputs") else 0
+    shortfall = draw.integer(0, min(chunk, count) - 1) if draw.has("num_outputs") and extent else 0
     data = draw.tensor(0, with_extent(shape, axis or 0, chunk * count - shortfall))
     return draw.call(data, outputs=count, axis=axis, num_outputs=count)
 
@@ -56,12 +56,12 @@ def cut_into(call: Call, sizes: list[int]) -> list[Array]:
 
 def size_rules(sizes: Callable[[Call], list[int] | None]) -> tuple[Rule, ...]:
     return (
-        Assumption("split-not-empty", lambda call: sizes(call) != [], "An empty split may count as left out."),
         Rule("split-non-negative", lambda call: min(sizes(call) or [0]) >= 0, "No size in split is negative."),
         Rule(
             "split-sum",
             lambda call: (given := sizes(call)) is None or sum(given) == split_extent(call),
             "The sizes in split add up to the dimension that is split.",
+            lenient=lambda call: sizes(call) == [],
         ),
     )
 
@@ -73,12 +73,13 @@ declare(
         Assumption("inputs-of-opset-2", lambda call: False, "The first version takes other inputs.", until=1),
         axis_in_range(),
         forward_axis(),
-        flat_list(1, name="split"),
+        plain_list(1, name="split"),
         *size_rules(split_sizes),
         Rule(
             "split-length",
             lambda call: (sizes := split_sizes(call)) is None or len(sizes) == len(call.outputs),
             "split has one size for each output.",
+            lenient=lambda call: split_sizes(call) == [],
         ),
         Rule(
             "equal-parts",
@@ -86,25 +87,22 @@ declare(
             "Without split, the parts have equal sizes.",
             until=17,
         ),
-        Assumption(
-            "count-given",
-            lambda call: call.attr("num_outputs", 0 if split_sizes(call) else -1) != -1,
-            "Runtimes read a num_outputs of -1 as none, and with no split either may fall back on equal parts.",
-            since=18,
-        ),
         Rule(
             "split-or-count",
-            lambda call: not split_sizes(call) or "num_outputs" not in call.attrs,
+            lambda call: (split_sizes(call) is None) == ("num_outputs" in call.attrs),
             "Either split or num_outputs is given, but not both.",
+            since=18,
+            lenient=lambda call: call.attr("num_outputs", -1) == -1,
         ),
         Rule(
             "count-matches",
             lambda call: call.attr("num_outputs", len(call.outputs)) == len(call.outputs),
             "num_outputs is the number of outputs.",
+            lenient=lambda call: call.attr("num_outputs") == -1,
         ),
         Assumption(
             "last-chunk",
-            lambda call: split_sizes(call) or _chunk(call) * (len(call.outputs) - 1) < split_extent(call),
+            lambda call: split_sizes(call) or _chunk(call) * (len(call.outputs) - 1) < max(split_extent(call), 1),
             "The spec does not say how to split when nothing is left for the last chunk.",
             since=18,
         ),

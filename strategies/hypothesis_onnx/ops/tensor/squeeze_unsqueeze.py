@@ -1,5 +1,7 @@
 """Squeeze, Unsqueeze and ExpandDims."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hypothesis_onnx.call import Call
@@ -15,7 +17,7 @@ from hypothesis_onnx.ops.tensor._movement import (
     integer_list,
     output_shape,
 )
-from hypothesis_onnx.rules import Assumption, Rule, single_value
+from hypothesis_onnx.rules import Doubt, Refusable, Rule, rank_between, single_value
 
 
 def _axes(call: Call) -> list[int]:
@@ -26,11 +28,12 @@ def _expanded_rank(call: Call) -> int:
     return call[0].ndim + len(_axes(call))
 
 
-_FORWARD_AXES = Assumption(
+_FORWARD_AXES = Rule(
     "axes-non-negative",
     lambda call: min(_axes(call), default=0) >= 0,
-    "Before opset 11 the spec gives no meaning to a negative axis.",
+    "Before opset 11 no axis is negative.",
     until=10,
+    lenient=True,
 )
 
 
@@ -56,6 +59,11 @@ def squeeze_calls(draw: Draw) -> Call:
     return draw.call(data, draw.array(axes), axes=axes)
 
 
+def squeeze(call: Call) -> Array:
+    axes = integer_list(call, "axes", 1)
+    return call[0].squeeze(None if axes is None else tuple({axis % call[0].ndim for axis in axes}))
+
+
 declare(
     "Squeeze",
     squeeze_calls,
@@ -68,13 +76,18 @@ declare(
             lambda call: all(call[0].shape[axis] == 1 for axis in _axes(call)),
             "It is an error to select an axis whose dimension is not 1.",
         ),
-        Assumption(
+        Refusable(
             "axes-distinct",
-            lambda call: integer_list(call, "axes", 1) != [] and distinct_axes(_axes(call), call[0].ndim),
-            "The spec does not say what an empty list of axes, or a repeated axis, means.",
+            lambda call: distinct_axes(_axes(call), call[0].ndim),
+            "An axis that is named twice may be removed once, or be an error.",
+        ),
+        Doubt(
+            "axes-listed",
+            lambda call: integer_list(call, "axes", 1) != [],
+            "An empty list of axes may remove none, or count as left out.",
         ),
     ],
-    lambda call: call[0].squeeze(tuple(_axes(call)) or None),
+    squeeze,
     extremes=True,
 )
 
@@ -95,7 +108,12 @@ declare(
     "Unsqueeze",
     unsqueeze_calls,
     [
-        flat_list(1, name="axes"),
+        replace(rank_between(1, 0, 1, name="axes"), lenient=True),
+        Refusable(
+            "axes-vector",
+            flat_list(1, name="axes").holds,
+            "The text asks for axes of rank 1, but ONNX's own tests give a scalar.",
+        ),
         Rule(
             "axes-range",
             lambda call: all_axes(_axes(call), _expanded_rank(call)),
@@ -107,7 +125,6 @@ declare(
             lambda call: distinct_axes(_axes(call), _expanded_rank(call)),
             "It is an error if axes holds duplicates.",
         ),
-        Assumption("axes-given", lambda call: call.attrs.get("axes") != [], "The attribute lists an axis.", until=12),
     ],
     unsqueeze,
     extremes=True,
@@ -123,7 +140,8 @@ declare(
     "com.microsoft::ExpandDims",
     expand_dims_calls,
     [
-        *single_value(1, name="axis"),
+        single_value(1, name="axis")[0],
+        Refusable("axis-scalar", lambda call: not call[1].ndim, "The schema does not state the rank of axis."),
         Rule("axis-range", lambda call: all_axes(_axes(call), call[0].ndim + 1), "axis lies in [-r - 1, r]."),
     ],
     unsqueeze,

@@ -5,7 +5,6 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.ops.tensor._movement import data_shape
 from hypothesis_onnx.rules import (
-    Assumption,
     Rule,
 )
 
@@ -26,13 +25,13 @@ declare(
     "Transpose",
     transpose_calls,
     [
-        Assumption("perm-given", lambda call: call.attrs.get("perm") != [], "An empty perm may count as none."),
         Rule(
             "perm-permutation",
             lambda call: "perm" not in call.attrs or sorted(call.attrs["perm"]) == list(range(call[0].ndim)),
             "perm holds each axis in [0, r - 1] exactly once.",
+            lenient=lambda call: not call.attrs["perm"],
         ),
     ],
-    lambda call: call[0].transpose(call.attr("perm")).copy(),
+    lambda call: call[0].transpose(call.attrs.get("perm")).copy(),
     extremes=True,
 )

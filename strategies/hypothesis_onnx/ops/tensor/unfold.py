@@ -9,7 +9,7 @@ from hypothesis_onnx.dtypes import INT64, Array
 from hypothesis_onnx.ops.tensor._movement import data_shape, with_extent
 from hypothesis_onnx.results import affordable, fits
 from hypothesis_onnx.rules import (
-    Assumption,
+    Refusable,
     Rule,
     axis_in_range,
 )
@@ -48,13 +48,7 @@ declare(
             lambda call: 0 <= call.attr("size") <= call[0].shape[call.attr("dim")],
             "A slice is no longer than the unfolded dimension.",
         ),
-        Assumption("size-positive", lambda call: call.attr("size"), "The contract does not mention empty slices."),
-        Assumption("step-small", lambda call: call.attr("step") < 2**31, "The kernel checks that step fits int32."),
-        Assumption(
-            "type-implemented",
-            lambda call: call[0].dtype.kind in "if" and call[0].dtype.itemsize >= 4,
-            "The kernel supports only float, double, int32 and int64.",
-        ),
+        Refusable("size-positive", lambda call: call.attr("size"), "The schema does not mention empty slices."),
     ],
     unfold,
     extremes=True,

@@ -1,6 +1,7 @@
 """Unique."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array, Shape
+from hypothesis_onnx.ops._element_wise import NAN_UNORDERED
 from hypothesis_onnx.ops.tensor._movement import zeros_like
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags, has_rank
+from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_rank, one_of
 
 
 def _repetitive(draw: Draw, shape: Shape, axis: int | None) -> Array:
@@ -83,7 +85,8 @@ declare(
     unique_calls,
     [
         Rule(_AXIS.name, lambda call: "axis" not in call.attrs or _AXIS.holds(call), _AXIS.source),
-        flags("sorted"),
+        replace(one_of("sorted", 0, 1), lenient=True),
+        NAN_UNORDERED,
         _COMPARABLE,
     ],
     unique,
@@ -95,7 +98,7 @@ declare(
     [
         has_rank(0, 1, name="x"),
         _COMPARABLE,
-        Assumption("numbers", lambda call: not _holds_nan(call[0]), "The contract does not say how NaN compares."),
+        Assumption("numbers", lambda call: not _holds_nan(call[0]), "The schema does not say how NaN compares."),
     ],
     contrib_unique,
     extremes=True,

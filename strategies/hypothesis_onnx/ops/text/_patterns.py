@@ -57,7 +57,7 @@ def longest_matches(pattern: str, text: str, shortest: int = 1) -> Iterator[tupl
     """The spans of leftmost-longest matches, as POSIX defines them, that have at least `shortest` characters."""
     expression, position = compiled(pattern), 0
     if expression.fullmatch("") or any(anchor in pattern for anchor in ("$", r"\b", "|^", "(^")):
-        raise UnspecifiedError("the contract gives no meaning to a match of nothing")
+        raise UnspecifiedError("the schema gives no meaning to a match of nothing")
     while match := expression.search(text, position):
         start = match.start()
         end = next(end for end in range(len(text), match.end() - 1, -1) if expression.fullmatch(text, start, end))

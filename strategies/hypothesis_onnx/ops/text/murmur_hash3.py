@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.dtypes import INT32, STRING, Array
-from hypothesis_onnx.rules import Assumption, flags
+from hypothesis_onnx.rules import Rule
 
 _WORD = 0xFFFFFFFF
 
@@ -44,7 +44,7 @@ def murmur_hash(call: Call) -> Array:
     else:
         words = np.frombuffer(keys.tobytes(), "<u4").reshape(-1, keys.itemsize // 4)
         hashes = _murmur(words.T.astype(np.uint64), 0, keys.itemsize, seed)
-    return hashes.astype(np.uint32 if call.attr("positive") else INT32).reshape(keys.shape)
+    return hashes.astype(np.uint32 if call.attr("positive") == 1 else INT32).reshape(keys.shape)
 
 
 declare(
@@ -55,8 +55,12 @@ declare(
         positive=draw.choice((None, 0, 1)),
     ),
     [
-        flags("positive"),
-        Assumption("seed-range", lambda call: 0 <= call.attr("seed") <= _WORD, "seed is an unsigned 32-bit integer."),
+        Rule(
+            "seed-range",
+            lambda call: 0 <= call.attr("seed") <= _WORD,
+            "seed is an unsigned 32-bit integer.",
+            lenient=True,
+        ),
     ],
     murmur_hash,
     extremes=True,

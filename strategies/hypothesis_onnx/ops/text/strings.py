@@ -11,7 +11,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, INT64, STRING, Array, Shape
 from hypothesis_onnx.ops.text._patterns import compiled, draw_pattern, may_be_valid
 from hypothesis_onnx.results import UnspecifiedError, fits
-from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Rule, flags, one_of
+from hypothesis_onnx.rules import INPUTS_BROADCAST, Assumption, Refusable, Rule, flags, one_of
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 _TEXTS = (
@@ -108,7 +108,11 @@ declare(
             lambda call: call[0].ndim and call[0].shape[:-1] in ((), (1,)),
             "This operator only accepts tensors of shape [C] and [1, C].",
         ),
-        Assumption("X-filled", lambda call: call[0].size, "ONNX Runtime needs at least one string."),
+        Refusable(
+            "X-filled",
+            lambda call: call[0].size,
+            "The text does not mention an input without strings, and ONNX's shape inference refuses one.",
+        ),
         one_of("case_change_action", *_CASE_CHANGES),
         flags("is_case_sensitive"),
         Assumption(
@@ -140,7 +144,11 @@ declare(
     "StringSplit",
     string_split_calls,
     [
-        Assumption("maxsplit-count", lambda call: call.attr("maxsplit", 0) >= 0, "maxsplit is a number of splits."),
+        Refusable(
+            "maxsplit-count",
+            lambda call: call.attr("maxsplit", 0) >= 0,
+            "The spec does not mention a negative maxsplit, which usually means no limit.",
+        ),
         Assumption(
             "strings-filled",
             lambda call: not call.attr("delimiter") or all(input_strings(call)),

@@ -25,7 +25,7 @@ def tokenizer_calls(draw: Draw) -> Call:
         separators=separators,
         tokenexp=expression,
         mark=draw.integer(0, 1),
-        mincharnum=1 if by_character or expression == "." else draw.choice((1, 1, 2, 3)),
+        mincharnum=1 if (by_character or expression == ".") and not draw.chance(0.2) else draw.choice((1, 1, 2, 3)),
         pad_value=draw.choice(("#", "", "a pad that is too long to be stored inline")),
     )
 
@@ -42,7 +42,7 @@ def _between(pattern: str, text: str) -> list[str]:
 def _tokens(call: Call, text: str) -> list[str]:
     shortest = call.attr("mincharnum")
     if _by_character(call):
-        return list(text)
+        return list(text) if shortest == 1 else []
     if "tokenexp" in call.attrs:
         return [text[start:end] for start, end in longest_matches(call.attr("tokenexp"), text, shortest)]
     tokens = [text]
@@ -73,10 +73,11 @@ declare(
             lambda call: call.attr("separators") or call.attr("tokenexp"),
             "One of tokenexp and separators is set.",
         ),
-        Assumption(
+        Rule(
             "one-mode",
             lambda call: not call.attrs.keys() >= {"separators", "tokenexp"},
             "Only one of tokenexp and separators should be set.",
+            lenient=True,
         ),
         Rule(
             "pattern-syntax",
@@ -84,9 +85,9 @@ declare(
             "Each pattern is a regular expression.",
         ),
         Assumption(
-            "mincharnum-range",
-            lambda call: call.attr("mincharnum") == 1 or (call.attr("mincharnum") > 1 and not _by_character(call)),
-            "The kernel takes a positive mincharnum, and only 1 when tokens are characters.",
+            "mincharnum-positive",
+            lambda call: call.attr("mincharnum") > 0,
+            "The schema does not say whether an empty string is a token.",
         ),
         flags("mark"),
     ],
