@@ -64,14 +64,14 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 
 def test_a_later_format_is_named_as_such():
-    with pytest.raises(CaseFileError, match="format 2"):
-        parse_case(case_text(one_node("Abs", floats(1))).replace('"onnxfuzz_case": 1', '"onnxfuzz_case": 2'))
+    with pytest.raises(CaseFileError, match="format 3"):
+        parse_case(case_text(one_node("Abs", floats(1))).replace('"onnxfuzz_case": 1', '"onnxfuzz_case": 3'))
 
 
 def test_limits_are_refused(tmp_path):
     huge = tmp_path / "huge.json"
     with huge.open("wb") as file:
-        file.truncate(reading.LARGEST_FILE + 1)
+        file.truncate(reading.LARGEST_CASE + 1)
     with pytest.raises(CaseFileError, match="over the limit"):
         read_case(huge)
     with pytest.raises(CaseFileError, match="nested"):

@@ -17,7 +17,7 @@ test_installed_runtime_has_no_new_finding = corpus_tests(
 
 @pytest.mark.parametrize("path", case_paths([CORPUS]), ids=lambda path: path.relative_to(CORPUS).as_posix())
 def test_old_release_gives_the_recorded_verdict(old_harness, path):
-    case, recorded = read_case(path)
+    case, recorded, _ = read_case(path)
     trial = old_harness.examine(case)
     if recorded:
         assert (trial.verdict, trial.judgement.rule) == (recorded["verdict"], recorded["rule"])

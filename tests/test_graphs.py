@@ -20,7 +20,7 @@ from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.spread import Spread
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import case_text, parse_case, read_case
-from onnxfuzz.store.model_conversion import case_from_proto
+from onnxfuzz.store.onnx_reading.conversion import case_from_proto
 from onnxfuzz.targets.passes import PASSES, pass_at_fault
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.ledger import Knowledge, Symptom

@@ -26,7 +26,7 @@ from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.schemas.catalogue import installed_catalogue
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.compare import difference
-from onnxfuzz.store.model_conversion import case_from_proto, value_from_python
+from onnxfuzz.store.onnx_reading.conversion import case_from_proto, value_from_python
 
 # The share of node tests on which the oracle may give no answer.
 UNJUDGED_LIMIT = 0.03

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from hypothesis_onnx.case import Case, Value
 from hypothesis_onnx.encoding import differ_only_in_data
 
+# The operator of the one node that stands for a file whose graph a case cannot describe.
+OPAQUE = "Model"
+
 
 @dataclass(frozen=True, eq=False)
 class ModelFile:
@@ -43,8 +46,16 @@ class _FileCase(Case):
 
 def from_file(case: Case, file: ModelFile, outputs: StoredOutputs | None = None) -> Case:
     """A case that runs as `file`, which `case` describes."""
-    parts: dict[str, Any] = {each.name: getattr(case, each.name) for each in fields(Case)}
-    return _FileCase(**parts, source=_Source(Case(**parts), file, outputs))
+    return _FileCase(**_parts(case), source=_Source(plain(case), file, outputs))
+
+
+def plain(case: Case) -> Case:
+    """A case that runs as its nodes and values say, with no file."""
+    return Case(**_parts(case))
+
+
+def _parts(case: Case) -> dict[str, Any]:
+    return {each.name: getattr(case, each.name) for each in fields(Case)}
 
 
 def file_of(case: Case) -> ModelFile | None:

@@ -10,15 +10,14 @@ from hypothesis_onnx.case import Case, Value
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array, Shape
 from hypothesis_onnx.generation import values as contents
-from onnxfuzz.store.model_files import ForeignModel
+from hypothesis_onnx.generation.graphs.exported import rows_indexed_by
+from onnxfuzz.store.onnx_reading import ForeignModel
 
 _USUAL_EXTENTS = (8, 32, 224, 1, 64, 256)
 _EDGE_EXTENTS = (1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65, 0)
 _BATCHES = (1, 1, 2, 2, 3, 0)
 # Drawn inputs have at most this many elements, or thrice as many as inputs that are known to run.
 _ELEMENTS = 1 << 14
-# Exporters put these between a model's token numbers and its embedding table.
-_PASSING_ON = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 class ModelInputs:
@@ -77,21 +76,9 @@ class ModelInputs:
         dtype, pick = given.dtype, choices.fraction()
         if pick > 0.95 or (dtype in FLOATS and pick > 0.2):
             return choices.window(contents.pool(dtype, choices.choice(contents.styles(dtype, pick > 0.8))), shape)
-        if dtype in INTEGERS and (rows := self._rows_indexed_by(name)):
+        if dtype in INTEGERS and (rows := rows_indexed_by(self._case, name)):
             return choices.window(contents.bounded_pool(dtype, 0, rows - 1), shape)
         if dtype in INTEGERS or dtype in FLOATS:
             bounds = choices.choice(((1, 1), (0, 1), (0, 1), (0, 0)))
             return choices.window(contents.bounded_pool(dtype, *bounds), shape)
         return choices.window(contents.pool(dtype, "whole"), shape)
-
-    def _rows_indexed_by(self, name: str) -> int:
-        """The length of the table that an input picks from, or 0."""
-        names = {name}
-        for node in self._case.nodes:
-            if node.op_type in _PASSING_ON and node.inputs[0] in names:
-                names.add(node.outputs[0])
-            elif node.op_type == "Gather" and node.inputs[-1] in names and not node.attrs.get("axis"):
-                table = self._case.values.get(node.inputs[0])
-                if isinstance(table, np.ndarray) and table.ndim:
-                    return len(table)
-        return 0

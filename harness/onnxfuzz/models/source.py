@@ -13,14 +13,16 @@ from hypothesis_onnx.case import Case, Node, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings
 from hypothesis_onnx.generation.graphs.composing import refilled, vary
+from hypothesis_onnx.generation.graphs.exported import without_constant_nodes
 from hypothesis_onnx.generation.graphs.parts import excerpt, exposed
+from hypothesis_onnx.model_file import file_of, from_file, plain
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.models.inputs import ModelInputs
 from onnxfuzz.models.scaling import scaled_down
 from onnxfuzz.runtime.outcome import Unread
 from onnxfuzz.runtime.resolve import Runtime
-from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.model_files import USUAL_SETTINGS, ModelReader
 from onnxfuzz.targets import refusals
 
 _TRACE_MEMORY, _TRACE_LIMITS = 4 << 30, PATIENT._replace(seconds=60, thorough=False)
@@ -29,6 +31,7 @@ _SCALED_EXTENTS = (8, 17, 16, 5, 33)
 _FULL_SIZE_CHANCE, _LARGEST_FULL_SIZE = 0.01, 1 << 20
 _LARGEST_PIECE = 1 << 21
 _INPUTS_PER_SHAPE = 4
+_OWN_BYTES_CHANCE = 0.25
 
 
 class ModelSource:
@@ -36,8 +39,12 @@ class ModelSource:
         with closing(ModelReader()) as reader:
             model = reader.read_model(path)
         self._catalogue = runtime.catalogue
-        self._inputs = ModelInputs(model._replace(cases=[_without_constant_nodes(each) for each in model.cases]))
+        self._inputs = ModelInputs(model._replace(cases=[without_constant_nodes(plain(each)) for each in model.cases]))
+        self._given, self._is_described = model.cases[0], model.is_described
         self._case, self._known = self._trace(path, runtime)
+        # What a campaign must judge before anything else: the file's own bytes, as its users run them.
+        given = model.cases if model.has_inputs else [self._as_file(self._case)]
+        self.as_given = [replace(case, settings=USUAL_SETTINGS) for case in given]
         self._neighbours = _neighbours(self._case.nodes)
         self._calls: dict[str, list[Case]] = {}
         for node in {self._likeness(node): node for node in self._case.nodes}.values():
@@ -58,7 +65,7 @@ class ModelSource:
         refusal = None
         with Harness(runtime, memory=_TRACE_MEMORY) as harness:
             for case in self._inputs.likely_valid():
-                whole = exposed(case)
+                whole = exposed(case) if self._is_described else self._as_file(case)
                 outcome = harness.outcome(whole, _TRACE_LIMITS)
                 if not outcome.refusal:
                     values = zip(whole.outputs, outcome.outputs or ())
@@ -69,6 +76,13 @@ class ModelSource:
         assert refusal
         hint = f" Put inputs that it takes in {path.stem}.inputs.npz beside it." if refusal.at_run else ""
         raise OnnxfuzzError(f"{runtime.title} cannot run {path}: {refusals.plain(refusal)[:300]}{hint}")
+
+    def _as_file(self, case: Case) -> Case:
+        """The model's own bytes, on the inputs and with the settings of a case of the whole model."""
+        file = file_of(self._given)
+        assert file
+        fed = replace(self._given, values=self._given.values | case.feeds, settings=case.settings)
+        return from_file(fed, file)
 
     def _likeness(self, node: Node) -> object:
         """What is the same for the calls of a model's repeated layers."""
@@ -107,20 +121,9 @@ class ModelSource:
         """The model on several inputs of one shape, which share a session."""
         shapes = self._inputs.draw_shapes(choices, self._case)
         settings = Settings(choices.choice(_LEVELS), arena=choices.chance(0.3))
-        return [replace(self._inputs.draw(choices, shapes), settings=settings) for _ in range(_INPUTS_PER_SHAPE)]
-
-
-def _without_constant_nodes(case: Case) -> Case:
-    """The runtime turns them into initializers as it loads a model. As such they stay with any node that reads them."""
-    ports = {port.name for port in case.outputs}
-    constants = {
-        node.outputs[0]: node.attrs["value"]
-        for node in case.nodes
-        if node.operator == "Constant" and "value" in node.attrs and node.outputs and node.outputs[0] not in ports
-    }
-    nodes = tuple(node for node in case.nodes if constants.keys().isdisjoint(node.outputs))
-    delivery = case.delivery | dict.fromkeys(constants, "constant")
-    return replace(case, nodes=nodes or case.nodes, values=case.values | constants, delivery=delivery)  # type: ignore[arg-type]
+        cases = [replace(self._inputs.draw(choices, shapes), settings=settings) for _ in range(_INPUTS_PER_SHAPE)]
+        is_converted = self._is_described and not choices.chance(_OWN_BYTES_CHANCE)
+        return cases if is_converted else list(map(self._as_file, cases))
 
 
 def _neighbours(nodes: tuple[Node, ...]) -> list[list[int]]:

@@ -179,7 +179,7 @@ def _rows(table: _Table) -> list[list[Any]]:
 def _read_finding(path: Path) -> Finding:
     """The file's name is the finding's id, since that is what leads a reader back to the file."""
     _require_file(path)
-    case, recorded = read_case(path)
+    case, recorded, _ = read_case(path)
     if recorded.get("verdict") not in FINDINGS:
         raise OnnxfuzzError(f"{path} holds a case, but no finding.")
     try:

@@ -1,9 +1,11 @@
 """Folders of cases: adding to a regression corpus, merging campaigns, and dropping what adds no coverage."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from dataclasses import fields
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +19,20 @@ from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.casefile import StoredCase, case_text, read_case
 from onnxfuzz.store.folder import CampaignFolder, file_stem
-from onnxfuzz.store.model_files import MODEL_SUFFIXES, ModelReader
+from onnxfuzz.store.forms import is_model
+from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Symptom
-from onnxfuzz.triage.worst import worst_trial
+from onnxfuzz.triage.worst import UnknownOperatorInCaseError, worst_trial
 
 _BATCH = 64
 _LONGEST_NAME = 100
 # A corpus is shared, and the rest of a finding's record tells of one build on one machine.
-_SHARED = ("signature", "verdict", "rule", "expected", "happened", "runtime", "provider")
+_SHARED = ("signature", "verdict", "rule", "expected", "happened", "runtime", "provider", "report", "history")
+_OWN_KEYS = {each.name for each in fields(Finding)}
+# The names that a campaign and `merge` give to the files of `coverage/`.
+_COVERAGE_NAME = re.compile(r"[\w.]+-([0-9a-f]{8}){1,2}\.json")
 
 # Is told of each file that cannot be used, which does not stop the rest.
 Complain = Callable[[str], None]
@@ -42,12 +48,24 @@ def _safe_name(text: str) -> str:
 
 
 def _read_all(paths: Iterable[Path], complain: Complain) -> Iterator[tuple[Path, StoredCase]]:
-    for path in paths:
-        try:
-            if path.suffix not in MODEL_SUFFIXES:
-                yield path, read_case(path)
-        except OnnxfuzzError as error:
-            complain(str(error))
+    with closing(ModelReader()) as models:
+        for path in paths:
+            try:
+                if not is_model(path):
+                    yield path, read_case(path, models)
+            except OnnxfuzzError as error:
+                complain(str(error))
+
+
+def users_keys(record: dict[str, Any]) -> dict[str, Any]:
+    """What someone added to a finding's record by hand."""
+    return {key: value for key, value in record.items() if key not in _OWN_KEYS}
+
+
+def unused_path(path: Path) -> Path:
+    """This path if nothing is there, or else the same with a number."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not (each.exists() or each.is_symlink()))
 
 
 class Added(NamedTuple):
@@ -66,8 +84,12 @@ def add(
     with closing(ModelReader()) as models:
         for source in paths:
             try:
-                trial = worst_trial(harness, cases_in(source, models))
-                record = {} if source.suffix in MODEL_SUFFIXES else read_case(source).finding
+                stored = None if is_model(source) else read_case(source, models)
+                trial = worst_trial(harness, [stored.case] if stored else cases_in(source, models))
+                record, notes = (stored.finding, stored.notes) if stored else ({}, {})
+            except UnknownOperatorInCaseError as error:
+                complain(f"Cannot run {source}: {error}")
+                continue
             except OnnxfuzzError as error:
                 complain(str(error))
                 continue
@@ -82,14 +104,15 @@ def add(
                 )
             else:
                 path = corpus / f"{_safe_name(source.stem)}.json"
-                held[digest] = path = path.with_stem(f"{path.stem}-{digest}") if path.exists() else path
-                write_whole(path, case_text(trial.case, _shared_record(record, trial, harness.runtime)))
+                held[digest] = path = unused_path(path.with_stem(f"{path.stem}-{digest}") if path.exists() else path)
+                write_whole(path, case_text(trial.case, _shared_record(record, trial, harness.runtime), notes))
                 yield Added(source, path, trial.verdict, True)
 
 
 def _shared_record(stored: dict[str, Any], trial: Trial, runtime: Runtime) -> dict[str, Any]:
     record = stored or (Finding.of(trial, runtime).record if trial.judgement.is_finding else {})
-    return {key: record[key] for key in _SHARED if key in record}
+    shared = {key: record[key] for key in _SHARED if key in record and (record[key] is not None or key == "rule")}
+    return shared | users_keys(record)
 
 
 class Merged(NamedTuple):
@@ -98,38 +121,71 @@ class Merged(NamedTuple):
     repeats: int
 
 
-def merge(sources: Sequence[Path], into: CampaignFolder, complain: Complain) -> Merged:
+class _Held(NamedTuple):
+    path: Path
+    elements: int
+
+
+def merge(paths: Sequence[Path], into: CampaignFolder, complain: Complain) -> Merged:
     """Gather cases in a folder that a campaign can resume. Of findings with one id, the smallest is kept."""
-    paths = case_paths(sources)
-    for model in (path for path in paths if path.suffix in MODEL_SUFFIXES):
+    for model in (path for path in paths if is_model(path)):
         complain(f"{model} is left out: it is a model. `onnxfuzz corpus add` makes a case file of it.")
     into.prepare()
-    held: set[tuple[str, str]] = set()
-    sizes: dict[Path, int] = {}
-    for path, (case, record) in _read_all(case_paths([into.findings, into.coverage]), complain):
-        held.add((_digest(case), _identity(record)))
-        sizes[path] = case.elements
+    held: dict[object, _Held] = {}
+    for path, stored in _read_all(case_paths([into.findings, into.coverage]), complain):
+        key = _identity(stored.finding, _digest(stored.case))
+        if key not in held or path.stem == key:
+            held[key] = _Held(path, stored.case.elements)
     findings = coverage = repeats = 0
-    for source, (case, record) in _read_all(paths, complain):
-        digest, identity = _digest(case), _identity(record)
-        if record:
-            path = into.findings / f"{_safe_name(str(record.get('id') or f'{source.stem}-{digest}'))}.json"
+    for source, stored in _read_all(paths, complain):
+        digest = _digest(stored.case)
+        key = _identity(stored.finding, digest)
+        if key in held:
+            held[key] = _join(held[key], stored, into)
+            repeats += 1
+            continue
+        if stored.finding:
+            path = into.findings / f"{_safe_name(str(stored.finding.get('id') or f'{source.stem}-{digest}'))}.json"
         else:
-            path = into.coverage / f"{_target(source, case)}-{digest}.json"
-        repeated = (digest, identity) in held or path in sizes
-        if (digest, identity) not in held and case.elements < sizes.get(path, case.elements + 1):
-            write_whole(path, case_text(case, record))
-            sizes[path] = case.elements
-        held.add((digest, identity))
-        repeats += repeated
-        findings += bool(record) and not repeated
-        coverage += not record and not repeated
+            path = into.coverage / f"{_target(source, stored.case)}-{digest}.json"
+        held[key] = _Held(unused_path(path), stored.case.elements)
+        write_whole(held[key].path, case_text(*stored), private=True)
+        findings += bool(stored.finding)
+        coverage += not stored.finding
     return Merged(findings, coverage, repeats)
 
 
-def _identity(record: dict[str, Any]) -> str:
+def _join(held: _Held, new: StoredCase, into: CampaignFolder) -> _Held:
+    """The smaller case stays, with what users added to either. A file that a user named or linked is left alone."""
+    is_smaller = new.case.elements < held.elements
+    if not (is_smaller or new.notes or users_keys(new.finding)):
+        return held
+    old = read_case(held.path)
+    is_ours = held.path.parent in (into.findings, into.coverage) and not held.path.is_symlink()
+    if not is_ours or ("id" in old.finding and held.path.stem != _safe_name(str(old.finding["id"]))):
+        return held
+    case, record, _ = new if is_smaller else old
+    added = _both(users_keys(old.finding), users_keys(new.finding))
+    links = {key: each.finding[key] for each in (new, old) for key in ("report", "history") if each.finding.get(key)}
+    joined = (record | links | added, _both(old.notes, new.notes))
+    if is_smaller or joined != old[1:]:
+        write_whole(held.path, case_text(case, *joined), private=True)
+    return _Held(held.path, case.elements)
+
+
+def _both(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Where two users wrote different things under one key, it gets a list of both."""
+    joined = new | old
+    for key in old.keys() & new.keys():
+        kept, offered = (each[key] if type(each[key]) is list else [each[key]] for each in (old, new))
+        if more := [each for each in offered if each not in kept]:
+            joined[key] = kept + more
+    return joined
+
+
+def _identity(record: dict[str, Any], digest: str) -> object:
     """One case may be a finding on two runtimes, and a seed besides."""
-    return str(record.get("id") or record.get("signature") or bool(record))
+    return str(record["id"]) if record.get("id") else (digest, str(record.get("signature") or bool(record)))
 
 
 def _target(source: Path, case: Case) -> str:
@@ -144,12 +200,13 @@ class Minimized(NamedTuple):
 
 
 def minimize(runtime: Runtime, memory: int, paths: Iterable[Path], complain: Complain) -> Minimized:
-    """The case files that are no finding and reach no native block that the others miss.
+    """The files that onnxfuzz wrote, that have no finding or note, and that reach no block that the others miss.
 
     A block is reported once in a worker's life, so one pass finds the cases that add to those before them. The
     first pass takes the smallest first. The second goes backwards, and drops the cases that later ones cover.
     """
-    plain = [path for path, stored in _read_all(paths, complain) if not stored.finding and not stored.case.earlier]
+    ours = (path for path in paths if _COVERAGE_NAME.fullmatch(path.name) and not path.is_symlink())
+    plain = [path for path, (case, record, notes) in _read_all(ours, complain) if not (record or notes or case.earlier)]
     plain.sort(key=lambda path: path.stat().st_size)
     first = _contributing(runtime, memory, plain)
     second = _contributing(runtime, memory, list(reversed(first)))

@@ -1,19 +1,20 @@
-"""Judge stored cases and models again."""
+"""Find stored cases and models, and judge them again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.store.casefile import read_case
-from onnxfuzz.store.model_files import MODEL_SUFFIXES, ModelReader, variations
-from onnxfuzz.triage.worst import worst_trial
+from onnxfuzz.store.forms import DATA_FILE, Form, archive_name, form_of, is_data_set, is_model
+from onnxfuzz.store.model_files import ModelReader, ways_to_run
+from onnxfuzz.triage.worst import UnknownOperatorInCaseError, worst_trial
 
-_CASE_MARK = b'"onnxfuzz_case"'
+_MOST_NAMED = 20
 
 
 class Replayed(NamedTuple):
@@ -23,37 +24,72 @@ class Replayed(NamedTuple):
     before: Trial | None = None  # on the other runtime, if there is one
 
 
-def case_paths(paths: Iterable[Path]) -> list[Path]:
-    """The files themselves, and the cases and models anywhere under the folders."""
-    found: list[Path] = []
+class Listing(NamedTuple):
+    files: list[Path]
+    skipped: list[Path]  # in the folders, and neither a case, a model nor a model's inputs
+
+    @property
+    def note(self) -> str:
+        more = f" and {len(self.skipped) - _MOST_NAMED:,} more" if len(self.skipped) > _MOST_NAMED else ""
+        return f"Skipped, as neither a case file nor a model: {', '.join(map(str, self.skipped[:_MOST_NAMED]))}{more}."
+
+
+def listing(paths: Iterable[Path]) -> Listing:
+    """The files themselves, and the cases and models anywhere under the folders, linked folders included."""
+    found = Listing([], [])
+    seen: set[Path] = set()
     for path in paths:
         if not path.exists():
             raise OnnxfuzzError(f"{path} does not exist.")
-        found += sorted(filter(_is_case, path.rglob("*"))) if path.is_dir() else [path]
-    return list(dict.fromkeys(found))
+        if path.is_dir():
+            _add_folder(path, found, seen)
+        else:
+            found.files.append(path)
+    files = dict.fromkeys(found.files)
+    return Listing(list(files), [path for path in found.skipped if path not in files])
 
 
-def _is_case(path: Path) -> bool:
-    """Folders hold other JSON too. One that looks like neither a case nor whole JSON is a damaged case."""
-    if path.suffix != ".json" or not path.is_file():
-        return path.suffix in MODEL_SUFFIXES and path.is_file()
+def _add_folder(folder: Path, found: Listing, seen: set[Path], *, beside_model: bool = False) -> None:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
     try:
-        with path.open("rb") as file:
-            start = file.read(1 << 16).replace(b"\0", b"")
-            return (
-                _CASE_MARK in start
-                or b'"nodes"' in start
-                or not (file.read(1) or start.rstrip().endswith((b"}", b"]")))
-            )
-    except OSError:
-        return True  # reading it will say why not
+        entries = sorted(each for each in folder.iterdir() if each.name != ".git" and not each.name.startswith("._"))
+    except OSError as error:
+        raise OnnxfuzzError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    # Opening a pipe would wait for ever. A broken link is listed, so that reading it says what is wrong.
+    forms = {each: form_of(each) for each in entries if each.is_file() or not each.exists()}
+    models = [each for each, form in forms.items() if form not in (Form.CASE, Form.OTHER)]
+    expected = {"report.html", *(archive_name(model).lower() for model in models)}
+    expected |= {"data.json"} if models else set()
+    holds_data = beside_model and is_data_set(folder)
+    for entry in entries:
+        if entry.is_dir():
+            _add_folder(entry, found, seen, beside_model=bool(models))
+        elif (holds_data and DATA_FILE.fullmatch(entry.name)) or entry.name == "campaign.json":
+            continue
+        elif forms.get(entry, Form.OTHER) != Form.OTHER:
+            found.files.append(entry)
+        elif not entry.name.startswith(".") and entry.name.lower() not in expected:
+            found.skipped.append(entry)
+
+
+def case_paths(paths: Iterable[Path], notify: Callable[[str], object] | None = None) -> list[Path]:
+    """The files of `listing`. `notify` is told of those that were skipped."""
+    found = listing(paths)
+    if notify and found.skipped:
+        notify(found.note)
+    return found.files
 
 
 def cases_in(path: Path, models: ModelReader) -> list[Case]:
     """A case file's one case, or the ways in which a model is tried."""
-    if path.suffix in MODEL_SUFFIXES:
-        return [each for case in models.read(path) for each in variations(case)]
-    return [read_case(path).case]
+    return ways_to_run(models.read_model(path)) if is_model(path) else [read_case(path, models).case]
+
+
+def recorded_finding(path: Path) -> dict[str, Any]:
+    """What a case file says of its finding. A model says nothing."""
+    return {} if is_model(path) else read_case(path).finding
 
 
 def replay(harness: Harness, paths: Iterable[Path], other: Harness | None = None) -> Iterator[Replayed]:
@@ -64,5 +100,11 @@ def replay(harness: Harness, paths: Iterable[Path], other: Harness | None = None
                 cases = cases_in(path, models)
             except OnnxfuzzError as error:
                 yield Replayed(path, None, str(error))
+                continue
+            try:
+                trial = worst_trial(harness, cases)
+            except UnknownOperatorInCaseError as error:
+                yield Replayed(path, None, f"Cannot run {path}: {error}")
             else:
-                yield Replayed(path, worst_trial(harness, cases), "", worst_trial(other, cases) if other else None)
+                # An operator that the first runtime has is no misspelling, even if the other lacks it.
+                yield Replayed(path, trial, "", worst_trial(other, cases, check_names=False) if other else None)

@@ -34,7 +34,7 @@ class _Complaints:
 
 
 def _files_in(paths: list[Path]) -> list[Path]:
-    files = case_paths(paths)
+    files = case_paths(paths, common.notify)
     if not files:
         raise OnnxfuzzError(f"There is no case file or model in {', '.join(map(str, paths))}.")
     return files
@@ -71,7 +71,7 @@ def merge(
 ) -> None:
     """Gather findings and coverage in one campaign's folder. The sources stay as they are."""
     complaints = _Complaints()
-    merged = corpus.merge(sources, CampaignFolder(out), complaints)
+    merged = corpus.merge(case_paths(sources, common.notify), CampaignFolder(out), complaints)
     say(
         console,
         f"Added {merged.findings:,} finding(s) and {merged.coverage:,} other case(s) to {out};"
@@ -97,7 +97,7 @@ def minimize(
     if not coverage.is_dir():
         # Someone chose the cases of a plain corpus, for values that coverage cannot see.
         raise OnnxfuzzError(f"{folder} is not a campaign's folder. `onnxfuzz corpus merge` makes one from a corpus.")
-    files, complaints = case_paths([coverage]), _Complaints()
+    files, complaints = [path for path in case_paths([coverage]) if path.parent == coverage], _Complaints()
     needless, blocks = corpus.minimize(common.runtime_from(runtime, provider, declare), memory, files, complaints)
     for path in () if dry_run else needless:
         path.unlink()

@@ -4,6 +4,9 @@ import base64
 import json
 import math
 import re
+from collections import Counter
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,10 +32,14 @@ from hypothesis_onnx.case import (
     Value,
 )
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, FLOAT, FLOATS, INT64_MAX, INT64_MIN, INTEGERS, STRING, Array, DType
-from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.store.casefile.writing import FORMAT
+from hypothesis_onnx.model_file import ModelFile, StoredOutputs
+from onnxfuzz.store.casefile.writing import FORMAT, LARGEST_CASE, CaseFileError
+from onnxfuzz.store.forms import check_relative, suggestion
+from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.wiring import well_wired
 
-LARGEST_FILE = 256 << 20
+LARGEST_FILE = 256 << 20  # of JSON that holds no weights, such as a result
+NOTE_KEYS = ("note", "notes", "comment")
 DEEPEST_SUBGRAPH = 16
 MOST_THREADS = 64
 _ELEMENT = f"(?:{'|'.join(BY_NAME)})"
@@ -42,41 +49,68 @@ _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an inte
 T = TypeVar("T")
 
 
-class CaseFileError(OnnxfuzzError):
-    pass
-
-
 class StoredCase(NamedTuple):
     case: Case
     finding: dict[str, Any]  # what was recorded when it was found, or empty
+    notes: dict[str, Any]  # what a user added under one of `NOTE_KEYS`
 
 
-def read_case(path: Path) -> StoredCase:
+def read_case(path: Path, models: ModelReader | None = None) -> StoredCase:
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise CaseFileError(f"{path} is over the limit of {LARGEST_FILE >> 20} MB for a case file.")
-        return parse_case(path.read_bytes(), str(path))
+        if path.stat().st_size > LARGEST_CASE:
+            raise CaseFileError(f"{path} is over the limit of {LARGEST_CASE >> 20} MB for a case file.")
+        return parse_case(path.read_bytes(), str(path), models)
     except OSError as error:
         raise CaseFileError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def parse_case(text: str | bytes, origin: str = "the text") -> StoredCase:
+def parse_case(text: str | bytes, origin: str = "the text", models: ModelReader | None = None) -> StoredCase:
+    """`models` spares starting a process for each case that holds a model's own bytes."""
     try:
-        document = _typed(json.loads(text), dict, "the file")
-        version = _typed(document["onnxfuzz_case"], int, "onnxfuzz_case")
+        document = _typed(json.loads(text, object_pairs_hook=_without_repeats), dict, "the file")
+        version = _int64(document.pop("onnxfuzz_case"), "onnxfuzz_case", 1)
         if version > FORMAT:
             raise CaseFileError(f"{origin} has format {version}, and this onnxfuzz reads up to {FORMAT}. Upgrade it.")
-        with np.errstate(all="ignore"):
-            case = _case(document)
-            case.earlier = tuple(map(_case, _list_of(document.get("earlier", []), dict, "earlier")))
-        return StoredCase(case, _typed(document.get("finding", {}), dict, "finding"))
+        finding = _typed(_writable(document.pop("finding", {}), "finding"), dict, "finding")
+        notes = {key: _writable(document.pop(key), key) for key in NOTE_KEYS if key in document}
+        earlier = _list_of(document.pop("earlier", []), dict, "earlier")
+        with np.errstate(all="ignore"), ExitStack() as stack:
+            reader = models or stack.enter_context(closing(ModelReader()))
+            case, *before = (
+                _file_case(each, reader) if "file" in each else _case(each) for each in (document, *earlier)
+            )
+        return StoredCase(replace(case, earlier=tuple(before)), finding, notes)
     except KeyError as missing:
         cause = f"{missing} is missing"
     except RecursionError:
         cause = "it is nested too deeply"
     except (ValueError, OverflowError) as error:
         cause = str(error)
-    raise CaseFileError(f"{origin} is not a valid case file: {cause}.")
+    raise CaseFileError(f"{origin} is not a valid case file: {cause}{'' if cause.endswith(('.', '?')) else '.'}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0][:40]!r} occurs twice")
+    return entries
+
+
+def _writable(value: Any, what: str) -> Any:
+    try:
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        raise ValueError(f"{what} holds NaN or Infinity, which JSON does not allow") from None
+    return value
+
+
+def _only(entry: dict[str, Any], what: str, *allowed: str) -> dict[str, Any]:
+    """A misspelt key would leave out what it holds, and another case would run."""
+    for key in entry:
+        if key not in allowed:
+            hint = suggestion(key, allowed) or f" It may have {', '.join(allowed)}."
+            raise ValueError(f"{what} has the unknown key {key[:40]!r}.{hint}")
+    return entry
 
 
 def _typed(value: Any, kind: type[T], what: str) -> T:
@@ -107,21 +141,61 @@ def _int64(value: Any, what: str, low: int = INT64_MIN, high: int = INT64_MAX) -
     return int(value)
 
 
+def _file_case(document: dict[str, Any], models: ModelReader) -> Case:
+    _only(document, "a case with a file", "file", "values", "stored_outputs", "settings")
+    entry = _only(_typed(document["file"], dict, "file"), "file", "base64", "beside")
+    beside = {check_relative(name): _bytes(each) for name, each in _named(entry.get("beside", {}), "beside").items()}
+    outputs = None
+    if "stored_outputs" in document:
+        stored = _only(
+            _typed(document["stored_outputs"], dict, "stored_outputs"), "stored_outputs", *StoredOutputs._fields
+        )
+        tolerances = {key: _tolerance(stored[key], key) for key in ("rtol", "atol") if key in stored}
+        outputs = StoredOutputs(_values(stored["values"]), **tolerances)
+    case = models.read_stored(ModelFile(_bytes(entry["base64"]), beside), _values(document["values"]), outputs)
+    for name in outputs.values if outputs else ():
+        _one_of(name, [port.name for port in case.outputs], "a stored output")
+    return replace(case, settings=_settings(_typed(document.get("settings", {}), dict, "settings")))
+
+
+def _values(entries: Any) -> dict[str, Value]:
+    return {name: _value(_typed(entry, dict, f"value {name}")) for name, entry in _named(entries, "values").items()}
+
+
+def _bytes(text: Any) -> bytes:
+    return base64.b64decode(_typed(text, str, "base64"), validate=True)
+
+
+def _tolerance(value: Any, what: str) -> float:
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise ValueError(f"{what} must be a number, and not negative")
+    return float(value)
+
+
 def _case(document: dict[str, Any]) -> Case:
-    opsets = {domain: _int64(number, "an opset", 0) for domain, number in _named(document["opsets"], "opsets").items()}
+    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "fixed_axes")
+    imports = _named(document["opsets"], "opsets")
+    opsets = {_domain(domain): _int64(number, "an opset", 0) for domain, number in imports.items()}
     values: dict[str, Value] = {}
     delivery: dict[str, Delivery] = {}
     for name, entry in _named(document["values"], "values").items():
-        values[name] = _value(_typed(entry, dict, f"value {name}"))
+        way = _typed(entry, dict, f"value {name}").pop("delivery", "undeclared")
+        values[name] = _value(entry)
         ways = DELIVERIES if isinstance(values[name], np.ndarray) else DELIVERIES[:1]
-        delivery[name] = _one_of(entry.get("delivery", "undeclared"), ways, f"the delivery of {name}")
+        delivery[name] = _one_of(way, ways, f"the delivery of {name}")
     nodes = _nodes(document["nodes"], 0)
     if not nodes:
         raise ValueError("it has no nodes")
+    if lacking := [node for node in nodes if node.domain not in opsets]:
+        raise ValueError(f"its opsets lack the domain {lacking[0].domain!r} of {lacking[0].operator}")
     settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
     axes = _named(document.get("fixed_axes", {}), "fixed_axes")
     fixed = {name: tuple(_list_of(each, int, "fixed_axes")) for name, each in axes.items()}
-    return Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed)
+    return well_wired(Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed))
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
 
 
 def _settings(given: dict[str, Any]) -> Settings:
@@ -143,12 +217,13 @@ def _nodes(entries: Any, depth: int) -> tuple[Node, ...]:
         raise ValueError(f"its subgraphs are nested over {DEEPEST_SUBGRAPH} deep")
     nodes = []
     for entry in _list_of(entries, dict, "nodes"):
+        _only(entry, "a node", "op", "inputs", "outputs", "attrs")
         domain, _, op_type = _typed(entry["op"], str, "op").rpartition("::")
         inputs, outputs = (tuple(_list_of(entry[side], str, side)) for side in ("inputs", "outputs"))
         attrs = {
             name: _attribute(name, value, depth) for name, value in _named(entry.get("attrs", {}), "attrs").items()
         }
-        nodes.append(Node(op_type, inputs, outputs, attrs, domain))
+        nodes.append(Node(op_type, inputs, outputs, attrs, _domain(domain)))
     return tuple(nodes)
 
 
@@ -157,6 +232,7 @@ def _ports(entries: Any) -> tuple[Port, ...]:
 
 
 def _port(entry: dict[str, Any]) -> Port:
+    _only(entry, "a port", *Port._fields)
     kind, shape = entry.get("type"), entry.get("shape")
     if shape is not None:
         extents = _typed(shape, list, "a shape")
@@ -194,26 +270,37 @@ def _attribute(name: str, value: Any, depth: int) -> Any:
         return _type_name(content)
     if kind == "tensor":
         return _tensor(content)
-    graph = _typed(content, dict, name)
+    graph = _only(_typed(content, dict, name), name, "nodes", "inputs", "outputs", "constants")
     constants = {key: _tensor(each) for key, each in _named(graph.get("constants", {}), "constants").items()}
     return Graph(_nodes(graph["nodes"], depth + 1), _ports(graph["inputs"]), _ports(graph["outputs"]), constants)
 
 
 def _value(entry: dict[str, Any]) -> Value:
     if "optional" in entry:
+        _only(entry, "an optional", "optional", "value")
         held = None if entry["value"] is None else _plain_value(_typed(entry["value"], dict, "an optional's value"))
         return Optional(str(_type_name(entry["optional"])), held)
     if "map" in entry:
-        return Map(_tensor(entry["map"]), _tensor(entry["values"]))
+        return _map(entry)
     if "sparse" in entry:
+        _only(entry, "a sparse tensor", "sparse", "values", "indices")
         return Sparse(_shape(entry["sparse"]), _tensor(entry["values"]), _tensor(entry["indices"]))
     return _plain_value(entry)
+
+
+def _map(entry: dict[str, Any]) -> Map:
+    _only(entry, "a map", "map", "values")
+    return Map(_tensor(entry["map"]), _tensor(entry["values"]))
 
 
 def _plain_value(entry: dict[str, Any]) -> Array | Sequence:
     if "sequence" not in entry:
         return _tensor(entry)
-    items = [_tensor(item) for item in _typed(entry["items"], list, "items")]
+    _only(entry, "a sequence", "sequence", "items")
+    # Only a stored output, such as a classifier's, is a sequence of maps.
+    items: list[Any] = [
+        _map(each) if "map" in each else _tensor(each) for each in _list_of(entry["items"], dict, "items")
+    ]
     return Sequence(BY_NAME[_one_of(entry["sequence"], BY_NAME, "a sequence's type")], items)
 
 
@@ -224,11 +311,14 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 def _tensor(entry: Any) -> Array:
-    dtype = BY_NAME[_one_of(_typed(entry, dict, "a tensor")["type"], BY_NAME, "a tensor's type")]
+    _only(_typed(entry, dict, "a tensor"), "a tensor", "type", "shape", "data", "base64")
+    if "data" in entry and "base64" in entry:
+        raise ValueError("a tensor has both data and base64")
+    dtype = BY_NAME[_one_of(entry["type"], BY_NAME, "a tensor's type")]
     shape = _shape(entry["shape"])
     count = math.prod(shape)
     if "base64" in entry and dtype != STRING:
-        data = base64.b64decode(_typed(entry["base64"], str, "base64"), validate=True)
+        data = _bytes(entry["base64"])
         if len(data) != (count * dtypes.PACKED_BITS.get(dtype, 8 * dtype.itemsize) + 7) // 8:
             raise ValueError(f"a tensor of shape {list(shape)} has {len(data)} bytes")
         return dtypes.from_bytes(data, dtype, shape)

@@ -23,15 +23,25 @@ from hypothesis_onnx.case import (
     Value,
 )
 from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
+from hypothesis_onnx.model_file import ModelFile, file_of, stored_outputs_of
+from onnxfuzz.errors import OnnxfuzzError
 
-FORMAT = 1
+# A file has the lowest format that can hold it. Format 2 adds a model's own bytes.
+FORMAT = 2
+# A model at protobuf's limit of 2 GB takes 2.7 GB as base64.
+LARGEST_CASE = 3 << 30
 # Nobody reads a longer list of numbers, and its bytes are shorter and faster.
 _LARGEST_SPELLED = 256
 _dump = json.JSONEncoder(allow_nan=False).encode
 
 
-def case_text(case: Case, finding: dict[str, Any] | None = None) -> str:
-    document = {"onnxfuzz_case": FORMAT, **({"finding": finding} if finding else {}), **_case(case)}
+class CaseFileError(OnnxfuzzError):
+    pass
+
+
+def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str, Any] | None = None) -> str:
+    version = 2 if any(map(file_of, (case, *case.earlier))) else 1
+    document = {"onnxfuzz_case": version, **(notes or {}), **({"finding": finding} if finding else {}), **_case(case)}
     sections = []
     for key, value in document.items():
         if key in ("finding", "values") and value:
@@ -41,7 +51,10 @@ def case_text(case: Case, finding: dict[str, Any] | None = None) -> str:
         else:
             text = _dump(value)
         sections.append(f'  "{key}": {text}')
-    return "{\n" + ",\n".join(sections) + "\n}\n"
+    whole = "{\n" + ",\n".join(sections) + "\n}\n"
+    if len(whole) > LARGEST_CASE:
+        raise CaseFileError(f"The case is over the limit of {LARGEST_CASE >> 20} MB for a case file.")
+    return whole
 
 
 def _block(opening: str, lines: list[str], closing: str) -> str:
@@ -49,16 +62,38 @@ def _block(opening: str, lines: list[str], closing: str) -> str:
 
 
 def _case(case: Case) -> dict[str, Any]:
-    document = {
+    file = file_of(case)
+    document = _as_file(case, file) if file else _as_nodes(case)
+    document["settings"] = {
+        key: new for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old
+    }
+    fixed = {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}
+    if fixed and not file:
+        document["fixed_axes"] = fixed
+    return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
+
+
+def _as_file(case: Case, file: ModelFile) -> dict[str, Any]:
+    """The nodes are left out: the bytes alone say what runs, and an edit of a copy would change nothing."""
+    document: dict[str, Any] = {"values": {name: _value(value) for name, value in case.feeds.items()}}
+    if stored := stored_outputs_of(case):
+        outputs = {name: _value(value) for name, value in stored.values.items()}
+        document["stored_outputs"] = {"rtol": stored.rtol, "atol": stored.atol, "values": outputs}
+    beside = {name: _base64(content) for name, content in file.beside.items()}
+    return {**document, "file": {"base64": _base64(file.content), **({"beside": beside} if beside else {})}}
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _as_nodes(case: Case) -> dict[str, Any]:
+    return {
         "opsets": case.opsets,
         "nodes": [_node(node) for node in case.nodes],
         "values": {name: {"delivery": case.delivery[name], **_value(value)} for name, value in case.values.items()},
         "outputs": [_port(port) for port in case.outputs],
-        "settings": {key: new for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old},
     }
-    if fixed := {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}:
-        document["fixed_axes"] = fixed
-    return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -97,7 +132,7 @@ def _value(value: Value) -> dict[str, Any]:
     if isinstance(value, np.ndarray):
         return _tensor(value)
     if isinstance(value, Sequence):
-        return {"sequence": NAME[value.dtype], "items": [_tensor(item) for item in value.items]}
+        return {"sequence": NAME[value.dtype], "items": [_value(item) for item in value.items]}
     if isinstance(value, Optional):
         return {"optional": value.type, "value": None if value.value is None else _value(value.value)}
     if isinstance(value, Map):
@@ -115,7 +150,7 @@ def _tensor(array: Array) -> dict[str, Any]:
         # Numbers cannot spell a NaN's sign and payload.
         if "nan" not in data or np.array(data, np.float64).astype(array.dtype).tobytes() == flat.tobytes():
             return {**header, "data": data}
-    return {**header, "base64": base64.b64encode(dtypes.to_bytes(array)).decode()}
+    return {**header, "base64": _base64(dtypes.to_bytes(array))}
 
 
 def _floats(flat: Array) -> list[float | str]:

@@ -1,7 +1,7 @@
-"""Turn a model that others wrote into a case. Importing this module imports onnx, which is slow."""
+"""Turn a model that others wrote into a case."""
 
-import graphlib
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,61 +18,98 @@ from hypothesis_onnx.case import (
     Optional,
     Port,
     Sequence,
+    Sparse,
     Strings,
     TypeName,
     Value,
 )
 from hypothesis_onnx.dtypes import BY_CODE, FLOATS, NAME, STRING, Array, element_dtype
 from hypothesis_onnx.generation import values as contents
+from hypothesis_onnx.model_file import OPAQUE
+from onnxfuzz.store.wiring import well_wired
 
 _SYMBOLIC_EXTENT = 2
-_LARGEST_GENERATED = 1 << 26
+_MOST_GENERATED = 1 << 26
+
+
+class UndescribableError(ValueError):
+    """A model has a part that a case's nodes and values cannot hold. Its own bytes can still be run."""
 
 
 def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
     """Initializers become constants. An input that `feeds` lacks is generated from its declared type."""
     graph = model.graph
-    values: dict[str, Value] = dict(_constants(graph))
+    if not graph.node:
+        raise UndescribableError("the model has no nodes")
+    return well_wired(_case(model, feeds, tuple(map(_node, graph.node)), _constants(graph)))
+
+
+def opaque_case(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
+    """The whole model as one node that no reference knows."""
+    outputs = tuple(port.name for port in model.graph.output)
+    return _case(model, feeds, (Node(OPAQUE, tuple(feeds), outputs),), {})
+
+
+def _case(
+    model: onnx.ModelProto, feeds: Mapping[str, Any], nodes: tuple[Node, ...], constants: dict[str, Array]
+) -> Case:
+    graph = model.graph
+    feeds = {**generated_feeds(graph, feeds), **feeds}
+    values: dict[str, Value] = dict(constants)
     delivery: dict[str, Delivery] = dict.fromkeys(values, "constant")
     fixed_axes = {}
-    for port in graph.input:
-        if port.name in feeds:
-            values[port.name] = value_from_python(feeds[port.name], port.type)
-        elif port.name in values:
-            continue
-        else:
-            values[port.name] = _generated(port)
-        shape = _declared_shape(port.type)
+    for port in (port for port in graph.input if port.name in feeds):
+        values[port.name] = value_from_python(feeds[port.name], port.type)
+        shape = declared_shape(port.type)
         fixed = shape is not None and all(isinstance(extent, int) for extent in shape)
         delivery[port.name] = "declared" if fixed else "symbolic" if shape else "undeclared"
         if shape and not fixed:
             fixed_axes[port.name] = tuple(axis for axis, extent in enumerate(shape) if isinstance(extent, int))
     opsets = {_domain(each.domain): each.version for each in model.opset_import}
     outputs = tuple(Port(port.name, _type_name(port.type)) for port in graph.output)
-    if not graph.node:
-        raise ValueError("the model has no nodes")
-    nodes = _in_running_order([_node(node) for node in graph.node])
     return Case(nodes, opsets, values, delivery, outputs, fixed_axes=fixed_axes)
 
 
+def needed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """An input with an initializer has a default."""
+    constants = {tensor.name for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
+    return [port for port in graph.input if port.name not in constants]
+
+
+def generated_feeds(graph: onnx.GraphProto, given: Container[str] = ()) -> dict[str, Value]:
+    ports = [port for port in needed_inputs(graph) if port.name not in given]
+    elements = sum(math.prod(_generated_shape(port)) for port in ports)
+    if elements > _MOST_GENERATED:
+        raise ValueError(
+            f"its inputs have {elements:,} elements in all, over the limit of {_MOST_GENERATED:,} for generated inputs."
+            " Put real ones beside the model."
+        )
+    return {port.name: _generated(port) for port in ports}
+
+
 def input_shapes(model: onnx.ModelProto) -> dict[str, tuple[int | str, ...]]:
-    constants = {tensor.name for tensor in model.graph.initializer}
-    shapes = {port.name: _declared_shape(port.type) for port in model.graph.input if port.name not in constants}
+    shapes = {port.name: declared_shape(port.type) for port in needed_inputs(model.graph)}
     return {name: shape for name, shape in shapes.items() if shape is not None}
 
 
 def value_from_python(value: Any, declared: onnx.TypeProto) -> Value:
     """A value as test data and the runtime's Python API hold it: an array, a list, a dict or None."""
     kind = declared.WhichOneof("value")
+    if isinstance(value, Sequence | Optional | Map | Sparse):
+        return value
     if kind == "optional_type":
         inner = declared.optional_type.elem_type
         held = None if value is None else value_from_python(value, inner)
         assert held is None or isinstance(held, np.ndarray | Sequence)
         return Optional(_type_name(inner) or "", held)
     if kind == "sequence_type":
-        return Sequence(element_dtype(_type_name(declared) or ""), [_array(item) for item in value])
+        inner = declared.sequence_type.elem_type
+        items: list[Any] = [value_from_python(item, inner) for item in value]
+        return Sequence(element_dtype(_type_name(declared) or ""), items)
     if kind == "map_type":
-        keys = np.array(list(value), BY_CODE[declared.map_type.key_type])
+        keys = np.array(
+            [key.decode() if type(key) is bytes else key for key in value], BY_CODE[declared.map_type.key_type]
+        )
         return Map(keys, np.array(list(value.values()), element_dtype(_type_name(declared) or "")))
     return _array(value)
 
@@ -89,7 +126,7 @@ def _array(value: Any) -> Array:
 
 def _constants(graph: onnx.GraphProto) -> dict[str, Array]:
     if graph.sparse_initializer:
-        raise ValueError("sparse initializers are not supported")
+        raise UndescribableError("sparse initializers are not supported")
     return {tensor.name: _array(tensor) for tensor in graph.initializer}
 
 
@@ -97,14 +134,15 @@ def _generated(port: onnx.ValueInfoProto) -> Value:
     kind = _type_name(port.type) or "untyped"
     if not kind.startswith("tensor"):
         raise ValueError(f"input {port.name} is {kind}, which cannot be generated; put its value in test_data_set_0")
-    declared = _declared_shape(port.type)
-    shape = [each if isinstance(each, int) else _SYMBOLIC_EXTENT for each in (("n",) if declared is None else declared)]
-    if np.prod(shape, dtype=float) > _LARGEST_GENERATED:
-        raise ValueError(f"input {port.name} has over {_LARGEST_GENERATED} elements")
     dtype = element_dtype(kind)
     # Integer inputs are mostly indices and masks, for which 0 and 1 are safe.
     style = "normal" if dtype in FLOATS else "whole" if dtype == STRING else "bits"
-    return np.resize(contents.pool(dtype, style), shape)
+    return np.resize(contents.pool(dtype, style), _generated_shape(port))
+
+
+def _generated_shape(port: onnx.ValueInfoProto) -> list[int]:
+    declared = declared_shape(port.type)
+    return [each if isinstance(each, int) else _SYMBOLIC_EXTENT for each in (("n",) if declared is None else declared)]
 
 
 def _domain(name: str) -> str:
@@ -124,7 +162,7 @@ def _type_name(declared: onnx.TypeProto) -> str | None:
     return None
 
 
-def _declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...] | None:
+def declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...] | None:
     if not declared.tensor_type.HasField("shape"):
         return None
     dimensions = declared.tensor_type.shape.dim
@@ -134,7 +172,10 @@ def _declared_shape(declared: onnx.TypeProto) -> tuple[int | str, ...] | None:
 
 
 def _node(node: onnx.NodeProto) -> Node:
-    attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    try:
+        attrs = {attribute.name: _attribute(attribute) for attribute in node.attribute}
+    except UnicodeDecodeError:
+        raise UndescribableError(f"an attribute of {node.op_type} is not text") from None
     return Node(node.op_type, tuple(node.input), tuple(node.output), attrs, _domain(node.domain))
 
 
@@ -154,19 +195,10 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
     if kind == "TYPE_PROTO" and (name := _type_name(value)):
         return TypeName(name)
     if kind == "GRAPH":
-        nodes = _in_running_order([_node(node) for node in value.node])
+        nodes = tuple(map(_node, value.node))
         return Graph(nodes, _ports(value.input), _ports(value.output), _constants(value))
-    raise ValueError(f"attribute {attribute.name} is of type {kind}, which is not supported")
+    raise UndescribableError(f"attribute {attribute.name} is of type {kind}, which is not supported")
 
 
 def _ports(declared: Iterable[onnx.ValueInfoProto]) -> tuple[Port, ...]:
-    return tuple(Port(port.name, _type_name(port.type), _declared_shape(port.type)) for port in declared)
-
-
-def _in_running_order(nodes: list[Node]) -> tuple[Node, ...]:
-    """The runtime sorts nodes for itself, so models in the wild need not be sorted."""
-    maker = {name: position for position, node in enumerate(nodes) for name in node.outputs if name}
-    needs = {position: {maker[name] for name in node.reads if name in maker} for position, node in enumerate(nodes)}
-    if all(needed < position for position, each in needs.items() for needed in each):
-        return tuple(nodes)
-    return tuple(nodes[position] for position in graphlib.TopologicalSorter(needs).static_order())
+    return tuple(Port(port.name, _type_name(port.type), declared_shape(port.type)) for port in declared)
