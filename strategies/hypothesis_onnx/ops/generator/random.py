@@ -122,7 +122,7 @@ declare(
         Rule("sample_size-count", lambda call: call.attr("sample_size") >= 0, "sample_size is a number of samples."),
         Assumption(
             "distribution",
-            lambda call: np.isfinite(wide(call[0]).max(1, initial=-np.inf)).all(),
+            lambda call: np.isfinite(wide(call[0]).max(1)).all() if call[0].size else not len(call[0]),
             "Log-probabilities are below infinity, and some outcome of each row is possible.",
         ),
     ],

@@ -8,7 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array
-from hypothesis_onnx.ops._element_wise import FLAG, NAN_UNORDERED
+from hypothesis_onnx.ops._element_wise import FLAG
 from hypothesis_onnx.ops.reduction.arg_max_min import data_and_axis, has_nan
 from hypothesis_onnx.results import Satisfying, wide
 from hypothesis_onnx.rules import Refusable, Rule, axis_in_range, flags
@@ -70,7 +70,6 @@ declare(
         ),
         Rule("k-positive", lambda call: _k(call) > 0, "K holds a positive value.", since=10, lenient=True),
         Refusable("k-attribute-positive", lambda call: _k(call) > 0, "The spec does not mention a k of 0.", until=9),
-        NAN_UNORDERED,
     ],
     top_k,
     extremes=True,

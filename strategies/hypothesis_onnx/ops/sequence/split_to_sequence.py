@@ -9,7 +9,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.ops.tensor._movement import parts_of
 from hypothesis_onnx.ops.tensor.split import PART_COUNTS, cut_into, size_rules, split_extent, split_sizes
 from hypothesis_onnx.results import affordable
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, flags, rank_between
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, axis_in_range, flags, rank_between
 
 # A reference builds the items of a sequence one by one, each at the cost of about this many elements.
 _ITEM_COST = 400
@@ -58,6 +58,11 @@ declare(
             "A scalar split is positive.",
         ),
         *size_rules(_listed_sizes),
+        Refusable(
+            "split-not-empty",
+            lambda call: _listed_sizes(call) != [],
+            "The text does not mention a split without entries, and ONNX's shape inference refuses one.",
+        ),
     ],
     split_to_sequence,
     extremes=True,

@@ -10,7 +10,6 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, INT64, Array, Shape
-from hypothesis_onnx.ops._element_wise import NAN_UNORDERED
 from hypothesis_onnx.ops.tensor._movement import zeros_like
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, has_rank, one_of
@@ -86,7 +85,6 @@ declare(
     [
         Rule(_AXIS.name, lambda call: "axis" not in call.attrs or _AXIS.holds(call), _AXIS.source),
         replace(one_of("sorted", 0, 1), lenient=True),
-        NAN_UNORDERED,
         _COMPARABLE,
     ],
     unique,
