@@ -12,7 +12,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import Array, Shape
 from hypothesis_onnx.results import Close, affordable
-from hypothesis_onnx.rules import Assumption, Error, Rule, one_of
+from hypothesis_onnx.rules import Assumption, Error, Refusable, Rule, one_of
 
 Extents = Callable[[Call], Sequence[int]]
 
@@ -31,6 +31,10 @@ class Axis(NamedTuple):
     @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        return self.before + self.extent + self.after
 
 
 def window_axes(call: Call, spatial: Sequence[int], kernel: Sequence[int]) -> tuple[Axis, ...]:
@@ -51,6 +55,8 @@ def _axis(extent: int, kernel: int, stride: int, dilation: int, before: int, aft
         total = max((count - 1) * stride + span - extent, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return Axis(extent, kernel, stride, dilation, before, total - before, count)
+    # The spec's two formulas for VALID, with and without ceil_mode, give the same count.
+    ceil_mode = ceil_mode and auto_pad == "NOTSET"
     room = extent + before + after - span
     count = (-(-room // stride) if ceil_mode else room // stride) + 1
     if ceil_mode and (count - 1) * stride >= extent + before:
@@ -164,19 +170,24 @@ def window_attribute_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
         return bool(call.attrs.get("auto_pad", "NOTSET") == "NOTSET")
 
     return [
-        Assumption(
-            "auto_pad-named", lambda call: call.attrs.get("auto_pad") != "", "An empty auto_pad has no meaning."
+        Rule(
+            "auto_pad-named",
+            lambda call: call.attrs.get("auto_pad") != "",
+            "auto_pad names a mode, so it is not empty.",
+            lenient=True,
         ),
         one_of("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", errors=(Error("Unknown AutoPadType"),)),
-        Assumption(
+        Rule(
             "pads-or-auto_pad",
             lambda call: explicit(call) or "pads" not in call.attrs,
-            "pads and auto_pad are not used together.",
+            "pads cannot be used together with auto_pad.",
+            lenient=True,
         ),
-        Assumption(
+        Rule(
             "lists-not-empty",
             lambda call: [] not in (call.attrs.get("pads"), call.attrs.get("strides"), call.attrs.get("dilations")),
-            "An empty list may or may not stand for the default.",
+            "pads, strides and dilations, if present, have entries for each spatial axis.",
+            lenient=True,
         ),
         Rule(
             "kernel-positive",
@@ -195,16 +206,22 @@ def window_attribute_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
 
 def window_rules(spatial: Extents, kernel: Extents) -> list[Rule]:
     """The rules for windows that slide over the `spatial` extents."""
+
+    def on_each_axis(holds: Callable[[Axis], bool]) -> Callable[[Call], bool]:
+        return lambda call: all(map(holds, window_axes(call, spatial(call), kernel(call))))
+
     return [
         *window_attribute_rules(spatial, kernel),
         Assumption(
             "window-fits",
-            lambda call: all(
-                axis.extent > 0 < axis.count
-                and max(axis.extent + axis.before + axis.after, axis.span, axis.stride, axis.dilation) < 2**31
-                for axis in window_axes(call, spatial(call), kernel(call))
-            ),
-            "The spec's output size has a meaning only when it is positive, at ordinary sizes.",
+            on_each_axis(lambda axis: axis.extent > 0 <= axis.count and max(axis.padded, axis.span) < 2**31),
+            "The spec gives no result for an empty image, a negative output size, or padding too large to index.",
+            (Error("Only N can be zero"),),
+        ),
+        Refusable(
+            "windows-ordinary",
+            on_each_axis(lambda axis: axis.count > 0 and max(axis.stride, axis.dilation) < 2**31),
+            "The spec does not say that there may be no window, or that a step may exceed 32 bits.",
         ),
     ]
 

@@ -75,11 +75,29 @@ def exactly_one(group: str, *names: str, since: int = 1) -> Rule:
 
 
 def holds_count(name: str, count: Callable[[Call], int], described: str) -> tuple[Rule, Rule]:
-    """An attribute has the length that the rest of the call implies. Runtimes commonly ignore a surplus."""
+    """An attribute has the length that the rest of the call implies. Ignoring a surplus is lenient."""
     source = f"{name} holds {described}."
     return (
         Rule(f"{name}-length", lambda call: size(call, name) >= count(call), source),
-        Assumption(f"{name}-surplus", lambda call: size(call, name) == count(call), source),
+        Rule(f"{name}-surplus", lambda call: size(call, name) == count(call), source, lenient=True),
+    )
+
+
+def list_flags(*names: str) -> Assumption:
+    """As `flags`, for lists."""
+
+    def readings(call: Call) -> list[dict[str, Any]]:
+        given = [name for name in names if name in call.attrs]
+        return [
+            call.attrs | {name: [flag if flag in (0, 1) else other for flag in call.attrs[name]] for name in given}
+            for other in (1, 0)
+        ]
+
+    return Assumption(
+        "flag-values",
+        lambda call: all({*call.attrs.get(name, ())} <= {0, 1} for name in names),
+        "The spec gives a meaning only to 0 and 1 for the flags of nodes.",
+        readings=readings,
     )
 
 
@@ -94,5 +112,7 @@ NO_EMPTY_LIST = Assumption(
 )
 ROWS_OF_FEATURES = (
     rank_between(0, 1, name="X"),
-    Assumption("X-rows", lambda call: call[0].ndim <= 2, "X is [N, F], or [F] for one example."),
+    Assumption(
+        "X-rows", lambda call: call[0].ndim <= 2, "The spec gives no meaning to an X with more axes than [N, F]."
+    ),
 )

@@ -14,7 +14,7 @@ from hypothesis_onnx.results import UnspecifiedError, affordable, wide
 # In the order of TreeEnsemble's codes.
 COMPARISONS = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-EQUAL, MEMBER, LEAF = 4, 6, 7
+EQUAL, NOT_EQUAL, MEMBER, LEAF = 4, 5, 6, 7
 
 # By mode: whether a feature below, at and above the threshold takes the true branch.
 _BRANCHES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0], [0, 0, 0]], bool)
@@ -66,7 +66,27 @@ def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
             nodes[leaves.pop(-draw.integer(1, len(leaves)))] = branch
             leaves += (branch.true, branch.false)
             nodes += (DrawnNode(tree), DrawnNode(tree))
+        if trees < 9 and draw.chance(0.15):
+            _add_chain(draw, nodes, leaves[-1], features)
     return forest
+
+
+def _add_chain(draw: Draw, nodes: list[DrawnNode], at: int, features: int) -> None:
+    """Replace a leaf by a run of tests that share a child, as converters write a test for one of several values."""
+    tree, feature, shared = nodes[at].tree, draw.integer(0, features - 1), len(nodes)
+    mode = draw.choice((EQUAL,) * 8 + (0, NOT_EQUAL))
+    nodes.append(DrawnNode(tree))
+    if draw.chance(0.3):
+        nodes[shared] = DrawnNode(tree, 0, draw.integer(0, features - 1), 1.0, shared + 1, shared + 2)
+        nodes += (DrawnNode(tree), DrawnNode(tree))
+    for step in range(draw.integer(2, 5)):
+        # A later test may have a child of its own.
+        if step > 1 and draw.chance(0.4):
+            shared = len(nodes)
+            nodes.append(DrawnNode(tree))
+        links = (len(nodes), shared) if mode == NOT_EQUAL else (shared, len(nodes))
+        nodes[at], at = DrawnNode(tree, mode, feature, draw.choice(_THRESHOLDS), *links), len(nodes)
+        nodes.append(DrawnNode(tree))
 
 
 def draw_leaf_weights(draw: Draw, count: int, transform: str | None) -> Array:
@@ -78,14 +98,12 @@ def draw_leaf_weights(draw: Draw, count: int, transform: str | None) -> Array:
     return draw.tensor(FLOAT, (count,), style=draw.choice(("distinct", "normal", "positive", "negative", "whole")))
 
 
-def reaches_each_once(children: Sequence[Sequence[int]], roots: Sequence[int]) -> bool:
-    """Whether the links form trees that cover every node."""
-    reached = list(roots)
-    for node in reached:
-        if len(reached) > len(children):
-            return False
-        reached += children[node]  # the list is the queue
-    return len(set(reached)) == len(reached) == len(children)
+def reached_nodes(children: Sequence[Sequence[int]], roots: Sequence[int]) -> set[int]:
+    """The nodes on the paths from the roots. Several nodes may share a child."""
+    reached, level = set(roots), set(roots)
+    while level := {child for node in level for child in children[node]} - reached:
+        reached |= level
+    return reached
 
 
 def reaches_cycle(children: Sequence[Sequence[int]], roots: Sequence[int]) -> bool:
@@ -125,7 +143,7 @@ def reached_leaves(forest: Forest, examples: Array) -> Array:
     taken = np.where(np.isnan(values), forest.missing_is_true, taken)
     # Each round of following the links doubles the distance that they cover.
     ends, rows = np.where(taken, forest.links[:, 1], forest.links[:, 0]), np.arange(len(values))[:, None]
-    for _ in range((len(forest.modes) // 2).bit_length()):
+    for _ in range(len(forest.modes).bit_length()):
         ends = ends[rows, ends]
     return np.asarray(ends[:, forest.roots])
 

@@ -1,5 +1,6 @@
 """What the operators that look keys up share."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Map
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT64, STRING, Array, DType
-from hypothesis_onnx.ops.ml._attributes import distinct, draw_keys, elements
-from hypothesis_onnx.rules import Assumption
+from hypothesis_onnx.ops.ml._attributes import draw_keys, elements
+from hypothesis_onnx.rules import Assumption, Refusable, Rule
 
 SUFFIXES = {INT64: "int64", STRING: "string", FLOAT: "float"}
 
@@ -39,13 +40,25 @@ def by_bits(keys: Array) -> Any:
     return (keys.view(np.int32) if keys.dtype == FLOAT else keys).tolist()
 
 
-def no_repeats(*names: str, until: int = 1 << 30) -> Assumption:
-    return Assumption(
-        "no-repeats",
-        lambda call: all(distinct(by_value(elements(call, name))) for name in names if name in call.attrs),
-        "The spec does not say which of two equal keys counts.",
-        until=until,
-    )
+def no_repeats(*names: str, queries: Callable[[Call], Array] | None = None, until: int = 1 << 30) -> list[Rule]:
+    """Repeated keys leave the result open if they are among the `queries`, which by default are all keys."""
+
+    def repeated(call: Call) -> set[Any]:
+        return {key for name in names for key, count in Counter(by_value(elements(call, name))).items() if count > 1}
+
+    def is_settled(call: Call) -> bool:
+        keys = repeated(call)
+        return not keys or bool(queries and keys.isdisjoint(by_value(queries(call).ravel())))
+
+    return [
+        Assumption("no-repeats", is_settled, "The spec does not say which of two equal keys counts.", until=until),
+        Refusable(
+            "no-idle-repeats",
+            lambda call: not repeated(call),
+            "The spec does not say that keys may repeat.",
+            until=until,
+        ),
+    ]
 
 
 def by_type(name: str, contents: Array) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, STRING, Array, DType
+from hypothesis_onnx.ops._alternatives import either
 from hypothesis_onnx.ops.ml._attributes import draw_keys
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.rules import one_of
@@ -49,7 +50,7 @@ def _normal_quantiles() -> tuple[Array, Array]:
     return np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in quantiles]), quantiles
 
 
-def transformed(scores: Scores, transform: str, dtype: DType = FLOAT) -> Close:
+def transformed(scores: Scores, transform: str, dtype: DType = FLOAT) -> Close | Satisfying:
     value, error = scores
     if transform == "NONE":
         return Close(value, dtype, slack=error)
@@ -60,8 +61,15 @@ def transformed(scores: Scores, transform: str, dtype: DType = FLOAT) -> Close:
         quantile = np.interp(value, *_normal_quantiles())
         slack = 0.004 * (1 + np.abs(quantile)) + 300 * error
         return Close(quantile, dtype, slack=slack, free=~(np.abs(value - 0.5) + error < 0.499))
-    # The softmax of a single score carries no information, and runtimes skip it.
-    free = np.full((len(value), 1), value.shape[1] == 1)
+    if value.shape[1] == 1:
+        # The spec only names the transform, so a single score may be left as it is.
+        return either(lambda: Close(value, dtype, slack=error), lambda: _softmax(scores, transform, dtype))
+    return _softmax(scores, transform, dtype)
+
+
+def _softmax(scores: Scores, transform: str, dtype: DType) -> Close:
+    value, error = scores
+    free = np.zeros((len(value), 1), bool)
     spread = (error + EPSILON * np.abs(value)).max(1, keepdims=True)
     if transform == "SOFTMAX_ZERO":
         # The spec only names it: zeros stay zero, by a threshold that is the runtime's own.

@@ -67,7 +67,10 @@ def cast_map(call: Call) -> Array | Satisfying:
         texts = actual[0, positions]
         if values.dtype == STRING:
             return bool((texts == values).all())
-        return np.allclose(wide(texts), values, rtol=1e-5, atol=1e-6, equal_nan=True)
+        try:
+            return np.allclose(wide(texts), values, rtol=1e-5, atol=1e-6, equal_nan=True)
+        except ValueError:  # a text that is no number
+            return False
 
     return Satisfying(STRING, shape, check)
 

@@ -27,7 +27,7 @@ declare(
         ),
         is_given("cats_int64s"),
         NO_EMPTY_LIST,
-        no_repeats("cats_int64s", "cats_strings"),
+        *no_repeats("cats_int64s", "cats_strings", queries=lambda call: call[0]),
     ],
     lambda call: translate(call, elements(call, "cats_int64s"), elements(call, "cats_strings")),
 )

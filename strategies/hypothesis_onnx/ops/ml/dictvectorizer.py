@@ -7,7 +7,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import STRING, Array, element_dtype
 from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, draw_keys, elements
 from hypothesis_onnx.ops.ml._lookups import SUFFIXES, by_type, by_value, draw_value_type, input_map, look_up, no_repeats
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Rule
 
 
 def dict_vectorizer_calls(draw: Draw) -> Call:
@@ -34,12 +34,18 @@ declare(
     [
         NO_EMPTY_LIST,
         Rule("vocabulary-type", lambda call: _vocabulary(call).size, "The vocabulary has the type of the keys."),
-        Assumption("one-vocabulary", lambda call: len(call.attrs) == 1, "Runtimes ignore the other vocabulary."),
-        no_repeats("int64_vocabulary", "string_vocabulary"),
-        Assumption(
+        Rule(
+            "one-vocabulary",
+            lambda call: len(call.attrs) == 1,
+            "One and only one of the vocabularies is defined.",
+            lenient=True,
+        ),
+        *no_repeats("int64_vocabulary", "string_vocabulary", queries=lambda call: input_map(call).keys),
+        Rule(
             "keys-known",
             lambda call: set(input_map(call).keys.tolist()) <= set(_vocabulary(call).tolist()),
-            "Every key is in the vocabulary; runtimes commonly drop others.",
+            "All keys of the input must be present in the vocabulary.",
+            lenient=True,
         ),
     ],
     dict_vectorizer,

@@ -11,7 +11,7 @@ from hypothesis_onnx.dtypes import INT64, Array
 from hypothesis_onnx.ops.ml._attributes import ML, elements, exactly_one, size
 from hypothesis_onnx.rules import Assumption, Rule, excused, is_empty
 
-HAS_FEATURES = Assumption("X-features", lambda call: call[0].ndim, "The last axis of X holds the features.")
+_HAS_FEATURES = Assumption("X-features", lambda call: call[0].ndim, "The spec describes only an X of shape [*, F].")
 
 
 def imputer_calls(draw: Draw) -> Call:
@@ -40,7 +40,7 @@ declare(
     imputer_calls,
     [
         exactly_one("imputed", "imputed_value_floats", "imputed_value_int64s"),
-        HAS_FEATURES,
+        _HAS_FEATURES,
         *excused(
             is_empty,
             Rule(

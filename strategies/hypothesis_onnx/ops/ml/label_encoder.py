@@ -86,13 +86,14 @@ declare(
             "default_tensor holds one element of the type of the values.",
             since=4,
         ),
-        Assumption(
+        Rule(
             "tensors-flat",
             lambda call: all(value.ndim == 1 for value in call.attrs.values() if isinstance(value, np.ndarray)),
             "Keys, values and default are encoded as 1-D tensors.",
             since=4,
+            lenient=True,
         ),
-        no_repeats("classes_strings", *_KEYS, until=3),
+        *no_repeats("classes_strings", *_KEYS, queries=lambda call: call[0], until=3),
     ],
     label_encoder,
     extremes=True,

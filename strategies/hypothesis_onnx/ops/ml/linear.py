@@ -8,6 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.ml._attributes import (
     ML,
     NO_EMPTY_LIST,
@@ -32,7 +33,7 @@ from hypothesis_onnx.ops.ml._scores import (
     transformed,
     two_class_scores,
 )
-from hypothesis_onnx.results import Close, affordable, wide
+from hypothesis_onnx.results import affordable, wide
 from hypothesis_onnx.rules import Assumption, Rule, flags
 
 LABELS = ("classlabels_ints", "classlabels_strings")
@@ -82,7 +83,7 @@ def linear_classifier_calls(draw: Draw) -> Call:
     )
 
 
-def linear_classifier(call: Call) -> tuple[Any, Close]:
+def linear_classifier(call: Call) -> tuple[Any, Any]:
     scores, labels = linear_scores(call, weights(call, "intercepts")), elements(call, *LABELS)
     if size(call, "intercepts") == 1:
         return label_among(labels, by_sign(scores)[:, 0]), two_class_scores(scores, call.attr("post_transform"))
@@ -104,14 +105,14 @@ declare(
         Assumption(
             "binary-labels",
             lambda call: size(call, "intercepts") > 1 or class_count(call) == 2,
-            "A single model decides between two classes.",
+            "The spec gives no meaning to a single model with other than two classes.",
         ),
         exactly_one("classlabels", *LABELS),
         Rule("labels-length", lambda call: class_count(call) >= size(call, "intercepts"), "Each class has a label."),
         Assumption(
             "labels-surplus",
             lambda call: class_count(call) <= max(size(call, "intercepts"), 2),
-            "Each label has a class.",
+            "The spec gives no meaning to a label that has no class.",
         ),
         NO_EMPTY_LIST,
         flags("multi_class"),
@@ -135,7 +136,7 @@ def linear_regressor_calls(draw: Draw) -> Call:
     )
 
 
-def linear_regressor(call: Call) -> Close:
+def linear_regressor(call: Call) -> Any:
     intercepts = weights(call, "intercepts") if size(call, "intercepts") else 0.0
     return transformed(linear_scores(call, intercepts), call.attr("post_transform"))
 
@@ -144,7 +145,9 @@ declare(
     ML + "LinearRegressor",
     linear_regressor_calls,
     [
-        Assumption("X-rows", lambda call: 1 <= call[0].ndim <= 2, "X is [N, F], or [F] for one example."),
+        Assumption(
+            "X-rows", lambda call: 1 <= call[0].ndim <= 2, "The spec gives no meaning to an X other than [N, F] or [F]."
+        ),
         TRANSFORM_KNOWN,
         Rule("targets-positive", lambda call: call.attr("targets") > 0, "targets is the number of targets."),
         *holds_count(
@@ -159,4 +162,5 @@ declare(
         NO_EMPTY_LIST,
     ],
     linear_regressor,
+    nonfinite=Confined(),
 )

@@ -41,15 +41,19 @@ declare(
     one_hot_encoder_calls,
     [
         exactly_one("cats", "cats_int64s", "cats_strings"),
-        Assumption("cats-type", lambda call: _categories(call).size, "The categories have the kind of X."),
+        Assumption(
+            "cats-type",
+            lambda call: _categories(call).size,
+            "The spec does not say what happens when the categories are not of the kind of X.",
+        ),
         NO_EMPTY_LIST,
-        no_repeats("cats_int64s", "cats_strings"),
         flags("zeros"),
         Assumption(
             "castable",
             lambda call: call[0].dtype not in FLOATS or (np.abs(call[0]) < 2.0**63).all(),
             "X is cast to integers, which has no result for NaN or beyond their range.",
         ),
+        *no_repeats("cats_int64s", "cats_strings", queries=lambda call: call[0].astype(_categories(call).dtype)),
         Rule(
             "category-known",
             lambda call: call.attr("zeros") or not call[0].size or _encoded(call).any(-1).all(),

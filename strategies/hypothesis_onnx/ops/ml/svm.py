@@ -109,7 +109,7 @@ def svm_regressor_calls(draw: Draw) -> Call:
     )
 
 
-def svm_regressor(call: Call) -> Close:
+def svm_regressor(call: Call) -> Any:
     if call.attr("n_supports"):
         scores = affine(_kernel_values(call), weights(call, "coefficients")[None], weights(call, "rho"))
     else:
@@ -125,7 +125,7 @@ declare(
     svm_regressor_calls,
     [
         *_KERNEL_RULES,
-        Assumption("n_supports-count", lambda call: call.attr("n_supports") >= 0, "n_supports is a count."),
+        Rule("n_supports-count", lambda call: call.attr("n_supports") >= 0, "n_supports is a count.", lenient=True),
         *holds_count("rho", lambda _: 1, "the intercept"),
         *holds_count(
             "support_vectors", lambda call: call.attr("n_supports") * feature_count(call), "n_supports rows of features"
@@ -136,7 +136,7 @@ declare(
             "a weight per support vector, or per feature if there is none",
         ),
         *_MODEL_GIVEN,
-        Assumption("features-given", feature_count, "A model has at least one feature."),
+        Assumption("features-given", feature_count, "The spec gives no meaning to a model with no feature."),
         flags("one_class"),
     ],
     svm_regressor,
@@ -199,7 +199,7 @@ def _coupled_probabilities(call: Call, scores: Scores) -> Scores:
     return Scores(solution / solution.sum(1, keepdims=True), error)
 
 
-def svm_classifier(call: Call) -> tuple[Any, Close]:
+def svm_classifier(call: Call) -> tuple[Any, Any]:
     labels, transform = elements(call, *LABELS), call.attr("post_transform")
     if not _vectors(call):
         scores = linear_scores(call, weights(call, "rho"))
@@ -222,8 +222,17 @@ declare(
     [
         *_KERNEL_RULES,
         Rule("labels-given", class_count, "One of the classlabels attributes is defined."),
-        Assumption("one-kind-of-label", lambda call: not call.attrs.keys() >= {*LABELS}, "Runtimes prefer strings."),
-        Assumption("two-classes", lambda call: class_count(call) > 1, "A classifier has at least two classes."),
+        Rule(
+            "one-kind-of-label",
+            lambda call: not call.attrs.keys() >= {*LABELS},
+            "One and only one of the classlabels attributes is defined.",
+            lenient=True,
+        ),
+        Assumption(
+            "two-classes",
+            lambda call: class_count(call) > 1,
+            "The spec gives no meaning to a classifier with one class.",
+        ),
         Rule(
             "vectors_per_class-counts",
             lambda call: min(call.attr("vectors_per_class") or [0]) >= 0,
@@ -249,7 +258,7 @@ declare(
         ),
         *holds_count("prob_a", lambda call: _pairs(call) if size(call, "prob_a") else 0, "a slope per pair of classes"),
         *_MODEL_GIVEN,
-        Assumption("features-given", feature_count, "A model has at least one feature."),
+        Assumption("features-given", feature_count, "The spec gives no meaning to a model with no feature."),
     ],
     svm_classifier,
 )

@@ -1,5 +1,6 @@
 """TreeEnsembleRegressor and TreeEnsembleClassifier, which name nodes by tree and id."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,16 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, DType
-from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, elements, exactly_one, is_given, size, weights
+from hypothesis_onnx.ops.ml._attributes import (
+    ML,
+    NO_EMPTY_LIST,
+    elements,
+    exactly_one,
+    is_given,
+    list_flags,
+    size,
+    weights,
+)
 from hypothesis_onnx.ops.ml._forests import (
     AGGREGATES,
     COMPARISONS,
@@ -18,8 +28,8 @@ from hypothesis_onnx.ops.ml._forests import (
     draw_forest,
     draw_leaf_weights,
     reached_leaves,
+    reached_nodes,
     reaches_cycle,
-    reaches_each_once,
 )
 from hypothesis_onnx.ops.ml._scores import (
     EPSILON,
@@ -32,8 +42,8 @@ from hypothesis_onnx.ops.ml._scores import (
     transformed,
     two_class_scores,
 )
-from hypothesis_onnx.results import Close, Satisfying, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, one_of, rank_between
+from hypothesis_onnx.results import Satisfying, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, one_of, rank_between
 
 _MODE_CODES = {name: code for code, name in enumerate(COMPARISONS)} | {"LEAF": LEAF}
 _MODE_NAMES = {code: name for name, code in _MODE_CODES.items()}
@@ -66,7 +76,7 @@ def _tree_model_call(draw: Draw, prefix: str, width: int, voted: int, **attrs: A
         "base_values": draw.maybe(draw_leaf_weights(draw, draw.choice((width, voted)), transform), 0.4),
     }
     if draw.has("nodes_values_as_tensor") and draw.chance(0.4):
-        dtype = _precision(forest.examples)
+        dtype = DOUBLE if draw.chance(0.05) else _precision(forest.examples)
         numbers = {f"{name}_as_tensor": np.array(each, dtype) for name, each in numbers.items() if each is not None}
     attrs[f"{prefix}_treeids"] = [nodes[leaf].tree for leaf, _ in votes]
     attrs[f"{prefix}_nodeids"] = [ids[leaf] for leaf, _ in votes]
@@ -133,11 +143,14 @@ def _voters(call: Call) -> list[int]:
     return [find(key, -1) for key in zip(call.attrs[_votes(call, "treeids")], call.attrs[_votes(call, "nodeids")])]
 
 
-def _ids_in_order(call: Call) -> bool:
-    trees, ids, roots = call.attrs["nodes_treeids"], call.attrs["nodes_nodeids"], _roots(call)
-    runs = zip(roots, [*roots[1:], len(ids)])
-    numbered = all(sorted(ids[start:end]) == list(range(end - start)) and not ids[start] for start, end in runs)
-    return numbered and min(trees) >= 0 and max(trees) < 2**31
+def _trees_are_runs(call: Call) -> bool:
+    return len(_roots(call)) == len(set(call.attrs["nodes_treeids"]))
+
+
+def _ids_count_from_zero(call: Call) -> bool:
+    """Only the regressor demands it."""
+    sizes = Counter(call.attrs["nodes_treeids"])
+    return "class_ids" in call.attrs or all(0 <= node < sizes[tree] for tree, node in _positions(call))
 
 
 def _paths_end(call: Call) -> bool:
@@ -156,7 +169,7 @@ def _tally(call: Call) -> tuple[Scores, Array]:
     fits((len(call[0]), width), FLOAT)
     forest = Forest(
         np.array([_MODE_CODES[mode] for mode in attrs["nodes_modes"]]),
-        np.array(attrs["nodes_featureids"]),
+        np.array(attrs["nodes_featureids"]) * (np.array(attrs["nodes_modes"]) != "LEAF"),
         wide(elements(call, "nodes_values", "nodes_values_as_tensor")),
         np.array([links or (at, at) for at, links in enumerate(_children(call))]),
         np.array(attrs.get("nodes_missing_value_tracks_true", [0] * count), bool),
@@ -178,24 +191,25 @@ def _tally(call: Call) -> tuple[Scores, Array]:
 def classifier(call: Call) -> tuple[Any, Any]:
     labels, transform = elements(call, *_LABELS), call.attr("post_transform")
     scores, voted = _tally(call)
-    if len(labels) > 2 or (len(labels) == 2 and voted.all() and _either_size(call, "base_values") != 1):
+    classes, bases = set(call.attrs["class_ids"]), _either_size(call, "base_values")
+    if len(labels) > 2 or (classes == {0, 1} and bases != 1):
         # The spec does not say whether a class with no vote can win.
         among_voted = contenders(Scores(np.where(voted, scores.value, -np.inf), scores.error))
         return label_among(labels, contenders(scores) | among_voted), transformed(scores, transform)
     # Converters give a binary model votes for one class only, and the spec does not describe that.
-    if len(labels) == 2 and voted[:, 0].all() and not voted[:, 1].any() and not _either_size(call, "base_values"):
+    if len(labels) == 2 and classes == {0} and voted[:, 0].all() and bases < 2:
         single = Scores(scores.value[:, :1], scores.error[:, :1])
         return Satisfying(labels.dtype, (len(voted),)), two_class_scores(single, transform)
     return Satisfying(labels.dtype, (len(voted),)), Satisfying(FLOAT, voted.shape)
 
 
-def regressor(call: Call) -> Close:
+def regressor(call: Call) -> Any:
     return transformed(_tally(call)[0], call.attr("post_transform"))
 
 
 _FOREST_RULES = (
     rank_between(0, 1, name="X"),
-    Assumption("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F]."),
+    Rule("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F].", lenient=True),
     TRANSFORM_KNOWN,
     Rule(
         "nodes-length",
@@ -219,58 +233,74 @@ _FOREST_RULES = (
         lambda call: "nodes_modes" in call.attrs and _votes(call, "ids") in call.attrs,
         "The spec gives no meaning to a model with no node or no vote.",
     ),
-    Assumption(
+    Rule(
         "tensor-forms",
         lambda call: all(
-            value.ndim == 1 and value.dtype == _precision(call[0]) and name[: -len("_as_tensor")] not in call.attrs
+            value.dtype in (FLOAT, DOUBLE) and name.removesuffix("_as_tensor") not in call.attrs
             for name, value in call.attrs.items()
             if isinstance(value, np.ndarray)
         ),
-        "ONNX Runtime takes a flat tensor instead of a list, in the precision in which it compares X.",
+        "A tensor of doubles or floats is used instead of the list of the same name.",
+        lenient=True,
     ),
-    Assumption(
+    Refusable(
+        "tensors-flat",
+        lambda call: all(value.ndim == 1 for value in call.attrs.values() if isinstance(value, np.ndarray)),
+        "The spec does not give the rank of a tensor that stands for a list.",
+    ),
+    Rule(
         "optional-nodes-length",
         lambda call: (
             {size(call, "nodes_missing_value_tracks_true"), _either_size(call, "nodes_hitrates")}
             <= {0, size(call, "nodes_modes")}
-            and {*call.attrs.get("nodes_missing_value_tracks_true", ())} <= {0, 1}
         ),
-        "The optional attributes of nodes have an entry per node, and flags are 0 or 1.",
+        "The attributes named nodes_* must all be of equal length.",
+        lenient=True,
     ),
+    list_flags("nodes_missing_value_tracks_true"),
     Rule("modes-known", lambda call: {*call.attrs["nodes_modes"]} <= _MODE_CODES.keys(), "Each mode is a known one."),
     Rule(
         "ids-unique",
         lambda call: len(_positions(call)) == size(call, "nodes_modes"),
         "Each node id appears only once for each tree id.",
     ),
-    Assumption("ids-in-order", _ids_in_order, "Each tree is a run of nodes, numbered from its root at 0."),
+    Rule("ids-in-order", _ids_count_from_zero, "The node ids of each tree start at 0 and increase by 1.", lenient=True),
+    Assumption("trees-apart", _trees_are_runs, "The spec does not say which nodes are the roots of interleaved trees."),
+    Refusable(
+        "ids-ordinary",
+        lambda call: all(0 <= each < 2**31 for name in _NODE_LISTS[:2] for each in call.attrs[name]),
+        "The spec does not say that an id may be negative or exceed 32 bits.",
+    ),
     Rule("links-form-paths", _paths_end, "Each branch leads to a node of its tree, and each path ends at a leaf."),
     Assumption(
         "links-form-trees",
-        lambda call: reaches_each_once(_children(call), _roots(call)),
-        "Each node but a root has one parent.",
+        lambda call: len(reached_nodes(_children(call), _roots(call))) == size(call, "nodes_modes"),
+        "The spec does not say which node is the root, unless the first of a tree leads to all the others.",
     ),
     Rule("features-range", _branch_features_exist, "The feature id of a branch is a column of X."),
-    Assumption(
+    Refusable(
         "leaf-features-range",
         lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
         "The spec does not say which feature id a leaf has.",
     ),
+    Assumption("features-given", lambda call: call[0].shape[1], "The spec gives no meaning to an X with no feature."),
     Rule("voters-exist", lambda call: -1 not in _voters(call), "Each vote names a node."),
-    Assumption(
+    Rule(
         "voters-are-leaves",
         lambda call: all(call.attrs["nodes_modes"][voter] == "LEAF" for voter in _voters(call)),
         "Votes are cast at the leaves.",
+        lenient=True,
     ),
     Rule(
         "targets-range",
         lambda call: 0 <= min(ids := call.attrs[_votes(call, "ids")]) <= max(ids) < _width(call),
         "Each vote is for the index of a target or class.",
     ),
-    Assumption(
+    Rule(
         "binary-base_values",
         lambda call: _width(call) > 2 or _either_size(call, "base_values") in (0, _width(call), _lone_base(call)),
-        "Converters give models with up to two scores one or two base values.",
+        "base_values has the size of the classes or targets, or is left out.",
+        lenient=True,
     ),
     Rule(
         "base_values-length",
@@ -302,7 +332,12 @@ declare(
     classifier_calls,
     [
         Rule("labels-given", _width, "One of the classlabels attributes is defined."),
-        Assumption("one-kind-of-label", exactly_one("classlabels", *_LABELS).holds, "Runtimes prefer strings."),
+        Rule(
+            "one-kind-of-label",
+            exactly_one("classlabels", *_LABELS).holds,
+            "One and only one of the classlabels attributes is defined.",
+            lenient=True,
+        ),
         *_FOREST_RULES,
     ],
     classifier,

@@ -1,6 +1,7 @@
 """TreeEnsemble, which keeps branches and leaves in separate lists and links them by position."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, UINT8, Array
-from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, elements, is_given, size, weights
+from hypothesis_onnx.ops.ml._attributes import ML, NO_EMPTY_LIST, elements, is_given, list_flags, size, weights
 from hypothesis_onnx.ops.ml._forests import (
     AGGREGATES,
     LEAF,
@@ -18,12 +19,12 @@ from hypothesis_onnx.ops.ml._forests import (
     draw_forest,
     draw_leaf_weights,
     reached_leaves,
+    reached_nodes,
     reaches_cycle,
-    reaches_each_once,
 )
 from hypothesis_onnx.ops.ml._scores import TRANSFORMS, draw_transform, transformed
-from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, one_of, rank_between
+from hypothesis_onnx.results import affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, one_of, rank_between
 
 _SIDES = ("false", "true")
 _NODE_LISTS = (
@@ -53,7 +54,8 @@ def tree_ensemble_calls(draw: Draw) -> Call:
         branches.reverse()
     index = {at: position for group in (branches, leaves) for position, at in enumerate(group)}
     listed = [nodes[at] for at in branches]
-    members = [each for node in listed if node.mode == MEMBER for each in (*draw.choice(_MEMBER_SETS), math.nan)]
+    sets = [(0.5, 1000) if draw.chance(0.01) else draw.choice(_MEMBER_SETS) for node in listed if node.mode == MEMBER]
+    members = [member for each in sets for member in (*each, math.nan)]
     return draw.call(
         forest.examples,
         tree_roots=[index[root] for root in forest.roots],
@@ -103,9 +105,13 @@ def _child_branches(call: Call) -> list[list[int]]:
     return [[position for to_leaf, position in pair if not to_leaf] for pair in pairs]
 
 
+def _reached_branches(call: Call) -> set[int]:
+    return reached_nodes(_child_branches(call), call.attrs["tree_roots"])
+
+
 def _tested_features_exist(call: Call) -> bool:
-    nodes = zip(call.attrs["nodes_featureids"], _links(call, "false"), _links(call, "true"))
-    return all(false == true or 0 <= feature < call[0].shape[1] for feature, false, true in nodes)
+    features, false, true = call.attrs["nodes_featureids"], _links(call, "false"), _links(call, "true")
+    return all(false[at] == true[at] or 0 <= features[at] < call[0].shape[1] for at in _reached_branches(call))
 
 
 def _reached_targets_exist(call: Call) -> bool:
@@ -127,21 +133,11 @@ def _member_nodes(call: Call) -> list[int]:
     return [at for at, mode in enumerate(call.attrs["nodes_modes"].tolist()) if mode == MEMBER]
 
 
-def _sets_supported(call: Call) -> bool:
-    def supported(members: list[float]) -> bool:
-        small = len(members) < 31 and all(0 <= each <= 30 for each in members)
-        return bool(members) and (small or all(abs(each) < 2**31 and each.is_integer() for each in members))
-
-    sets = _member_sets(call)
-    terminated = not sets or math.isnan(call.attrs["membership_values"][-1])
-    return terminated and len(sets) == len(_member_nodes(call)) and all(map(supported, sets))
-
-
 def _with_leaves(values: Array, leaves: int, filler: int) -> Array:
     return np.concatenate([values, np.full(leaves, filler)])
 
 
-def tree_ensemble(call: Call) -> Close:
+def tree_ensemble(call: Call) -> Any:
     attrs, branches, leaves = call.attrs, size(call, "nodes_modes"), size(call, "leaf_weights")
     fits((len(call[0]), attrs["n_targets"]), call[0].dtype)
     # Leaves follow the branches, each linked to itself.
@@ -177,7 +173,7 @@ declare(
     tree_ensemble_calls,
     [
         rank_between(0, 1, name="X"),
-        Assumption("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F]."),
+        Rule("X-matrix", lambda call: call[0].ndim == 2, "X has shape [N, F].", lenient=True),
         one_of("post_transform", *range(len(TRANSFORMS))),
         one_of("aggregate_function", *range(len(AGGREGATES))),
         is_given("n_targets"),
@@ -202,37 +198,44 @@ declare(
             "The attributes nodes_* must all have the same length.",
         ),
         Assumption(
-            "tensor-forms",
+            "tensors-flat",
+            lambda call: all(value.ndim == 1 for value in call.attrs.values() if isinstance(value, np.ndarray)),
+            "The spec does not give the rank of a tensor that stands for a list.",
+        ),
+        Rule(
+            "modes-type",
+            lambda call: call.attrs["nodes_modes"].dtype == UINT8,
+            "nodes_modes is of type uint8.",
+            lenient=True,
+        ),
+        Assumption(
+            "tensor-types",
             lambda call: all(
-                value.ndim == 1 and value.dtype == _FIXED_TYPES.get(name, call[0].dtype)
+                value.dtype == _FIXED_TYPES.get(name, call[0].dtype)
                 for name, value in call.attrs.items()
                 if isinstance(value, np.ndarray)
             ),
-            "Tensor attributes are flat. Modes are uint8, hit rates float, and other numbers have the type of X.",
+            "The spec does not say that numbers may have another type than X, or hit rates than float.",
         ),
-        Assumption(
-            "flag-values",
-            lambda call: all({*call.attrs.get(name, ())} <= {0, 1} for name in _FLAG_LISTS),
-            "The spec gives a meaning only to 0 and 1 for the flags of nodes.",
-        ),
+        list_flags(*_FLAG_LISTS),
         Rule("modes-known", lambda call: call.attrs["nodes_modes"].max() <= MEMBER, "Each mode is from 0 to 6."),
         Rule("links-range", _reached_links_exist, "Roots and branches are indices into nodes_* or leaf_*."),
-        Assumption("idle-links-range", _links_exist, "Runtimes ignore nodes that no root leads to."),
+        Rule(
+            "idle-links-range",
+            _links_exist,
+            "Branches are indices into nodes_* or leaf_*, even where no root leads.",
+            lenient=True,
+        ),
         Rule(
             "no-cycle",
             lambda call: not reaches_cycle(_child_branches(call), call.attrs["tree_roots"]),
             "Each path from a root ends at a leaf.",
         ),
-        Assumption(
-            "links-form-trees",
-            lambda call: reaches_each_once(_child_branches(call), call.attrs["tree_roots"]),
-            "Each branch but a root has one parent.",
-        ),
         Rule("features-range", _tested_features_exist, "The feature id of a branch is a column of X."),
         Assumption(
             "idle-features-range",
             lambda call: 0 <= min(ids := call.attrs["nodes_featureids"]) <= max(ids) < call[0].shape[1],
-            "The spec does not say which feature id a node has whose branches are the same.",
+            "The spec does not say which feature id a node has that decides nothing.",
         ),
         *excused(
             _reached_targets_exist,
@@ -247,10 +250,16 @@ declare(
             lambda call: len(_member_sets(call)) >= len(_member_nodes(call)),
             "membership_values has as many sets as there are nodes with mode BRANCH_MEMBER.",
         ),
-        Assumption(
-            "membership-supported",
-            _sets_supported,
-            "Each set is used, not empty and ends with NaN. ONNX Runtime takes only integers in large sets.",
+        Rule(
+            "membership-surplus",
+            lambda call: len(_member_sets(call)) == len(_member_nodes(call)),
+            "membership_values has as many sets as there are nodes with mode BRANCH_MEMBER.",
+            lenient=True,
+        ),
+        Refusable(
+            "membership-usual",
+            lambda call: all(_member_sets(call)) and np.isnan(elements(call, "membership_values")[-1:]).all(),
+            "The spec does not say that a set may be empty, or that the last one may end without NaN.",
         ),
     ],
     tree_ensemble,

@@ -36,7 +36,7 @@ declare(
         rank_between(0, 1, 2, name="X"),
         Rule("columns", lambda call: call[0].shape[-1] == _zip_labels(call).size, "X has as many columns as keys."),
         NO_EMPTY_LIST,
-        no_repeats("classlabels_int64s", "classlabels_strings"),
+        *no_repeats("classlabels_int64s", "classlabels_strings"),
     ],
     zip_map,
     extremes=True,

@@ -10,15 +10,15 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, DType
 from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.rules import Assumption
+from hypothesis_onnx.rules import Refusable
 
 # Below this, a sum of squares may underflow float32.
 VANISHING = 1e-30
 
-EPSILON_USABLE = Assumption(
+EPSILON_USABLE = Refusable(
     "epsilon-usable",
     lambda call: 0 <= call.attr("epsilon") <= TAME_LIMIT,
-    "epsilon is there to avoid a division by zero; the spec gives no meaning to a negative or non-finite one.",
+    "The formula takes any epsilon, but its stated use, to avoid a division by zero, needs a small positive one.",
 )
 
 
@@ -40,11 +40,11 @@ class Standardized(NamedTuple):
         slack = self.noise * self.inverse * (np.abs(scale) + np.abs(scaled))
         return Close(scaled + shift, dtype, scale=np.abs(shift), slack=slack, free=self.undefined)
 
-    def statistics(self) -> tuple[Close, Close]:
-        """The mean and the inverse standard deviation, in float32."""
+    def statistics(self, dtype: DType = FLOAT) -> tuple[Close, Close]:
+        """The mean and the inverse standard deviation."""
         return (
-            Close(self.mean + np.zeros(self.inverse.shape), FLOAT, slack=self.noise),
-            Close(self.inverse, FLOAT, slack=self.noise * self.inverse**2, free=self.undefined),
+            Close(self.mean + np.zeros(self.inverse.shape), dtype, slack=self.noise),
+            Close(self.inverse, dtype, slack=self.noise * self.inverse**2, free=self.undefined),
         )
 
 
@@ -72,4 +72,8 @@ def standardize(
     if isinstance(input_error, np.ndarray):
         noise = noise + input_error.max(axes, keepdims=True, initial=0)
     undefined = ~(variance > noise * noise + VANISHING) & (epsilon < VANISHING)
+    if epsilon < 0:
+        # It cancels the variance, which magnifies the error of that.
+        undefined = ~(np.abs(variance + epsilon) > 8 * noise * (np.sqrt(variance) + noise) + VANISHING)
+        noise = noise * np.fmax(np.sqrt(variance) * inverse, 1)
     return Standardized(deviation * inverse, mean, variance, inverse, noise, undefined)

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, DType, Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, VANISHING, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_shape, rank_between
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, flags, has_shape, rank_between
 
 
 def draw_channel_shape(draw: Draw, rank: int) -> Shape:
@@ -27,7 +29,7 @@ def batch_normalization_calls(draw: Draw) -> Call:
     shape = draw_channel_shape(draw, draw.choice((2, 4, 3, 4, 1, 5)))
     spatial = draw.choice((None, 1, 0)) if draw.has("spatial") and len(shape) > 1 else None
     channels = shape[1:] if spatial == 0 else shape[1:2] or (1,)
-    training = spatial != 0 and 0 not in shape and draw.chance(0.35)
+    training = 0 not in shape and draw.chance(0.05 if spatial == 0 else 0.35)
     return draw.call(
         draw.tensor(0, shape),
         *[draw.tensor(index, channels) for index in (1, 2, 3)],
@@ -60,12 +62,16 @@ def batch_normalization(call: Call) -> Any:
         return Close((x - mean) * factor + shift, dtype, scale=terms, free=variance + epsilon < VANISHING)
     if not x.size:
         raise UnspecifiedError("an empty batch has no statistics")
-    batch = standardize(x, (0, *range(2, x.ndim)), epsilon, precision=working_precision(call))
+    axes = (0, *range(2, x.ndim)) if call.attr("spatial", 1) else (0,)
+    batch = standardize(x, axes, epsilon, precision=working_precision(call))
     momentum, stored = call.attr("momentum"), call[3].dtype
 
     def running(old: Any, new: Any, error: Any) -> Close:
         old, new, error = old.reshape(channels), new.reshape(channels), error.reshape(channels)
-        return Close(old * momentum + new * (1 - momentum), stored, scale=np.abs(old) + np.abs(new), slack=error)
+        gain = max(abs(momentum), abs(1 - momentum))
+        terms = (np.abs(old) + np.abs(new)) * gain
+        overflows = ~(terms < dtypes.largest(stored))
+        return Close(old * momentum + new * (1 - momentum), stored, scale=terms, slack=error * gain, free=overflows)
 
     variance_error = batch.noise * (2 * np.sqrt(batch.variance) + batch.noise)
     return (
@@ -98,13 +104,13 @@ declare(
             lambda call: call.outputs == (True,) * (call.schema.output_count[1] if _training(call) else 1),
             "The spec lists two cases: Y alone in inference, and every output in training.",
         ),
-        Assumption(
-            "training-spatial",
-            lambda call: call.attr("spatial", 1) or not _training(call),
-            "ONNX Runtime trains only with spatial statistics.",
-        ),
         EPSILON_USABLE,
-        Assumption("momentum-fraction", lambda call: 0 <= call.attr("momentum") <= 1, "momentum is a weight."),
+        Refusable(
+            "momentum-fraction",
+            lambda call: 0 <= call.attr("momentum") <= 1,
+            "The formula takes any momentum, but a running mean needs one from 0 to 1.",
+        ),
     ],
     batch_normalization,
+    nonfinite=Propagates(0, 2),
 )

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
-from hypothesis_onnx.dtypes import Array, DType, Shape
+from hypothesis_onnx.dtypes import FLOAT, Array, DType, Shape
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops._windows import Axis, borrowed, draw_windows, gather, taps, window_axes, window_rules
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty, rank_between
@@ -119,10 +121,11 @@ def conv_shape(call: Call) -> Shape:
 KERNEL_RULES = [
     rank_between(0, 3, name="input"),
     Rule("weight-rank", lambda call: call[1].ndim == call[0].ndim, "The weights have the rank of the input."),
-    Assumption(
+    Rule(
         "kernel_shape-not-empty",
         lambda call: call.attrs.get("kernel_shape") != [],
-        "An empty kernel_shape may or may not stand for that of the weights.",
+        "kernel_shape, if present, is the shape of the kernel.",
+        lenient=True,
     ),
     Rule(
         "kernel_shape-of-weights",
@@ -161,10 +164,11 @@ def bias_rules(index: int, maps: Callable[[Call], int] = lambda call: len(call[1
             lambda call: (bias := call.optional(index)) is None or bias.size == maps(call),
             "The bias has one value per output channel.",
         ),
-        Assumption(
+        Rule(
             "bias-vector",
             lambda call: (bias := call.optional(index)) is None or bias.ndim == 1,
-            "Runtimes commonly take a bias of the right size in any rank.",
+            "The bias is 1-D.",
+            lenient=True,
         ),
     )
 
@@ -189,7 +193,8 @@ def biased_sum(total: Array, scale: Array, bias: Array | None, terms: int, dtype
     if bias is not None:
         bias = bias.reshape(-1, *[1] * (total.ndim - 2))
         total, scale = total + bias, scale + np.abs(bias)
-    return Close(total, dtype, ulps=4 + math.sqrt(terms), scale=scale)
+    # Each step rounds by at most half a unit. In a long sum the errors mostly cancel.
+    return Close(total, dtype, ulps=min(2 + terms / 2, 4 + math.sqrt(terms)), scale=scale)
 
 
 def conv(call: Call) -> Close:
@@ -201,7 +206,7 @@ def conv(call: Call) -> Close:
 
 
 CONV_RULES = [*GEOMETRY_RULES, *bias_rules(2)]
-declare("Conv", conv_calls, CONV_RULES, conv)
+declare("Conv", conv_calls, CONV_RULES, conv, nonfinite=Propagates())
 
 
 class _Activation(NamedTuple):
@@ -254,7 +259,7 @@ FUSED_RULES = [
     Assumption(
         "activation_params-ordinary",
         lambda call: all(abs(each) <= 1e9 for each in _parameters(call)),
-        "An activation's parameters are numbers that do not overflow.",
+        "The schema gives no meaning to parameters that are not finite or that overflow.",
     ),
 ]
 
@@ -265,10 +270,20 @@ def fused_conv(call: Call) -> Close:
         result.value, result.scale = result.value + addend, result.scale + np.abs(addend)
     if name := call.attrs.get("activation"):
         parameters = _parameters(call)
-        result.value = _ACTIVATIONS[name].apply(result.value, *parameters)
-        # The slope magnifies the sum's rounding, and the curves are approximated to an absolute error.
-        result.scale = (result.scale + 1) * max([1.5, *map(abs, parameters)])
+        activate, error = _ACTIVATIONS[name].apply, result.tolerance()
+        low, value, high = (activate(result.value + shift, *parameters) for shift in (-error, 0, error))
+        # Curves are approximated to an absolute error, and an offset leaves its rounding behind.
+        own_error = 4 * dtypes.epsilon(FLOAT) * (name in ("Tanh", "Sigmoid"))
+        offset = abs(parameters[1]) if name == "HardSigmoid" else np.abs(result.value) * (name == "HardSwish")
+        slack = np.maximum(np.abs(low - value), np.abs(high - value)) + own_error
+        return Close(value, result.dtype, ulps=2, scale=offset, slack=slack)
     return result
 
 
-declare("com.microsoft::FusedConv", lambda draw: fused_layer_call(draw, draw_layer(draw)), FUSED_RULES, fused_conv)
+declare(
+    "com.microsoft::FusedConv",
+    lambda draw: fused_layer_call(draw, draw_layer(draw)),
+    FUSED_RULES,
+    fused_conv,
+    nonfinite=Confined(),
+)

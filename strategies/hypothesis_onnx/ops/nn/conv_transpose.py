@@ -1,5 +1,6 @@
 """ConvTranspose, with its pads as an attribute or as an input."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops._windows import Axis, borrowed, scatter, taps, window_attribute_rules
 from hypothesis_onnx.ops.nn.conv import (
     CHANNELS_PRESENT,
@@ -66,6 +68,10 @@ def conv_transpose_calls(draw: Draw) -> Call:
     bias = draw.tensor(0, (layer.maps,)) if draw.chance() else None
     if draw.has("pads"):
         return draw.call(x, w, bias, **attrs)
+    # Pads cannot be used together with auto_pad. It is mostly given, so that the call runs where it is required.
+    if attrs["auto_pad"] not in (None, "NOTSET") and draw.chance(0.2):
+        return draw.call(x, w, None, bias, **attrs)
+    attrs["auto_pad"] = draw.maybe("NOTSET", 0.1)
     return draw.call(x, w, draw.array(attrs["pads"] or [0] * 2 * rank), bias, **attrs)
 
 
@@ -121,17 +127,19 @@ CONV_TRANSPOSE_RULES = [
     CHANNELS_PRESENT,
     *bias_rules(2, _output_channels),
     *excused(is_empty, *borrowed(window_attribute_rules(spatial_extents, kernel_extents))),
-    Assumption(
+    Rule(
         "output-lists-usual",
         lambda call: (
             call.attrs.get("output_padding") != [] and len(call.attrs.get("output_shape", [1])) not in (0, call[0].ndim)
         ),
-        "Runtimes commonly take an empty list for the default, and an output_shape that starts with N and C.",
+        "output_padding and output_shape have an entry for each spatial axis, and none for N and C.",
+        lenient=True,
     ),
-    Assumption(
+    Rule(
         "output_shape-given",
         lambda call: -1 not in call.attrs.get("output_shape", ()),
-        "Runtimes may read an extent of -1 as one to compute.",
+        "output_shape counts elements, so -1 does not stand for an extent to compute.",
+        lenient=True,
     ),
     one_per_axis("output_padding"),
     one_per_axis("output_shape"),
@@ -187,28 +195,27 @@ def conv_transpose(call: Call) -> Close | Satisfying:
         scatter(grouped_product(*factors, groups).reshape(*shape[:2], *position.shape), position, shape[2:])
         for factors in ((weights, columns), (np.abs(weights), np.abs(columns)))
     )
-    return biased_sum(total, scale, call.optional(2), inputs * len(position), x.dtype)
+    overlap = math.prod([min(axis.kernel, axis.count, -(-axis.span // axis.stride)) for axis in axes])
+    return biased_sum(total, scale, call.optional(2), inputs * overlap, x.dtype)
 
 
 def _with_static_pads(call: Call) -> Call:
-    pads, attrs = call[2], call.attrs
-    # The input is required, so zeros in it cannot count as using both pads and auto_pad.
-    if pads.any() or pads.size != 2 * (call[0].ndim - 2):
-        attrs = {**attrs, "pads": pads.tolist()}
+    attrs = call.attrs if (pads := call.optional(2)) is None else {**call.attrs, "pads": pads.tolist()}
     return Call(call.schema, call.opsets, [call[0], call[1], call.optional(3)], attrs)
 
 
-declare("ConvTranspose", conv_transpose_calls, CONV_TRANSPOSE_RULES, conv_transpose)
+declare("ConvTranspose", conv_transpose_calls, CONV_TRANSPOSE_RULES, conv_transpose, nonfinite=Propagates())
 declare(
     "com.microsoft::ConvTransposeWithDynamicPads",
     conv_transpose_calls,
     [
         Assumption(
             "pads-vector",
-            lambda call: (pads := call.optional(2)) is not None and pads.ndim == 1,
-            "Pads stands for a list. The schema lets it be left out, but the kernel requires it.",
+            lambda call: (pads := call.optional(2)) is None or pads.ndim == 1,
+            "The schema does not describe Pads, which stands for the list in ConvTranspose.",
         ),
         *borrowed(CONV_TRANSPOSE_RULES, _with_static_pads),
     ],
     lambda call: conv_transpose(_with_static_pads(call)),
+    nonfinite=Propagates(),
 )

@@ -8,7 +8,8 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
-from hypothesis_onnx.dtypes import Array, Shape
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, DType, Shape
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, rank_between
 
@@ -20,17 +21,18 @@ def draw_image_shape(draw: Choices) -> Shape:
 
 
 def global_pool_calls(draw: Draw) -> Call:
-    return draw.call(draw.tensor(0, draw_image_shape(draw)), p=draw.maybe(draw.integer(1, 4), 0.7))
+    shape = (1, draw.integer(0, 2), *draw.integers(draw.integer(3, 4), 1, 3)) if draw.chance(0.02) else None
+    return draw.call(draw.tensor(0, shape or draw_image_shape(draw)), p=draw.maybe(draw.integer(1, 4), 0.7))
 
 
 FEW_SPATIAL_AXES = Assumption("spatial-rank", lambda call: call[0].ndim <= 5, "Runtimes pool 1 to 3 spatial axes.")
+IS_NORM = Assumption("p-norm", lambda call: call.attr("p") >= 1, "An Lp norm is defined only for p of at least 1.")
 GLOBAL_POOL_RULES = [
     rank_between(0, 2, name="input"),
-    FEW_SPATIAL_AXES,
     Assumption(
         "planes-present",
-        lambda call: call[0].ndim > 2 and 0 not in call[0].shape[1:],
-        "The spec gives no result without spatial axes, channels or elements to pool.",
+        lambda call: call[0].ndim > 2 and 0 not in call[0].shape[2:],
+        "The spec gives no result without spatial axes or elements to pool.",
     ),
 ]
 
@@ -54,22 +56,31 @@ def global_max_pool(call: Call) -> Close:
     return Close(maxima, call[0].dtype, ulps=0, free=np.isnan(maxima))
 
 
-def global_lp_pool(call: Call) -> Close:
-    x, power = call[0], call.attr("p")
-    total = _sum(np.abs(wide(x)) ** power)
+def lp_norm(cells: Array, power: float, shape: Shape, dtype: DType) -> Close:
+    """The norms along the last axis of float64 `cells`, in an output of `shape`."""
+    largest = np.abs(cells).max(-1, keepdims=True)
+    relative = ((np.abs(cells) / np.where(largest == 0, 1, largest)) ** power).sum(-1, keepdims=True)
+    norm = (largest * relative ** (1 / power)).reshape(shape)
     # The sum of powers may leave the type's range although its root would not.
-    out_of_range = (total > dtypes.largest(x.dtype)) | ((total > 0) & (total < 1e-30))
-    return Close(total ** (1 / power), x.dtype, ulps=16 + math.prod(x.shape[2:]), free=out_of_range)
+    out_of_range = (norm**power > dtypes.largest(dtype)) | ((norm > 0) & (norm**power < 1e-30))
+    # The root divides the sum's error by p. Rounding its exponent costs in proportion to the logarithm.
+    steps = 4 + cells.shape[-1] / power + np.abs(np.log(np.where(norm == 0, 1, norm)))
+    slack = norm * steps * dtypes.epsilon(DOUBLE if dtype == DOUBLE else FLOAT)
+    return Close(norm, dtype, ulps=2 + math.sqrt(cells.shape[-1]) / power, slack=slack, free=out_of_range)
 
 
-declare("GlobalAveragePool", global_pool_calls, GLOBAL_POOL_RULES, global_average_pool)
+def global_lp_pool(call: Call) -> Close:
+    x = call[0]
+    cells = wide(x).reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    return lp_norm(cells, call.attr("p"), (*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
+
+
+declare("GlobalAveragePool", global_pool_calls, GLOBAL_POOL_RULES, global_average_pool, nonfinite=Propagates())
 declare("GlobalMaxPool", global_pool_calls, GLOBAL_POOL_RULES, global_max_pool, extremes=True)
 declare(
     "GlobalLpPool",
     global_pool_calls,
-    [
-        *GLOBAL_POOL_RULES,
-        Assumption("p-norm", lambda call: 1 <= call.attr("p") <= 16, "A norm's p is at least 1."),
-    ],
+    [*GLOBAL_POOL_RULES, IS_NORM],
     global_lp_pool,
+    nonfinite=Confined(),
 )

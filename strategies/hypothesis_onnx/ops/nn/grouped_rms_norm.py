@@ -7,6 +7,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.ops.nn.layer_norm import draw_row_length, wide_or
 from hypothesis_onnx.results import Close, wide
@@ -70,6 +71,7 @@ declare(
         EPSILON_USABLE,
     ],
     branchwise_rms_norm,
+    nonfinite=Confined(),
 )
 
 
@@ -101,7 +103,7 @@ declare(
     [
         one_of("activation", "silu", "swish", "sigmoid"),
         rank_between(0, 1, name="X"),
-        Assumption("scale-vector", lambda call: call[1].ndim == 1, "Runtimes take a scale of any rank by its size."),
+        Rule("scale-vector", lambda call: call[1].ndim == 1, "The shape of scale is (C).", lenient=True),
         has_shape(2, lambda call: call[0].shape, name="gate", described="that of X"),
         Assumption("groups-present", lambda call: call[1].size, "An empty group has no mean."),
         Rule(
@@ -112,4 +114,5 @@ declare(
         EPSILON_USABLE,
     ],
     gated_rms_norm,
+    nonfinite=Confined(),
 )

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, is_empty
 
@@ -17,7 +19,8 @@ def image_scaler_calls(draw: Draw) -> Call:
 
 def image_scaler(call: Call) -> Close:
     scaled, bias = wide(call[0]) * call.attr("scale"), np.reshape(call.attrs["bias"], (-1, 1, 1))
-    return Close(scaled + bias, call[0].dtype, scale=np.abs(bias))
+    overflows = np.isfinite(scaled) & (np.abs(scaled) > dtypes.largest(call[0].dtype))
+    return Close(scaled + bias, call[0].dtype, scale=np.abs(bias), free=overflows)
 
 
 declare(
@@ -29,11 +32,7 @@ declare(
         Rule(
             "bias-length", lambda call: len(call.attrs["bias"]) == call[0].shape[1], "bias has one entry per channel."
         ),
-        Assumption(
-            "parameters-ordinary",
-            lambda call: all(abs(each) <= 1e9 for each in (call.attr("scale"), *call.attrs["bias"])),
-            "scale and bias are numbers that do not overflow.",
-        ),
     ],
     image_scaler,
+    nonfinite=Propagates(),
 )

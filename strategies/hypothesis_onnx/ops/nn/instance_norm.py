@@ -3,10 +3,11 @@
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.ops.nn.batch_norm import draw_channel_shape, working_precision
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, has_shape, rank_between
+from hypothesis_onnx.rules import Refusable, has_shape, rank_between
 
 
 def instance_normalization_calls(draw: Draw) -> Call:
@@ -29,8 +30,13 @@ declare(
         rank_between(0, 2, name="input"),
         has_shape(1, lambda call: call[0].shape[1:2], name="scale", described="(C)"),
         has_shape(2, lambda call: call[0].shape[1:2], name="B", described="(C)"),
-        Assumption("spatial-axes", lambda call: call[0].ndim > 2, "An instance has at least one spatial axis."),
+        Refusable(
+            "spatial-axes",
+            lambda call: call[0].ndim > 2,
+            "The spec does not say that an instance may have no spatial axis.",
+        ),
         EPSILON_USABLE,
     ],
     instance_normalization,
+    nonfinite=Propagates(),
 )

@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BFLOAT16, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, Shape
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
+
+_STASH_TYPES = {1: FLOAT, 10: FLOAT16, 11: DOUBLE, 16: BFLOAT16}
 
 
 def draw_row_length(draw: Draw) -> int:
@@ -54,15 +58,20 @@ def layer_normalization_calls(draw: Draw) -> Call:
 def layer_normalization(call: Call, *, centered: bool) -> Any:
     x = call[0]
     axes = tuple(range(call.attr("axis") % x.ndim, x.ndim))
-    rows = standardize(wide(x), axes, call.attr("epsilon"), centered=centered)
-    if centered and x.dtype == BFLOAT16:
-        # Without a kernel this type runs the spec's function, whose variance is a difference of two means.
+    stash = _STASH_TYPES[call.attr("stash_type")]
+    precision = stash if stash.itemsize == 2 else FLOAT
+    rows = standardize(wide(x), axes, call.attr("epsilon"), centered=centered, precision=precision)
+    if precision == FLOAT16:
+        squares = (wide(x) ** 2).sum(axes, keepdims=True) + abs(call.attr("epsilon"))
+        rows = rows._replace(undefined=rows.undefined | (squares > dtypes.largest(FLOAT16)) | (rows.inverse > 100))
+    if centered and (x.dtype == BFLOAT16 or precision != FLOAT):
+        # These may run as the spec's function, whose variance is a difference of two means.
         rows = rows._replace(noise=rows.noise * (1 + np.abs(rows.mean) * rows.inverse))
         rows = rows._replace(undefined=rows.undefined | ~(rows.noise * rows.inverse < 0.25))
     y = rows.affine(call[1].dtype, wide(call[1]), wide_or(call, 2, 0.0))
     if len(call.outputs) == 1:
         return y
-    mean, inverse = rows.statistics()
+    mean, inverse = rows.statistics(stash)
     return (y, mean, inverse) if centered else (y, inverse)
 
 
@@ -74,6 +83,11 @@ def _broadcasts_to_input(index: int, name: str) -> Rule:
     )
 
 
+def _statistics_have_stash_type(call: Call) -> bool:
+    stash = f"tensor({dtypes.NAME[_STASH_TYPES[call.attr('stash_type')]]})"
+    return not any(call.outputs[1:]) or stash in call.schema.types[call.schema.outputs[1].type]
+
+
 _LAYER_RULES = [
     axis_in_range(default=-1),
     Assumption(
@@ -83,9 +97,32 @@ _LAYER_RULES = [
     ),
     _broadcasts_to_input(1, "scale"),
     _broadcasts_to_input(2, "B"),
-    Assumption("stash-float", lambda call: call.attr("stash_type") == 1, "Statistics are kept in float32 only."),
+    Rule(
+        "stash-float",
+        lambda call: call.attr("stash_type") in _STASH_TYPES,
+        "stash_type is a floating-point type.",
+        lenient=True,
+    ),
+    Rule(
+        "stash-statistics",
+        _statistics_have_stash_type,
+        "The statistics have the type stash_type, which the schema must allow for them.",
+        lenient=True,
+    ),
     EPSILON_USABLE,
 ]
-declare("LayerNormalization", layer_normalization_calls, _LAYER_RULES, partial(layer_normalization, centered=True))
+declare(
+    "LayerNormalization",
+    layer_normalization_calls,
+    _LAYER_RULES,
+    partial(layer_normalization, centered=True),
+    nonfinite=Propagates(),
+)
 for _operator in ("RMSNormalization", "SimplifiedLayerNormalization"):
-    declare(_operator, layer_normalization_calls, _LAYER_RULES, partial(layer_normalization, centered=False))
+    declare(
+        _operator,
+        layer_normalization_calls,
+        _LAYER_RULES,
+        partial(layer_normalization, centered=False),
+        nonfinite=Confined(),
+    )

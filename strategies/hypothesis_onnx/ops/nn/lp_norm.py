@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.nn._standardizing import VANISHING
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import (
@@ -27,4 +28,10 @@ def lp_normalization(call: Call) -> Close:
     return Close(y, call[0].dtype, 4 + math.sqrt(x.shape[axis]), free=(total > 0) & (total < VANISHING))
 
 
-declare("LpNormalization", lp_normalization_calls, [axis_in_range(default=-1), one_of("p", 1, 2)], lp_normalization)
+declare(
+    "LpNormalization",
+    lp_normalization_calls,
+    [axis_in_range(default=-1), one_of("p", 1, 2)],
+    lp_normalization,
+    nonfinite=Confined(),
+)

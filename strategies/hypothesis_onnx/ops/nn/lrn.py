@@ -7,10 +7,12 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.generation.values import TAME_LIMIT
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.nn.batch_norm import draw_channel_shape
 from hypothesis_onnx.results import Close, affordable, wide
 from hypothesis_onnx.rules import (
-    Assumption,
+    Refusable,
     Rule,
     rank_between,
 )
@@ -36,9 +38,11 @@ def lrn(call: Call) -> Close:
     squares = (x * x).reshape(*x.shape[:2], math.prod(x.shape[2:])) * (call.attr("alpha") / size)
     base = call.attr("bias") + (region @ squares).reshape(x.shape)
     # A sliding sum keeps the rounding of the channels that it has passed.
-    passed = ((distance <= size // 2) @ squares).reshape(x.shape) / base
-    y = x / base**beta
-    return Close(y, call[0].dtype, 8 + 4 * beta, np.abs(y) * passed, free=(passed > 1e5) | (base**beta > 1e37))
+    passed = ((distance <= size // 2) @ np.abs(squares)).reshape(x.shape) / np.abs(base)
+    divisor = base**beta
+    y, ulps = x / divisor, 8 + 4 * abs(beta)
+    in_range = (base > 1e-30) & (base * (1 + passed) < 1e37) & (divisor > 1e-37) & (divisor < 1e37)
+    return Close(y, call[0].dtype, ulps, np.abs(y) * passed, free=~(in_range & (ulps * (1 + passed) < 1e6)))
 
 
 declare(
@@ -47,13 +51,15 @@ declare(
     [
         rank_between(0, 2, name="X"),
         Rule("size-positive", lambda call: call.attr("size") > 0, "size is the number of channels to sum over."),
-        Assumption("spatial-axes", lambda call: call[0].ndim > 2, "X has at least one spatial axis."),
-        Assumption("size-modest", lambda call: call.attr("size") < 1 << 12, "A region is about as wide as C."),
-        Assumption(
+        Refusable(
+            "spatial-axes", lambda call: call[0].ndim > 2, "The spec does not say that X may have no spatial axis."
+        ),
+        Refusable(
             "coefficients-positive",
-            lambda call: all(1e-6 < call.attr(name) <= 16 for name in ("alpha", "beta", "bias")),
-            "The formula is meant for positive alpha, beta and bias of ordinary size.",
+            lambda call: all(0 < call.attr(name) <= TAME_LIMIT for name in ("alpha", "beta", "bias")),
+            "The formula takes any alpha, beta and bias, but it normalises only with positive ones.",
         ),
     ],
     lrn,
+    nonfinite=Confined(),
 )

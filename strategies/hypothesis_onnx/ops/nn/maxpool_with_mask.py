@@ -8,6 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops._windows import draw_windows, gather
 from hypothesis_onnx.ops.nn.pool import KERNEL_RANK_ERRORS, POOL_RULES, pool_windows
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
@@ -68,4 +69,5 @@ declare(
         *POOL_RULES[1:],
     ],
     masked_max_pool,
+    nonfinite=Confined(),
 )

@@ -7,23 +7,24 @@ size, and a result is right if it is right for one of them.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx.call import Call
-from hypothesis_onnx.declaration import Reference, declare
+from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops._alternatives import either
 from hypothesis_onnx.ops._interpolation import magnitude, neighbours
 from hypothesis_onnx.ops._windows import borrowed, channels_last, draw_windows, in_either_layout, rearranged
 from hypothesis_onnx.ops.nn.conv import FUSED_RULES, draw_layer, fused_conv, fused_layer_call
 from hypothesis_onnx.ops.nn.global_pool import GLOBAL_POOL_RULES, global_average_pool, global_max_pool
 from hypothesis_onnx.ops.nn.pool import POOL_RULES, average_pool, max_pool
-from hypothesis_onnx.ops.quantization._quantized import block_count
 from hypothesis_onnx.ops.tensor._resize_reference import Stretch, interpolate, source_coordinates
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, one_of
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, flags, has_rank, one_of
 
 _BLOCK_SIZES = _LARGEST, _SMALLEST = (16, 8)
 _TRANSFORMATIONS = ("asymmetric", "half_pixel", "align_corners")
@@ -45,32 +46,44 @@ def _blocked_result(result: Close, block: int) -> Close:
     return rearranged(result, partial(_blocked, block=block))
 
 
-def _for_some_block_size(reference: BlockReference) -> Reference:
-    def outputs(call: Call) -> Satisfying:
-        return either(*[partial(reference, call, block) for block in _BLOCK_SIZES])
+class _ConfinedInBlocks(Confined):
+    """Which outputs read an element depends on the block size too."""
 
-    return outputs
+    def __init__(self, reference: BlockReference) -> None:
+        super().__init__()
+        self._reference = reference
+
+    def results(self, call: Call, untame: list[int], reference: object) -> tuple[Satisfying]:
+        def confined(block: int) -> Any:
+            return Confined().results(call, untame, lambda each: (self._reference(each, block),))[0]
+
+        return (either(*[partial(confined, block) for block in _BLOCK_SIZES]),)
 
 
-def _on_plain_layout(reference: Callable[[Call], Close]) -> Reference:
+def _on_plain_layout(reference: Callable[[Call], Close]) -> BlockReference:
     def blocked(call: Call, block: int) -> Close:
         return _blocked_result(reference(replace(call, inputs=[_plain(call[0], block)])), block)
 
-    return _for_some_block_size(blocked)
+    return blocked
 
 
 def _declare(
-    name: str, strategy: Callable[[Draw], Call], rules: list[Rule], reference: Reference, *, extremes: bool = False
+    name: str, strategy: Callable[[Draw], Call], rules: list[Rule], reference: BlockReference, *, extremes: bool = False
 ) -> None:
     declare(
-        f"com.microsoft.nchwc::{name}", strategy, [has_rank(0, 4, name="input"), *rules], reference, extremes=extremes
+        f"com.microsoft.nchwc::{name}",
+        strategy,
+        [has_rank(0, 4, name="input"), *rules],
+        lambda call: either(*[partial(reference, call, block) for block in _BLOCK_SIZES]),
+        extremes=extremes,
+        nonfinite=_ConfinedInBlocks(reference),
     )
 
 
 _WHOLE_BLOCKS = Assumption(
     "whole-blocks",
     lambda call: call[0].shape[1] % _LARGEST == 0,
-    "The channels fill whole blocks, whose size depends on the processor.",
+    "The schema does not give the size of a block, so only channels that fill blocks of every size have a meaning.",
 )
 
 
@@ -146,16 +159,16 @@ _declare(
         Assumption(
             "blocked-channels",
             _has_blocked_channels,
-            "Each group has whole blocks of filters and of inputs, unless it is depthwise or reads a plain image.",
+            "The schema gives no layout for a group that has only part of a block.",
         ),
     ],
-    _for_some_block_size(conv),
+    conv,
 )
 
 
 def reorder_input_calls(draw: Draw) -> Call:
     batch, channels, *spatial = _draw_blocks(draw).shape
-    channels -= draw.choice((0, 4) * 30 + (8, 12))
+    channels -= draw.choice((0, 4) * 30 + (8, 12, 1))
     last = draw.maybe(draw.choice((1, 1, 0)))
     return draw.call(
         draw.tensor(0, (batch, *spatial, channels) if last else (batch, channels, *spatial)), channels_last=last
@@ -163,7 +176,7 @@ def reorder_input_calls(draw: Draw) -> Call:
 
 
 def _padded_channels(call: Call, block: int) -> int:
-    return block_count(in_either_layout(call)[0].shape[1], block) * block
+    return int(-(-in_either_layout(call)[0].shape[1] // block) * block)
 
 
 def reorder_input(call: Call, block: int) -> Close:
@@ -180,14 +193,11 @@ _declare(
         flags("channels_last"),
         Assumption(
             "channels-portable",
-            lambda call: (
-                in_either_layout(call)[0].shape[1] % 4 == 0
-                and _padded_channels(call, _LARGEST) == _padded_channels(call, _SMALLEST)
-            ),
-            "The kernel takes channels in fours, and pads them to a block whose size depends on the processor.",
+            lambda call: _padded_channels(call, _LARGEST) == _padded_channels(call, _SMALLEST),
+            "The schema does not give the size of a block, so it leaves open how far the channels are padded.",
         ),
     ],
-    _for_some_block_size(reorder_input),
+    reorder_input,
 )
 
 
@@ -213,13 +223,13 @@ _declare(
             "channels is at least 1 and at most the input's.",
         ),
         _WHOLE_BLOCKS,
-        Assumption(
+        Refusable(
             "last-block-used",
             lambda call: call[0].shape[1] - call.attr("channels") < _SMALLEST,
-            "The input has no more channels than it takes to fill the last block.",
+            "The schema does not say that the input may have blocks beyond the last one used.",
         ),
     ],
-    _for_some_block_size(reorder_output),
+    reorder_output,
 )
 
 

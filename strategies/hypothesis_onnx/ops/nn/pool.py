@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array, Shape
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops._windows import Axis, Taps, draw_windows, gather, taps, window_axes, window_rules
-from hypothesis_onnx.ops.nn.global_pool import FEW_SPATIAL_AXES
+from hypothesis_onnx.ops.nn.global_pool import IS_NORM, lp_norm
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import Assumption, Error, Rule, flags, rank_between
 
 
-def pool_calls(draw: Draw) -> Call:
-    spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=draw.has("dilations"))
+def pool_calls(draw: Draw, rank: int | None = None) -> Call:
+    spatial, attrs = draw_windows(draw, rank or draw.choice((1, 2, 2, 3)), dilated=draw.has("dilations"))
     batch, channels = draw.extent(high=2), draw.choice((1, 2, 3, 1, 2, 8, 16, 17) if len(spatial) == 2 else (1, 2, 3))
     return draw.call(
         draw.tensor(0, (batch, channels, *spatial)),
@@ -30,13 +30,22 @@ def pool_calls(draw: Draw) -> Call:
     )
 
 
+def _standard_pool_calls(draw: Draw) -> Call:
+    """Now and then a call has what few models do: four spatial axes, no channels, or a pad as wide as the kernel."""
+    oddity = draw.choice(("rank", "channels", "pad")) if draw.chance(0.02) else None
+    call = pool_calls(draw, 4 if oddity == "rank" else None)
+    if oddity == "channels":
+        call.inputs[0] = call[0][:, :0]
+    elif oddity == "pad" and "pads" in call.attrs and "dilations" not in call.attrs:
+        last = _axes(call)[-1]
+        call.attrs["pads"][-1] = last.kernel
+        # The stride steps over the pad, so that no window lies wholly in it.
+        call.attrs["strides"] = [axis.stride for axis in _axes(call)[:-1]] + [last.before + last.extent + last.kernel]
+    return call
+
+
 def _axes(call: Call) -> tuple[Axis, ...]:
     return window_axes(call, call[0].shape[2:], call.attrs["kernel_shape"])
-
-
-def _pads_under_window(call: Call) -> bool:
-    given = "pads" in call.attrs
-    return all(max(axis.before, axis.after) < (axis.kernel if given else axis.span) for axis in _axes(call))
 
 
 def _same_pads_settled(call: Call) -> bool:
@@ -61,25 +70,7 @@ POOL_RULES = [
         KERNEL_RANK_ERRORS,
     ),
     *window_rules(lambda call: call[0].shape[2:], lambda call: call.attrs["kernel_shape"]),
-    FEW_SPATIAL_AXES,
     flags("ceil_mode", "count_include_pad", "storage_order"),
-    Assumption(
-        "ceil_mode-explicit",
-        lambda call: not call.attrs.get("ceil_mode") or call.attrs.get("auto_pad", "NOTSET") == "NOTSET",
-        "The spec's versions give different output sizes for ceil_mode with auto_pad.",
-    ),
-    Assumption(
-        "channels-present",
-        lambda call: call[0].shape[1] > 0,
-        "Only the batch dimension is known to be allowed to be empty.",
-        (Error("Only N can be zero"),),
-    ),
-    Assumption(
-        "pads-under-window",
-        _pads_under_window,
-        "A pad as wide as the kernel can leave a window with nothing in it, so ONNX Runtime refuses it.",
-        (Error("Pad should be smaller than kernel"),),
-    ),
     Assumption(
         "same-pads-settled",
         _same_pads_settled,
@@ -93,7 +84,7 @@ def pool_windows(call: Call) -> tuple[Shape, Taps]:
     x, axes = call[0], _axes(call)
     shape = fits((*x.shape[:2], *[axis.count for axis in axes]), x.dtype)
     windows = taps(axes, x.shape[0] * x.shape[1])
-    if any(axis.dilation > 1 for axis in axes) and not windows.inside.any(axis=1).all():
+    if not windows.inside.any(axis=1).all():
         raise UnspecifiedError("a window lies wholly in the padding")
     return shape, windows
 
@@ -134,18 +125,9 @@ def average_pool(call: Call) -> Close:
 
 def lp_pool(call: Call) -> Close:
     shape, windows = pool_windows(call)
-    power = call.attr("p")
-    total = (np.abs(gather(wide(call[0]), windows.position, 0)) ** power).sum(axis=3).reshape(shape)
-    # The sum of powers may leave the type's range although its root would not.
-    out_of_range = (total > dtypes.largest(call[0].dtype)) | ((total > 0) & (total < 1e-30))
-    return Close(total ** (1 / power), call[0].dtype, ulps=16 + windows.inside.shape[1], free=out_of_range)
+    return lp_norm(gather(wide(call[0]), windows.position, 0), call.attr("p"), shape, call[0].dtype)
 
 
-declare("MaxPool", pool_calls, POOL_RULES, max_pool, extremes=True)
-declare("AveragePool", pool_calls, POOL_RULES, average_pool)
-declare(
-    "LpPool",
-    pool_calls,
-    [*POOL_RULES, Assumption("p-norm", lambda call: 1 <= call.attr("p") <= 16, "A norm's p is at least 1.")],
-    lp_pool,
-)
+declare("MaxPool", _standard_pool_calls, POOL_RULES, max_pool, extremes=True)
+declare("AveragePool", _standard_pool_calls, POOL_RULES, average_pool, nonfinite=Propagates())
+declare("LpPool", _standard_pool_calls, [*POOL_RULES, IS_NORM], lp_pool, nonfinite=Confined())

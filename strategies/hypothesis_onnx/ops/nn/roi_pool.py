@@ -42,15 +42,20 @@ def max_roi_pool(call: Call) -> Close:
     """The spec names the operation only, so the bins are those of Fast R-CNN, which defined it."""
     x, rois, (height, width) = call[0], call[1], call.attrs["pooled_shape"]
     shape = fits((len(rois), x.shape[1], height, width), x.dtype)
+    if 0 in shape:
+        return Close(np.empty(shape), x.dtype)
     affordable(max(shape[0], 1) * shape[1] * (x.shape[2] + height) * (x.shape[3] + 1) * (width + height))
-    corners = wide(rois[:, 1:] * x.dtype.type(call.attr("spatial_scale")))
-    left, top, right, bottom = np.trunc(corners + np.copysign(0.5, corners)).T
+    # The type in which the corners are scaled is open, and may decide how they round.
+    scaled = (rois[:, 1:].astype(each) * each.type(call.attr("spatial_scale")) for each in (FLOAT, x.dtype))
+    corners, in_own_type = (np.trunc(each + np.copysign(0.5, each)) for each in map(wide, scaled))
+    left, top, right, bottom = corners.T
     rows, free_rows = _bin_members(top, bottom, height, x.shape[2])
     columns, free_columns = _bin_members(left, right, width, x.shape[3])
     images = wide(x)[rois[:, 0].astype(np.intp)]
     by_column = np.where(columns[:, None, None], images[:, :, :, None], -np.inf).max(axis=4)
     maxima = np.where(rows[:, None, :, :, None], by_column[:, :, None], -np.inf).max(axis=3)
     free = free_rows[:, None, :, None] | free_columns[:, None, None]
+    free |= (corners != in_own_type).any(axis=1)[:, None, None, None]
     return Close(np.where(np.isinf(maxima), 0, maxima), x.dtype, ulps=0, free=free)
 
 
@@ -62,7 +67,11 @@ declare(
         batch_rule(lambda call: call[1][:, 0]),
         Rule("pooled_shape-length", lambda call: len(call.attrs["pooled_shape"]) == 2, "pooled_shape is (H, W)."),
         *output_size_rules(lambda call: call.attrs["pooled_shape"]),
-        Assumption("batch-index-whole", lambda call: not (call[1][:, 0] % 1).any(), "A batch index is an integer."),
+        Assumption(
+            "batch-index-whole",
+            lambda call: not (call[1][:, 0] % 1).any(),
+            "The spec gives no meaning to a batch index with a fraction.",
+        ),
         ORDINARY_REGIONS,
     ],
     max_roi_pool,

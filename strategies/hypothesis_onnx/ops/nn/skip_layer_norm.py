@@ -9,6 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.ops.nn.layer_norm import draw_row_length, wide_or
 from hypothesis_onnx.results import Close, wide
@@ -54,7 +55,7 @@ def _skip_rules(*vectors: str) -> list[Rule]:
             lambda call: call[1].shape in (call[0].shape, call[0].shape[-2:], (1, *call[0].shape[-2:])),
             "skip has the shape of input, or that shape with a batch of 1 or with no batch.",
         ),
-        Assumption("skip-rank", lambda call: call[1].ndim <= call[0].ndim, "skip has no more axes than input."),
+        Rule("skip-rank", lambda call: call[1].ndim <= call[0].ndim, "skip has no more axes than input.", lenient=True),
         *[
             has_shape(index, lambda call: call[0].shape[-1:], name=name, described="(hidden_size)")
             for index, name in enumerate(vectors, start=2)
@@ -69,10 +70,12 @@ declare(
     skip_calls,
     _skip_rules("gamma", "beta", "bias"),
     partial(skip_layer_normalization, centered=True),
+    nonfinite=Propagates(),
 )
 declare(
     "com.microsoft::SkipSimplifiedLayerNormalization",
     skip_calls,
     _skip_rules("gamma", "bias"),
     partial(skip_layer_normalization, centered=False),
+    nonfinite=Confined(),
 )

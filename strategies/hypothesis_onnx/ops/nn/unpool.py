@@ -29,7 +29,7 @@ from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty
 
 
 def max_unpool_calls(draw: Draw) -> Call:
-    spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=False)
+    spatial, attrs = draw_windows(draw, 4 if draw.chance(0.01) else draw.choice((1, 2, 2, 3)), dilated=False)
     spatial = tuple((extent + 1) // 2 for extent in spatial)
     leave_room(attrs["pads"], unpadded_extents(attrs, spatial, attrs["kernel_shape"]))
     x = draw.tensor(0, (draw.extent(high=2), draw.integer(1, 3), *spatial))
@@ -87,17 +87,13 @@ declare(
         ),
         Assumption(
             "pool-invertible",
-            lambda call: (
-                call[0].ndim <= 5
-                and is_ordinary(_unpooled_axes(call))
-                and all(max(axis.before, axis.after) < axis.kernel for axis in _unpooled_axes(call))
-            ),
-            "The attributes are those of a pool of 1 to 3 axes that could have given the input.",
+            lambda call: is_ordinary(_unpooled_axes(call)),
+            "The spec's output size has a meaning only when it and the input's are positive, at ordinary sizes.",
         ),
         Assumption(
             "output_shape-usual",
             lambda call: call.optional(2) is None or (call[2].ndim == 1 and _extends_inferred_shape(call)),
-            "output_shape is that of a pool's input, which is no smaller than the inferred one.",
+            "The spec describes output_shape only as that of a pool's input, no smaller than the inferred one.",
         ),
         Rule(
             "indices-range",

@@ -15,7 +15,7 @@ from hypothesis_onnx.ops._interpolation import (
     weighted_reads,
 )
 from hypothesis_onnx.results import affordable
-from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, has_rank, has_shape, is_empty
 
 _SPATIAL_SCALES = (None, None, 1, 0.5, 2, 0.0625, 0.3)
 
@@ -58,8 +58,13 @@ def output_size_rules(size: Callable[[Call], Shape]) -> list[Rule]:
         Rule("output-size-non-negative", lambda call: min(size(call)) >= 0, "No dimension of the output is negative."),
         Assumption(
             "sizes-present",
-            lambda call: min(*size(call), *call[0].shape[1:]) > 0,
-            "The spec does not say how to pool from or into an empty image.",
+            lambda call: min(call[0].shape[2:]) > 0,
+            "The spec does not say how to pool from an empty image.",
+        ),
+        Refusable(
+            "output-present",
+            lambda call: min(*size(call), call[0].shape[1]) > 0,
+            "The spec does not say that a region may have no bins or no channels.",
         ),
     ]
 
@@ -72,7 +77,7 @@ INDEXED_RULES = [
 ORDINARY_REGIONS = Assumption(
     "regions-ordinary",
     lambda call: 0 < (scale := call.attr("spatial_scale", 1)) < 1e6 and magnitude(call[1]) * scale < 1e5,
-    "spatial_scale is positive, and regions lie within reach of the image.",
+    "The spec gives no meaning to a spatial_scale that is not positive, or to regions far beyond the image.",
 )
 
 

@@ -25,7 +25,7 @@ from hypothesis_onnx.ops.object_detection._regions import (
     read_grid,
 )
 from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import has_shape, one_of
+from hypothesis_onnx.rules import Rule, has_shape, one_of
 
 
 def crop_and_resize_calls(draw: Draw) -> Call:
@@ -46,7 +46,7 @@ def _crop_reads(call: Call, axis: int) -> tuple[Neighbours, Array, Array]:
     extent, size = call[0].shape[2 + axis], int(call[3][axis])
     start, end = (wide(call[1][:, column, None]) * (extent - 1) for column in (axis, axis + 2))
     at = start + (end - start) * np.arange(size) / (size - 1) if size > 1 else (start + end) / 2
-    exact, span = is_dyadic(at) and is_dyadic(call[1]), extent + magnitude(at)
+    exact, span = extent == 1 or (is_dyadic(at) and is_dyadic(call[1])), extent + magnitude(at)
     beyond = np.maximum(-at, at - (extent - 1))
     free = in_doubt(beyond, span, exact=exact)
     if call.attr("mode") != "nearest":
@@ -59,6 +59,8 @@ def _crop_reads(call: Call, axis: int) -> tuple[Neighbours, Array, Array]:
 def crop_and_resize(call: Call) -> Close:
     x = call[0]
     shape = fits((len(call[1]), x.shape[1], *call[3].tolist()), x.dtype)
+    if 0 in shape:
+        return Close(np.empty(shape), x.dtype)
     affordable(shape[0] * math.prod(x.shape[1:]))
     (rows, *row_marks), (columns, *column_marks) = _crop_reads(call, 0), _crop_reads(call, 1)
     outside, free = (down[:, None, :, None] | across[:, None, None] for down, across in zip(row_marks, column_marks))
@@ -73,6 +75,7 @@ declare(
     [
         *INDEXED_RULES,
         has_shape(3, lambda call: (2,), name="crop_size", described="(2,)"),
+        Rule("crop_size-positive", lambda call: call[3].min() > 0, "Both entries of crop_size need to be positive."),
         one_of("mode", "bilinear", "nearest"),
         *output_size_rules(lambda call: call[3].tolist()),
         ORDINARY_REGIONS,

@@ -10,7 +10,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT64, INT64_MAX, Array
 from hypothesis_onnx.ops._interpolation import is_dyadic
 from hypothesis_onnx.results import UnspecifiedError, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, flags, has_rank, has_shape, single_value
 
 _PARAMETERS = {2: "max_output_boxes_per_class", 3: "iou_threshold", 4: "score_threshold"}
 _OVERLAP_ERROR = 1e-6
@@ -76,7 +76,7 @@ def non_max_suppression(call: Call) -> Array:
     for batch, category in np.ndindex(batches, classes):
         removed, remaining = scores[batch, category] < lowest, most
         for box in ranking[batch][category]:
-            if remaining and not removed[box]:
+            if remaining > 0 and not removed[box]:
                 selected.append((batch, category, box))
                 removed |= conflicts[batch, box]
                 remaining -= 1
@@ -96,14 +96,19 @@ declare(
         ),
         # The spec's own tests give these as vectors of one element.
         *[single_value(index, name=name)[0] for index, name in _PARAMETERS.items()],
-        Assumption(
+        Rule(
             "parameters-scalar",
             lambda call: all(each is None or each.ndim <= 1 for each in call.inputs[2:]),
             "The limit and the thresholds are scalars.",
+            lenient=True,
         ),
         Rule("iou_threshold-range", lambda call: 0 <= _parameter(call, 3, 0) <= 1, "iou_threshold lies in [0, 1]."),
         flags("center_point_box"),
-        Assumption("limit-non-negative", lambda call: _parameter(call, 2, 0) >= 0, "A negative limit has no meaning."),
+        Refusable(
+            "limit-non-negative",
+            lambda call: _parameter(call, 2, 0) >= 0,
+            "The spec does not say that the limit may be negative, which no box fits under.",
+        ),
         Assumption(
             "sides-non-negative",
             lambda call: not call.attr("center_point_box") or not (call[0][..., 2:] < 0).any(),

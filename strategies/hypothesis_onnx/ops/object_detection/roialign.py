@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import Array, Shape
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, Shape
 from hypothesis_onnx.ops._alternatives import either
 from hypothesis_onnx.ops._interpolation import (
     COORDINATE_ERROR,
@@ -84,6 +85,8 @@ def _bin_reads(
 def roi_align(call: Call) -> Any:
     x, (height, width) = wide(call[0]), _aligned_size(call)
     shape = fits((len(call[1]), x.shape[1], height, width), call[0].dtype)
+    if 0 in shape:
+        return np.empty(shape, call[0].dtype)
     affordable(shape[0] * _LOOP_COST)
     boxes = wide(call[1]) * call.attr("spatial_scale")
     exact, maximum = is_dyadic(boxes), call.attr("mode") == "max"
@@ -102,8 +105,10 @@ def roi_align(call: Call) -> Any:
             pooled[region] = terms.sum(axis=4).mean(axis=(1, 3)).transpose(2, 0, 1)
 
     def result(values: Array) -> Close:
-        ulps = 16 + 4 * (magnitude(boxes) + call.attr("sampling_ratio"))
-        return Close(values, call[0].dtype, ulps, magnitude(x), free=free)
+        # Coordinates need single precision at least. Their error moves a sample along the image's slope.
+        steps = 16 + 4 * (magnitude(boxes) + call.attr("sampling_ratio"))
+        slack = 2 * steps * dtypes.epsilon(DOUBLE if call[0].dtype == DOUBLE else FLOAT) * magnitude(x)
+        return Close(values, call[0].dtype, 2, magnitude(x), slack, free)
 
     # The spec's text takes the largest sample; its tests take the largest weighted corner of any sample.
     return either(lambda: result(largest_terms), lambda: result(pooled)) if maximum else result(pooled)

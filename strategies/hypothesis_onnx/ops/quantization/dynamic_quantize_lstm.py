@@ -24,18 +24,20 @@ from hypothesis_onnx.ops.rnn._layers import (
     unroll,
 )
 from hypothesis_onnx.results import wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape
+from hypothesis_onnx.rules import Rule, has_shape
 
 
 def _draw_quantised(draw: Draw, sizes: Sizes, dtype: DType, width: int, *, per_channel: bool) -> list[Array]:
     """Weights, their scales and their zero points."""
     shape = (sizes.directions, 4 * sizes.hidden)[: 1 + per_channel]
     middle = 0 if dtype == INT8 else 128
-    zero_point = middle if dtype == INT8 and per_channel else middle + draw.choice((0, 3, -9))
+    zero_point = np.full(shape, middle if dtype == INT8 and per_channel else middle + draw.choice((0, 3, -9)), dtype)
+    if per_channel and draw.chance(0.01):
+        zero_point.flat[-1] += 1
     return [
         draw.tensor(dtype, (sizes.directions, width, 4 * sizes.hidden), between=(middle - 63, middle + 63)),
         draw.tensor(FLOAT, shape, between=(0.002 / width, 0.008 / width)),
-        np.full(shape, zero_point, dtype),
+        zero_point,
     ]
 
 
@@ -43,8 +45,12 @@ def quantised_lstm_calls(draw: Draw) -> Call:
     sizes, dtype, per_channel = draw_sizes(draw, 4), draw.dtype(1), draw.chance()
     input_weights = _draw_quantised(draw, sizes, dtype, sizes.inputs, per_channel=per_channel)
     recurrence = _draw_quantised(draw, sizes, dtype, sizes.hidden, per_channel=per_channel)
+    signal = draw.tensor(FLOAT, sizes[:3], style=draw.choice(("whole", "normal", "sparse", "positive")))
+    if draw.chance(0.4):
+        # Indicators are quantised exactly, so the first step can be checked as closely as in floats.
+        signal = (signal > 0.5).astype(FLOAT)
     return draw.call(
-        draw.tensor(FLOAT, sizes[:3], style=draw.choice(("whole", "normal", "sparse", "positive"))),
+        signal,
         input_weights[0],
         recurrence[0],
         *draw_optional_inputs(draw, sizes),
@@ -56,8 +62,7 @@ def quantised_lstm_calls(draw: Draw) -> Call:
 
 def _dequantised(call: Call, index: int, direction: int) -> Matrix:
     weights, scale, zero_point = (wide(call[at][direction]) for at in (index, 6 + 2 * index, 7 + 2 * index))
-    # What they multiply is rounded to 256 levels over a range of up to twice its size.
-    return matrix((weights - zero_point) * scale, quantisation=1 / 255)
+    return matrix((weights - zero_point) * scale, quantised=True)
 
 
 def _quantisation_rules(index: int, name: str) -> list[Rule]:
@@ -68,10 +73,6 @@ def _quantisation_rules(index: int, name: str) -> list[Rule]:
 
     def width(call: Call) -> int:
         return call[0].shape[2] if name == "W" else hidden_size(call)
-
-    def one_zero_point(call: Call) -> object:
-        points = call[zero_point]
-        return points.ndim == 1 or (points == (0 if points.dtype == INT8 else points.flat[0])).all()
 
     return [
         has_shape(
@@ -84,16 +85,6 @@ def _quantisation_rules(index: int, name: str) -> list[Rule]:
             f"{name}-quantisation-shape",
             lambda call: call[scale].shape in allowed(call) and call[zero_point].shape in allowed(call),
             f"{name}_scale and {name}_zero_point have the shape [num_directions] or [num_directions, 4 * hidden_size].",
-        ),
-        Assumption(
-            f"{name}-zero-point",
-            lambda call: call[scale].shape == call[zero_point].shape and one_zero_point(call),
-            "ONNX Runtime takes one zero point for all channels, in the shape of the scale, and 0 for int8.",
-        ),
-        Assumption(
-            f"{name}-reduced-range",
-            lambda call: call[index].dtype != INT8 or (call[index].min() >= -64 and call[index].max() <= 64),
-            "Products with int8 weights beyond 7 bits saturate on processors without VNNI.",
         ),
     ]
 

@@ -37,9 +37,17 @@ class Bounded:
         return Bounded(self.value * other.value, size, error)
 
     def __matmul__(self, matrix: "Matrix") -> "Bounded":
-        rounding = (len(matrix.value) + 2) * _EPSILON + matrix.quantisation
-        error = (self.error + rounding * (self.size + self.error)) * matrix.gain
+        rounding = (len(matrix.value) + 2) * _EPSILON * (self.size + self.error)
+        error = (self.error + rounding + (self._quantisation_error() if matrix.quantised else 0)) * matrix.gain
         return Bounded(self.value @ matrix.value, self.size * matrix.gain, error)
+
+    def _quantisation_error(self) -> float:
+        """Of rounding to 256 levels that span 0 and the values, whichever rows share those levels."""
+        low, high = self.value.min(initial=0), self.value.max(initial=0)
+        # Values that are 0 or one other number lie on the first and the last level.
+        if not self.error and ((self.value == 0) | (self.value == low + high)).all():
+            return 2 * _EPSILON * self.size
+        return float(high - low + 2 * self.error) * (0.5 / 255 + _EPSILON)
 
     def __getitem__(self, index: Any) -> "Bounded":
         return Bounded(self.value[index], self.size, self.error)
@@ -55,15 +63,15 @@ class Bounded:
 class Matrix(NamedTuple):
     value: Array  # [inputs, outputs]
     gain: float  # the largest sum of magnitudes in a column
-    quantisation: float  # the step to which what it multiplies is rounded, as a fraction of its size
+    quantised: bool  # whether what it multiplies is rounded to 8 bits first
 
 
 def measured(value: Array, error: float = 0.0) -> Bounded:
-    return Bounded(value, float(np.abs(value).max()), error)
+    return Bounded(value, float(np.fmax.reduce(np.abs(value), axis=None, initial=0)), error)
 
 
-def matrix(value: Array, quantisation: float = 0.0) -> Matrix:
-    return Matrix(value, float(np.abs(value).sum(0).max()), quantisation)
+def matrix(value: Array, *, quantised: bool = False) -> Matrix:
+    return Matrix(value, float(np.abs(value).sum(0).max()), quantised)
 
 
 class Function(NamedTuple):
@@ -171,7 +179,7 @@ def lstm_cell(layer: Layer) -> Step:
         admit = open_gate(terms, 0, state[1])
         forget = admit.complement() if layer.call.attr("input_forget") else open_gate(terms, 2, state[1])
         cell = forget * state[1] + admit * activate(terms[3])
-        if squash.clip is not None and np.abs(cell.value).max() > squash.clip:
+        if squash.clip is not None and np.abs(cell.value).max(initial=0) > squash.clip:
             raise UnspecifiedError("the spec does not say whether clip applies to the cell state")
         return open_gate(terms, 1, cell) * squash(cell), cell
 

@@ -1,16 +1,19 @@
 """What recurrent operators share: their sizes and attributes, the rules on both, and the loop over time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, INT32, Array, DType, Shape
-from hypothesis_onnx.ops.rnn._cells import FUNCTIONS, Bounded, Cell, Layer, Matrix, activations, matrix, measured
-from hypothesis_onnx.results import Close, UnspecifiedError, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, one_of
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, INT32, Array, DType, Shape
+from hypothesis_onnx.ops._windows import borrowed
+from hypothesis_onnx.ops.rnn._cells import FUNCTIONS, Bounded, Cell, Layer, Matrix, State, activations, matrix, measured
+from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, flags, has_rank, has_shape, one_of
 
 _DEFAULT_FUNCTIONS = {1: ["Tanh"], 3: ["Sigmoid", "Tanh"], 4: ["Sigmoid", "Tanh", "Tanh"]}  # by number of gates
 _LOWER_CASE_FUNCTIONS = {name.lower() for name in FUNCTIONS}
@@ -31,8 +34,10 @@ def draw_sizes(draw: Draw, gates: int) -> Sizes:
     if draw.chance(0.03):
         steps, batch = draw.choice(((2, 17), (9, 2), (2, 33), (0, batch), (steps, 0)))
     hidden = draw.extent(low=1, high=33 if draw.chance(0.2) else 9)
-    # ONNX Runtime registers kernels for double, but they only report that it is not implemented.
-    dtype = draw.dtype(0) if draw.chance(0.01) else FLOAT
+    dtype = draw.dtype(0)
+    if dtype == DOUBLE and not draw.chance(0.02):
+        # Few runtimes implement this type.
+        dtype = FLOAT
     return Sizes(steps, batch, draw.extent(low=1, high=17), hidden, draw.choice((1, 1, 2)), gates, dtype)
 
 
@@ -68,12 +73,12 @@ def draw_options(draw: Draw, sizes: Sizes) -> dict[str, Any]:
     wanted[0] |= not any(wanted)
     options: dict[str, Any] = {
         "outputs": wanted,
-        "hidden_size": sizes.hidden,
+        "hidden_size": None if draw.chance(0.005) else sizes.hidden,
         "direction": "bidirectional" if sizes.directions == 2 else draw.choice((None, "reverse", "forward")),
         "clip": draw.choice((2.0, 3.0) if sizes.gates == 4 else (2.0, 0.5)) if draw.chance(0.2) else None,
         "linear_before_reset": draw.choice((None, 1, 0, 1)),
         "input_forget": draw.choice((None, None, 0, 1)),
-        "layout": draw.maybe(0, 0.1),
+        "layout": draw.maybe(draw.choice((0, 0, 0, 0, 1)), 0.1),
     }
     if draw.chance(0.35):
         names = _DEFAULT_FUNCTIONS[sizes.gates] * sizes.directions
@@ -93,7 +98,22 @@ def directions(call: Call) -> int:
 
 
 def hidden_size(call: Call) -> int:
-    return int(call.attrs["hidden_size"])
+    """The attribute is optional. R has that size along one axis, and a multiple of it along the other."""
+    return int(call.attrs.get("hidden_size", min(call[2].shape[1:], default=0)))
+
+
+def _swapped(call: Call) -> Call:
+    """The call with the first two axes of X and of the initial states exchanged."""
+    swapped = call.copy()
+    for index in (0, 5, 6):
+        if (tensor := call.optional(index)) is not None and tensor.ndim == 3:
+            swapped.inputs[index] = np.ascontiguousarray(tensor.swapaxes(0, 1))
+    return swapped
+
+
+def in_layout(call: Call) -> Call:
+    """Turns a call that has time first into one in its `layout`, and back."""
+    return _swapped(call) if call.attrs.get("layout") else call
 
 
 def _state_shape(call: Call) -> Shape:
@@ -107,15 +127,18 @@ def lengths_between(index: int, low: int, high: Callable[[Call], int]) -> Callab
 def layer_rules(gates: int, *weight_rules: Rule) -> list[Rule]:
     """The rules of a recurrent operator. `weight_rules` may rely on the attributes and on the rank of X."""
     per_direction = len(_DEFAULT_FUNCTIONS[gates])
-    state = "[num_directions, batch_size, hidden_size]"
-    return [
+    state = "[num_directions, batch_size, hidden_size], with batch_size first if layout is 1"
+    rules = [
         one_of("direction", "forward", "reverse", "bidirectional"),
-        Assumption("layout-supported", lambda call: not call.attrs.get("layout"), "ONNX Runtime has only layout 0."),
-        Assumption("hidden_size-given", lambda call: "hidden_size" in call.attrs, "hidden_size has no default."),
-        Assumption("hidden_size-positive", lambda call: hidden_size(call) > 0, "A layer has at least one neuron."),
+        flags("layout"),
         has_rank(0, 3, name="X"),
-        Assumption("X-filled", lambda call: call[0].size, "The spec gives no meaning to an empty sequence or batch."),
+        Refusable("X-filled", lambda call: call[0].size, "The spec does not say that X may be empty."),
         *weight_rules,
+        Assumption(
+            "hidden_size-positive",
+            lambda call: hidden_size(call) > 0,
+            "The spec gives no meaning to a layer with no neuron.",
+        ),
         has_shape(
             3,
             lambda call: (directions(call), 2 * gates * hidden_size(call)),
@@ -136,22 +159,24 @@ def layer_rules(gates: int, *weight_rules: Rule) -> list[Rule]:
             name="P",
             described="[num_directions, 3 * hidden_size]",
         ),
-        Assumption(
+        Rule(
             "activations-spelling",
             lambda call: all(
                 name in FUNCTIONS or name.lower() not in _LOWER_CASE_FUNCTIONS for name in call.attr("activations", ())
             ),
-            "Runtimes commonly ignore the case of a function's name.",
+            "The names of the functions are spelt as in the spec.",
+            lenient=True,
         ),
-        Assumption(
+        Rule(
             "lists-filled",
-            lambda call: all(value for value in call.attrs.values() if isinstance(value, list)),
-            "The spec does not say whether an empty list counts as left out.",
+            lambda call: call.attrs.get("activations") != [],
+            "activations, if present, names functions.",
+            lenient=True,
         ),
         Assumption(
             "activations-spare",
             lambda call: gates > 1 or directions(call) == 2 or len(call.attrs.get("activations", ())) != 2,
-            "RNN's default names two functions, so runtimes take two for one direction.",
+            "RNN takes one function for one direction, yet its default names two.",
         ),
         Rule(
             "activations-known",
@@ -161,11 +186,20 @@ def layer_rules(gates: int, *weight_rules: Rule) -> list[Rule]:
             ),
             f"activations names {per_direction} of the functions of the spec for each direction.",
         ),
-        Assumption("clip-positive", lambda call: call.attrs.get("clip", 1) > 0, "clip is a positive threshold."),
+        Assumption(
+            "clip-non-negative",
+            lambda call: call.attrs.get("clip", 1) >= 0,
+            "[-clip, clip] has no meaning for a negative clip or NaN.",
+        ),
+        Refusable(
+            "clip-positive", lambda call: call.attrs.get("clip") != 0, "The spec does not say that clip may be 0."
+        ),
         flags("input_forget", "linear_before_reset"),
-        Assumption("output-wanted", lambda call: any(call.outputs), "A node has at least one output."),
-        Assumption("float-only", lambda call: call[0].dtype == FLOAT, "ONNX Runtime implements only float."),
+        Assumption(
+            "output-wanted", lambda call: any(call.outputs), "The spec does not say what a node with no output does."
+        ),
     ]
+    return borrowed(rules, in_layout)
 
 
 def weight_shapes(gates: int, input_size: Callable[[Call], int] = lambda call: call[0].shape[2]) -> tuple[Rule, Rule]:
@@ -194,36 +228,56 @@ def _layer(call: Call, direction: int, weights: Callable[[Call, int, int], Matri
     return Layer(call, direction, input_weights, recurrence, bias[:width], bias[width:], functions[: len(defaults)])
 
 
+def _steps(layer: Layer, cell: Cell, extra_state: int) -> Iterator[tuple[int, Any, State]]:
+    """For each step of one direction: its time, the sequences that reach that far, and the state after it."""
+    call, step = layer.call, cell(layer)
+    (steps, batch, width), lengths, dtype = call[0].shape, call.optional(4), call[0].dtype
+    input_weights = layer.input_weights._replace(value=layer.input_weights.value[:width])
+    inputs = measured(wide(call[0])) @ input_weights + layer.input_bias
+    state = tuple(
+        measured(np.zeros((batch, hidden_size(call))) if call.optional(index) is None else layer.parameter(index))
+        for index in range(5, 4 + len(call.schema.outputs))
+    )
+    if extra_state:
+        state += (Bounded(np.zeros((batch, extra_state)), 0),)
+    # A narrow type may hold the state between steps.
+    storing = dtypes.epsilon(dtype) / 2 if dtype.itemsize == 2 else 0
+    for time in range(steps)[:: -1 if layer.direction or call.attr("direction") == "reverse" else 1]:
+        active = True if lengths is None else (time < lengths)[:, None]
+        state = tuple(
+            measured(np.where(active, new.value, old.value), max(new.error + storing * new.size, old.error))
+            for new, old in zip(step(inputs[time], state), state)
+        )
+        if not all(each.error < 0.25 * (1 + each.size) < min(1e15, dtypes.largest(dtype) / 4) for each in state):
+            raise UnspecifiedError("the network amplifies rounding errors until they swamp the result")
+        yield time, active, state
+
+
 def unroll(
     call: Call, cell: Cell, weights: Callable[[Call, int, int], Matrix] = float_weights, extra_state: int = 0
 ) -> tuple[Close, ...]:
     """Y and the last states. `extra_state` is the width of a further state that starts at zero."""
-    steps, batch, width = call[0].shape
+    call = in_layout(call)
+    steps, batch, _ = call[0].shape
     affordable(steps * (batch * (call[2].size + call[1].size) / 16 + 2000))
-    count, lengths, signal = len(call.schema.outputs) - 1, call.optional(4), measured(wide(call[0]))
-    history, last = np.zeros((steps, *_state_shape(call))), np.zeros((count, *_state_shape(call)))
-    slack = 0.0
+    dtype, count, lengths = call[0].dtype, len(call.schema.outputs) - 1, call.optional(4)
+    history, last = np.zeros(fits((steps, *_state_shape(call)), dtype)), np.zeros((count, *_state_shape(call)))
+    # An infinite error marks the steps from the first one whose result is open.
+    errors, last_error = np.full((steps, directions(call), 1, 1), np.inf), np.full((directions(call), 1, 1), np.inf)
     for direction in range(directions(call)):
         layer = _layer(call, direction, weights)
-        step = cell(layer)
-        inputs = signal @ layer.input_weights._replace(value=layer.input_weights.value[:width]) + layer.input_bias
-        state = tuple(
-            Bounded(np.zeros(last.shape[2:]), 0) if call.optional(index) is None else measured(layer.parameter(index))
-            for index in range(5, 5 + count)
-        )
-        if extra_state:
-            state += (Bounded(np.zeros((batch, extra_state)), 0),)
-        for time in range(steps)[:: -1 if direction or call.attr("direction") == "reverse" else 1]:
-            active = True if lengths is None else (time < lengths)[:, None]
-            state = tuple(
-                measured(np.where(active, new.value, old.value), max(new.error, old.error))
-                for new, old in zip(step(inputs[time], state), state)
-            )
-            if not all(each.error < 0.25 * (1 + each.size) < 1e15 for each in state):
-                raise UnspecifiedError("the network amplifies rounding errors until they swamp the result")
-            history[time, direction] = state[0].value * active
-        last[:, direction] = [each.value for each in state[:count]]
-        slack = max(slack, *(each.error for each in state[:count]))
+        with suppress(UnspecifiedError):
+            for time, active, state in _steps(layer, cell, extra_state):
+                history[time, direction], errors[time, direction] = state[0].value * active, state[0].error
+            if steps:
+                last[:, direction] = [each.value for each in state[:count]]
+                last_error[direction] = max(each.error for each in state[:count])
     # An empty sequence has no last value.
-    free = None if lengths is None else (lengths == 0)[:, None]
-    return Close(history, FLOAT, slack=slack), *(Close(each, FLOAT, slack=slack, free=free) for each in last)
+    last_error = np.where(False if lengths is None else (lengths == 0)[:, None], np.inf, last_error)
+
+    def result(value: Array, error: Array) -> Close:
+        if call.attrs.get("layout"):
+            value, error = np.moveaxis(value, -2, 0), np.moveaxis(error, -2, 0)
+        return Close(value, dtype, ulps=2, slack=np.where(np.isinf(error), 0, error), free=np.isinf(error))
+
+    return result(history, errors), *(result(each, last_error) for each in last)

@@ -6,6 +6,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.rnn._cells import (
     gru_cell,
     lstm_cell,
@@ -18,6 +19,7 @@ from hypothesis_onnx.ops.rnn._layers import (
     draw_signal,
     draw_sizes,
     draw_weights,
+    in_layout,
     layer_rules,
     unroll,
     weight_shapes,
@@ -30,13 +32,14 @@ def draw_gate_weights(draw: Draw, sizes: Sizes, width: int) -> Array:
 
 def recurrent_calls(draw: Draw, gates: int) -> Call:
     sizes = draw_sizes(draw, gates)
-    return draw.call(
+    call = draw.call(
         draw_signal(draw, sizes),
         draw_gate_weights(draw, sizes, sizes.inputs),
         draw_gate_weights(draw, sizes, sizes.hidden),
         *draw_optional_inputs(draw, sizes),
         **draw_options(draw, sizes),
     )
+    return in_layout(call)
 
 
 for _name, _gates, _cell in (("RNN", 1, rnn_cell), ("GRU", 3, gru_cell), ("LSTM", 4, lstm_cell)):
@@ -45,4 +48,5 @@ for _name, _gates, _cell in (("RNN", 1, rnn_cell), ("GRU", 3, gru_cell), ("LSTM"
         partial(recurrent_calls, gates=_gates),
         layer_rules(_gates, *weight_shapes(_gates)),
         partial(unroll, cell=_cell),
+        nonfinite=Confined(0, 5, 6),
     )

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops._windows import (
     Axis,
     borrowed,
@@ -20,7 +21,7 @@ from hypothesis_onnx.ops.nn.conv import (
     biased_sum,
 )
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank
+from hypothesis_onnx.rules import Refusable, Rule, has_rank
 
 
 def col2im_calls(draw: Draw) -> Call:
@@ -60,10 +61,11 @@ declare(
             lambda call: call[1].size == call[2].size > 0,
             "image_shape and block_shape have one entry per spatial axis.",
         ),
-        Assumption(
+        Rule(
             "shapes-vectors",
             lambda call: call[1].ndim == call[2].ndim == 1 < call[1].size,
             "image_shape and block_shape are vectors of at least 2 entries.",
+            lenient=True,
         ),
         Rule("image_shape-non-negative", lambda call: call[1].min() >= 0, "No dimension of an image is negative."),
         *borrowed(window_rules(lambda call: call[1].tolist(), lambda call: call[2].tolist())),
@@ -77,7 +79,8 @@ declare(
             lambda call: call[0].shape[2] == _block_count(call),
             "The input's last dimension is the number of blocks.",
         ),
-        Assumption("channels-present", lambda call: call[0].shape[1], "The spec does not say that C may be 0."),
+        Refusable("channels-present", lambda call: call[0].shape[1], "The spec does not say that C may be 0."),
     ],
     col2im,
+    nonfinite=Propagates(),
 )

@@ -6,6 +6,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.nn._standardizing import standardize
 from hypothesis_onnx.ops.nn.batch_norm import working_precision
 from hypothesis_onnx.results import Close, wide
@@ -46,16 +47,18 @@ declare(
     mean_variance_calls,
     [
         flags("across_channels", "normalize_variance"),
+        Rule("input-rank", lambda call: call[0].ndim == 4, "The input is [N, C, H, W].", until=8, lenient=True),
         Assumption(
             "single-image",
-            lambda call: call[0].ndim == 4 and call[0].shape[0] == 1,
-            "The experimental operator takes images, and does not say whether a batch shares its statistics.",
+            lambda call: len(call[0]) <= 1,
+            "The experimental operator does not say whether a batch shares its statistics.",
             until=8,
         ),
-        Assumption(
+        Rule(
             "default-axes",
             lambda call: "axes" in call.attrs or call[0].ndim >= 4,
-            "The default axes are meant for images.",
+            "The default axes are 0, 2 and 3, so X has at least 4 axes.",
+            lenient=True,
         ),
         *excused(
             is_empty,
@@ -72,4 +75,5 @@ declare(
         ),
     ],
     mean_variance_normalization,
+    nonfinite=Propagates(),
 )
