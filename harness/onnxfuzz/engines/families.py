@@ -13,10 +13,9 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
-from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call
+from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call, mutant_cases
 from hypothesis_onnx.generation.graphs.composing import draw_graph, refilled, regrow
 from hypothesis_onnx.generation.huge_outputs import draw_huge_call, huge_operators
-from hypothesis_onnx.generation.mutations import mutate
 from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
@@ -24,8 +23,6 @@ from onnxfuzz.harness import GRAPHS
 from onnxfuzz.models.source import ModelSource
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 
-# Where shapes and values are no part of the model, most mutants need no session of their own.
-_MUTANTS, _MUTANTS_OF_UNDECLARED = 2, 7
 _RERUNS = 2
 HUGE_OUTPUTS = "huge outputs"
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
@@ -52,17 +49,19 @@ class Families:
 
     def __init__(self, scope: Scope, catalogue: Catalogue, runtime: Runtime | None = None) -> None:
         """A model is first run on `runtime`, by default the installed one."""
-        self._scope, self._catalogue = scope, catalogue
+        self.scope, self.catalogue = scope, catalogue
         self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
         # Each target's share of the time. The first targets run first.
         self.shares = self._draw_up_shares()
+        # What to run before anything is drawn: a user's model as its file has it.
+        self.first_cases: list[Case] = self._model.as_given if self._model and WHOLE_MODEL in self.shares else []
         self._huge = [each for each in huge_operators(scope.memory) if each in self.shares and not scope.model]
         if self._huge:
             self.shares[HUGE_OUTPUTS] = max(0.05 * len(self.shares), 1.0)
 
     def _draw_up_shares(self) -> dict[str, float]:
-        scope, model = self._scope, self._model
-        operators = list(scope.operators) or self._catalogue.operators
+        scope, model = self.scope, self._model
+        operators = list(scope.operators) or self.catalogue.operators
         of_graphs = {GRAPHS: 0.3}
         if model:
             operators = [each for each in model.operators if each in operators]
@@ -79,62 +78,62 @@ class Families:
         """The target that could have given a stored case, if any."""
         if len(case.nodes) == 1 and case.operators[0] in self.shares:
             return case.operators[0]
-        wanted = self._scope.operators
+        wanted = self.scope.operators
         return GRAPHS if GRAPHS in self.shares and (not wanted or set(wanted) & set(case.operators)) else None
 
     def from_tape(self, target: str, tape: bytes, rng: Random) -> list[Drawn]:
-        choices = tape_choices(tape, rng)
+        return self.from_choices(target, tape_choices(tape, rng), Choices(rng.random))
+
+    def from_choices(self, target: str, choices: Choices, further: Choices) -> list[Drawn]:
+        """`choices` make the first case, and `further` its mutants or reruns."""
         if self._model:
-            return self._from_model(self._model, target, choices, rng)
+            return self._from_model(self._model, target, choices, further)
         if target == GRAPHS:
-            return _with_reruns(draw_graph(choices, self._catalogue, self._scope.operators), rng)
+            return with_reruns(draw_graph(choices, self.catalogue, self.scope.operators), further)
         if target == HUGE_OUTPUTS:
-            call = draw_huge_call(choices, choices.choice(self._huge), self._catalogue)
+            call = draw_huge_call(choices, choices.choice(self._huge), self.catalogue)
             return [Drawn(call.to_case(["undeclared"] * len(call.inputs), Settings()), True)]
-        variant = choices.choice(self._catalogue.variants(target))
+        variant = choices.choice(self.catalogue.variants(target))
         call = draw_variant_call(choices, variant)
         # One to spare, for a mutant that gains an input.
         deliveries, settings = draw_deliveries(choices, len(call.inputs) + 1), draw_settings(choices)
         drawn = Drawn(call.to_case(deliveries, settings), True, variant.kernel)
-        return [drawn, *_mutants(call, deliveries, settings, variant.kernel, rng)]
+        return [drawn, *_mutants(call, deliveries, settings, variant.kernel, further)]
 
-    def _from_model(self, model: ModelSource, target: str, choices: Choices, rng: Random) -> list[Drawn]:
+    def _from_model(self, model: ModelSource, target: str, choices: Choices, further: Choices) -> list[Drawn]:
         if target == WHOLE_MODEL:
             return [Drawn(case) for case in model.whole(choices)]
         if target == GRAPHS:
-            return _with_reruns(model.piece(choices), rng)
+            return with_reruns(model.piece(choices), further)
         case = model.call(choices, target)
-        return [Drawn(case, True), *self.from_case(target, case, rng)]
+        return [Drawn(case, True), *self._mutants_of(case, further)]
 
     def from_case(self, target: str, case: Case, rng: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
+        choices = Choices(rng.random)
         if self._model and target.startswith(GRAPHS):
-            return self._from_model(self._model, target, Choices(rng.random), rng)
+            return self._from_model(self._model, target, choices, choices)
         if target == GRAPHS:
-            return _with_reruns(regrow(Choices(rng.random), self._catalogue, case), rng)
+            return with_reruns(regrow(choices, self.catalogue, case), choices)
+        return self._mutants_of(case, choices)
+
+    def _mutants_of(self, case: Case, choices: Choices) -> list[Drawn]:
         node = case.nodes[0]
-        call = call_of(node, case.values, case.opsets, self._catalogue)
+        call = call_of(node, case.values, case.opsets, self.catalogue)
         call.scope = {name: value for name, value in case.values.items() if name not in node.inputs}
         declared = {port.name: port.type for port in case.outputs}
         call.output_types = tuple(declared.get(name) for name in node.outputs)
         deliveries = [case.delivery.get(name, "undeclared") for name in (*node.inputs, "")]
-        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, rng)
+        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, choices)
         # Where outputs need declared types, a case does not know those of the outputs that it leaves out.
         typed = all(declared.values())
         return [each for each in mutants if not typed or all(port.type for port in each.case.outputs)]
 
 
-def _with_reruns(graph: Case, rng: Random) -> list[Drawn]:
+def with_reruns(graph: Case, choices: Choices) -> list[Drawn]:
     """Later runs of a session follow the memory plan of its first, and meet whatever that left in its constants."""
-    choices = Choices(rng.random)
     return [Drawn(case, True) for case in (graph, *(refilled(choices, graph) for _ in range(_RERUNS))) if case]
 
 
-def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, rng: Random) -> list[Drawn]:
-    choices = Choices(rng.random)
-    family = []
-    for _ in range(_MUTANTS_OF_UNDECLARED if set(deliveries) == {"undeclared"} else _MUTANTS):
-        mutant = mutate(choices, call)
-        ways = deliveries + deliveries[-1:] * (len(mutant.inputs) - len(deliveries))
-        family.append(Drawn(mutant.to_case(ways, settings), False, kernel))
-    return family
+def _mutants(call: Call, deliveries: list[Delivery], settings: Settings, kernel: int, choices: Choices) -> list[Drawn]:
+    return [Drawn(case, False, kernel) for case in mutant_cases(choices, call, deliveries, settings)]

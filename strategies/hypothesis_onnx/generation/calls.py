@@ -8,11 +8,14 @@ from hypothesis_onnx.case import DELIVERIES, Case, Delivery, Settings
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import Array, element_dtype
+from hypothesis_onnx.generation.mutations import mutate
 from hypothesis_onnx.schemas.catalogue import Catalogue, Variant
 
 _OPTIMIZATIONS = ("none",) * 11 + ("basic", "basic", "extended", "all", "all")
 _FED: tuple[Delivery, ...] = ("undeclared", "declared", "symbolic")
 _GUARDS = ("after", "after", "after", "before")
+# Where shapes and values are no part of the model, most mutants need no session of their own.
+_MUTANTS, _MUTANTS_OF_UNDECLARED = 2, 7
 
 
 def draw_call(choices: Choices, operator: str, catalogue: Catalogue) -> Call:
@@ -23,7 +26,7 @@ def draw_call(choices: Choices, operator: str, catalogue: Catalogue) -> Call:
 def draw_variant_call(choices: Choices, variant: Variant) -> Call:
     declaration = declarations().get(variant.schema.operator)
     if declaration is None:
-        return _from_schema(Draw(choices.fraction, variant))
+        return call_from_schema(Draw(choices.fraction, variant))
     return declaration.strategy(Draw(choices.fraction, variant, declaration.extremes))
 
 
@@ -52,7 +55,16 @@ def deliver(choices: Choices, call: Call) -> Case:
     return call.to_case(draw_deliveries(choices, len(call.inputs)), draw_settings(choices))
 
 
-def _from_schema(draw: Draw) -> Call:
+def mutant_cases(choices: Choices, call: Call, deliveries: list[Delivery], settings: Settings) -> list[Case]:
+    """Mutants that are delivered alike, so that they can often share a session."""
+    cases = []
+    for _ in range(_MUTANTS_OF_UNDECLARED if set(deliveries) == {"undeclared"} else _MUTANTS):
+        mutant = mutate(choices, call)
+        cases.append(mutant.to_case(deliveries + deliveries[-1:] * (len(mutant.inputs) - len(deliveries)), settings))
+    return cases
+
+
+def call_from_schema(draw: Draw) -> Call:
     """A guess at a valid call of an operator that has no declaration: inputs share a shape or parts of it."""
     schema = draw.schema
     shape = draw.shape(1, 4, low=1)

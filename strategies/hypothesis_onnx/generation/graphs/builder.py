@@ -21,7 +21,7 @@ from hypothesis_onnx.schemas.catalogue import Catalogue, Schema, Variant
 # A value's name, or a constant: a tensor, a list of int64, or a number of the node's main type.
 Operand: TypeAlias = str | Array | list[int] | float | None
 
-_LARGEST_VALUE = 12_000
+_MOST_ELEMENTS = 12_000
 # Far enough below every type's limit that a rewrite may reorder the arithmetic without overflow.
 _LARGEST_NUMBER, _LARGEST_HALF = 1e9, 1e4
 _FLOAT_STYLES = ("normal", "normal", "whole", "distinct", "negative", "ties", "positive", "sparse")
@@ -45,13 +45,13 @@ def _has_kernel(schema: Schema, types: tuple[str | None, ...]) -> bool:
     return _HALF in types and _has_kernel(schema, tuple(_SINGLE if each == _HALF else each for each in types))
 
 
-def _settled(result: Any) -> Any:
+def _settled(result: Any, most_elements: int) -> Any:
     """The value that later nodes read."""
     if type(result) is Close and result.free is not None and np.any(result.free):
         raise MisfitError
     value = concrete(result)
     if type(value) is np.ndarray:
-        if value.size > _LARGEST_VALUE:
+        if value.size > most_elements:
             raise MisfitError
         if type(result) is Close and value.size and value.dtype in FLOATS:
             limit = _LARGEST_NUMBER if value.dtype.itemsize > 2 else _LARGEST_HALF
@@ -73,6 +73,7 @@ class Builder(Choices):
         self.tensors: list[str] = []  # the inputs and computed tensors, in order
         self.outputs: dict[str, Port] = {}  # beyond the values that no node reads
         self.slip = 0.0  # the chance that a node is a near miss of what was asked for
+        self.most_elements = _MOST_ELEMENTS  # in a computed tensor
 
     @property
     def opset(self) -> int:
@@ -231,7 +232,10 @@ class Builder(Choices):
         self.require(not shared_buffers_of(schema.operator))  # only a model's own inputs and outputs can be bound
         try:
             results = outputs_of(call)
-            made: list[Any] = [_settled(result) if wanted else None for result, wanted in zip(results, call.outputs)]
+            made: list[Any] = [
+                _settled(result, self.most_elements) if wanted else None
+                for result, wanted in zip(results, call.outputs)
+            ]
         except (InvalidError, UnspecifiedError, OversizedError, NoReferenceError):
             raise MisfitError from None
         self.require(_has_kernel(schema, tuple([None if each is None else type_of(each) for each in call.inputs])))

@@ -7,7 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings
+from hypothesis_onnx.call import Call
+from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, arrays_in
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INT8, UINT8
@@ -16,7 +17,7 @@ from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.motifs import draw_motif
 from hypothesis_onnx.generation.graphs.motifs.motif import COMMON
 from hypothesis_onnx.generation.graphs.parts import made_by
-from hypothesis_onnx.generation.graphs.steering import join, join_any
+from hypothesis_onnx.generation.graphs.steering import join, join_any, start_with
 from hypothesis_onnx.generation.values import pool, styles
 from hypothesis_onnx.results import UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import OLDEST_SUPPORTED_OPSET, Catalogue
@@ -61,6 +62,21 @@ def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] 
         if len(graph.nodes) > 1 and (not required or any(node.operator in wanted for node in graph.nodes)):
             return _delivered(graph)
     raise ValueError(f"no graph could be drawn for ONNX Runtime {catalogue.version}")
+
+
+def draw_graph_from(choices: Choices, call: Call) -> Case | None:
+    """A valid graph of at least two nodes, the first of which is `call`. None if nothing could be joined to it."""
+    catalogue = call.schema.catalogue
+    graph = Builder(choices.fraction, catalogue, catalogue.newest_opsets | call.opsets)
+    graph.most_elements += 2 * sum(array.size for value in call.inputs for array in arrays_in(value))
+    with suppress(MisfitError):
+        start_with(graph, call)
+        graph.require(graph.tensors)
+        _grow(graph, graph.tensors[-1], graph.choice(_SIZES), ())
+    if len(graph.nodes) < 2:
+        return None
+    case, first = _delivered(graph), graph.nodes[0]
+    return replace(case, nodes=(first, *(node for node in case.nodes if node is not first)))
 
 
 def regrow(choices: Choices, catalogue: Catalogue, case: Case) -> Case:

@@ -92,6 +92,11 @@ def join(graph: Builder, operator: str, name: str | None = None, supply: Supply 
     raise MisfitError
 
 
+def start_with(graph: Builder, call: Call) -> None:
+    """Add a drawn call as the first node."""
+    _place(graph, call, None, "", None)
+
+
 def _place(graph: Builder, call: Call, position: int | None, name: str, supply: Supply | None) -> tuple[str, ...]:
     # A subgraph is written for the opset that its call was drawn in.
     has_body = subgraphs_in(call.attrs)
