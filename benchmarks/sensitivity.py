@@ -1,15 +1,20 @@
 """How small an error the verdicts notice, and how many cases they leave unchecked.
 
 Usage: python benchmarks/sensitivity.py [--all] [--seed N] [OPERATOR | FOLDER/ ...]
+       python benchmarks/sensitivity.py --quantized GRAPHS [--seed N]
 
 For each operator and type of output, an error is planted in the outputs of up to 100 valid cases that match, and
 they are judged again. Floats are scaled, and integers are moved. Only misses are listed, unless --all is given.
 A FOLDER/ is one of hypothesis_onnx/ops, such as nn/.
+
+With --quantized, the quantised outputs of graphs that match are scaled by 1.01. A graph counts if that moves an
+element by more than one step.
 """
 
 import argparse
 import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -17,11 +22,13 @@ import numpy as np
 
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INTEGERS, NAME
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INTEGERS, NAME, integer_range
 from hypothesis_onnx.generation.calls import deliver, draw_call
+from hypothesis_onnx.generation.graphs.composing import draw_graph
 from hypothesis_onnx.generation.mutations import mutate
-from onnxfuzz.harness import Harness
-from onnxfuzz.oracle.verdict import Verdict
+from hypothesis_onnx.results import wide
+from onnxfuzz.harness import PATIENT, Harness
+from onnxfuzz.oracle.verdict import FINDINGS, Verdict
 from onnxfuzz.runtime.encoded import Encoded
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -32,6 +39,7 @@ CASES, BATCH = 100, 20
 MUTANTS, CALLS_WITH_MUTANTS = 4, 40
 GOALS = {FLOAT: 1e-4, DOUBLE: 1e-4, FLOAT16: 1e-2} | dict.fromkeys(INTEGERS, 1)
 UNCHECKED_GOAL = 0.05
+JUDGING = PATIENT._replace(blaming=False)
 
 
 def ladder(dtype):
@@ -106,6 +114,41 @@ def report_operators(harness, operators, seed, everything):
     print(f"Unchecked: {unchecked} of {total} drawn cases and mutants, {unchecked / total:.1%}.")
 
 
+def report_quantized_graphs(harness, wanted, seed):
+    choices, verdicts = Choices(Random(seed).random), Counter()
+    while verdicts.total() < wanted:
+        case = draw_graph(choices, harness.catalogue)
+        steps = output_steps(case)
+        if not any(steps) or (trial := harness.examine(case, JUDGING, fresh=False)).verdict != Verdict.MATCH:
+            continue
+        right = trial.outcome.outputs
+        wrong = [scaled(output, 1.01) if step else output for output, step in zip(right, steps)]
+        if any(step and np.any(np.abs(wide(new) - wide(old)) > step) for old, new, step in zip(right, wrong, steps)):
+            verdicts[harness.rejudged(trial, replace(trial.outcome, outputs=wrong), JUDGING).verdict] += 1
+    caught = sum(count for verdict, count in verdicts.items() if verdict in FINDINGS)
+    print(f"A fault of 1% is caught in {caught} of {wanted} quantised graphs, {caught / wanted:.1%}.")
+    print(f"Of the rest, {verdicts[Verdict.MATCH]} match and {verdicts[Verdict.UNCHECKED]} are unchecked.")
+
+
+def output_steps(case):
+    """For each output, the size of one step if it is quantised or dequantised, and otherwise 0."""
+    steps = {}
+    for node in case.nodes:
+        if node.op_type == "QuantizeLinear":
+            steps[node.outputs[0]] = 1
+        elif node.op_type == "DequantizeLinear" and node.inputs[1] in case.values:
+            steps[node.outputs[0]] = np.abs(wide(case.values[node.inputs[1]])).max(initial=0)
+    return [steps.get(port.name, 0) for port in case.outputs]
+
+
+def scaled(tensor, factor):
+    product = wide(tensor) * factor
+    whole = tensor.dtype in INTEGERS
+    return np.asarray(np.clip(np.rint(product), *integer_range(tensor.dtype)) if whole else product).astype(
+        tensor.dtype
+    )
+
+
 def selected(catalogue, names):
     folders = tuple(name.rstrip("/") for name in names if name.endswith("/"))
     operators = catalogue.select([name for name in names if not name.endswith("/")])
@@ -118,9 +161,13 @@ def main():
     parser.add_argument("operators", nargs="*")
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quantized", type=int, metavar="GRAPHS")
     options = parser.parse_args()
     with Harness() as harness, np.errstate(all="ignore"):
-        report_operators(harness, selected(harness.catalogue, options.operators), options.seed, options.all)
+        if options.quantized:
+            report_quantized_graphs(harness, options.quantized, options.seed)
+        else:
+            report_operators(harness, selected(harness.catalogue, options.operators), options.seed, options.all)
         for where, trace in harness.faults.items():
             print(f"Fault of the harness, {where}\n{trace}")
 

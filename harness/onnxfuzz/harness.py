@@ -108,6 +108,11 @@ class Harness:
         request = self._request(Encoded.of(case), Expectation("valid"), budget)
         return self.worker.run([request])[0]
 
+    def rejudged(self, trial: Trial, outcome: Outcome, budget: Budget = PATIENT) -> Trial:
+        """A trial as it would have been with another outcome, such as one with a planted fault."""
+        with np.errstate(all="ignore"):
+            return self._trial(trial.case, trial.expectation, outcome, budget, None)
+
     def note_fault(self, operator: str, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{operator}: {type(error).__name__} in {frame.name}, line {frame.lineno}"

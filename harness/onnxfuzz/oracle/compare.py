@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypothesis_onnx import dtypes
-from hypothesis_onnx.case import Map, Optional, Sequence
+from hypothesis_onnx.case import Map, Optional, Sequence, value_text
 from hypothesis_onnx.dtypes import FLOATS, NAME, STRING, Array
 from hypothesis_onnx.results import Close, Satisfying
 from onnxfuzz.runtime.outcome import Unread
+
+_SHOWN_WHOLE = 8
 
 
 class Difference(NamedTuple):
@@ -63,11 +65,7 @@ def _tensor_difference(
         return None
     if isinstance(expected, Satisfying):
         right = _checked(expected, actual, all_outputs)
-        if right.all():
-            return None
-        if expected.example is None or right.shape != actual.shape:
-            return Difference("values", "values that meet the operator's definition", describe(actual))
-        return _first_wrong(expected.example, actual, right)
+        return None if right.all() else _unsatisfied(expected.example, actual, right)
     exact = expected.rounded() if isinstance(expected, Close) else expected
     if actual.dtype != STRING and exact.tobytes() == actual.tobytes():
         return None
@@ -125,22 +123,40 @@ def _within_tolerance(expected: Close, rounded: Array, actual: Array) -> Array:
     return np.asarray(right if expected.free is None else right | expected.free)
 
 
+def _unsatisfied(example: Array | None, actual: Array, right: Array) -> Difference:
+    """A check answers for each element, or for the whole output."""
+    if example is not None and example.shape == actual.shape:
+        if right.shape == actual.shape:
+            return _first_wrong(example, actual, right)
+        if not (same := _same(example, actual)).all():
+            wrong = _first_wrong(example, actual, same)
+            return wrong._replace(expected=f"one of several right results, such as {wrong.expected}")
+    if right.shape == actual.shape:
+        at, there = _first_element(actual, right)
+        return Difference("values", f"another value at {list(at)}, by the operator's definition", there)
+    return Difference("values", "values that meet the operator's definition", describe(actual, 64))
+
+
 def _first_wrong(expected: Array, actual: Array, right: Array) -> Difference:
-    if actual.size <= 8:
+    if actual.size == 1:
         return Difference("values", describe(expected), describe(actual))
+    at, there = _first_element(actual, right)
+    whole = f", in {describe(expected)}" if actual.size <= _SHOWN_WHOLE else ""
+    return Difference("values", f"{expected[at]!s} at {list(at)}{whole}", there)
+
+
+def _first_element(actual: Array, right: Array) -> tuple[tuple[int, ...], str]:
     wrong = np.argwhere(~np.broadcast_to(right, actual.shape))
     at = tuple(wrong[0].tolist())
-    share = f"{len(wrong)} of {actual.size} elements differ"
-    return Difference("values", f"{expected[at]!s} at {list(at)}", f"{actual[at]!s} there; {share}")
+    if actual.size <= _SHOWN_WHOLE:
+        return at, f"{actual[at]!s} there, in {describe(actual)}"
+    return at, f"{actual[at]!s} there; {len(wrong)} of {actual.size} elements differ"
 
 
 def describe(value: Any, limit: int = 8) -> str:
     """A value in one short line."""
     if isinstance(value, Close):
         value = value.rounded()
-    if isinstance(value, np.ndarray):
-        shown = [repr(each) if value.dtype == STRING else str(each) for each in value.ravel()[:limit]]
-        return f"{NAME[value.dtype]}{list(value.shape)} {{{', '.join(shown + ['...'] * (value.size > limit))}}}"
     if isinstance(value, Satisfying | Unread):
         return f"{NAME[value.dtype]}{list(value.shape)}"
     if isinstance(value, Sequence | list):
@@ -148,8 +164,4 @@ def describe(value: Any, limit: int = 8) -> str:
         return f"sequence [{', '.join([describe(item, limit) for item in items[:4]] + ['...'] * (len(items) > 4))}]"
     if isinstance(value, Optional):
         return f"optional {describe(value.value, limit)}"
-    if isinstance(value, Map):
-        return f"map of {describe(value.keys, limit)} to {describe(value.values, limit)}"
-    if value is None:
-        return "nothing"
-    return f"sparse{list(value.shape)} with {describe(value.values, limit)} at {describe(value.indices, limit)}"
+    return value_text(value, limit)

@@ -14,11 +14,12 @@ from hypothesis_onnx.expectation import Expectation, NoReferenceError, concrete,
 from hypothesis_onnx.generation.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.structure import GRAPH_RULES
+from onnxfuzz.oracle.bias import BiasTest
 from onnxfuzz.oracle.spread import Spread, UnboundedError, loosely, reference_values, ulps_after
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.targets import refusals
-from onnxfuzz.targets.passes import APPROXIMATE_PASSES, pass_at_fault
+from onnxfuzz.targets.passes import pass_at_fault
 
 _MATCH, _UNCHECKED = Judgement(Verdict.MATCH), Judgement(Verdict.UNCHECKED)
 _FIRST_SAMPLES, _QUICK_SAMPLES, _THOROUGH_SAMPLES = 2, 8, 48
@@ -77,7 +78,7 @@ class GraphInquiry:
 
     @cached_property
     def _spread(self) -> Spread:
-        return Spread(self._flat, self._runner.catalogue, self._run_alone)
+        return Spread(replace(self._flat, settings=self._case.settings), self._runner.catalogue, self._run_alone)
 
     def _alone(self, node: Node, known: Mapping[str, Any]) -> Case | None:
         return excerpt(self._flat, (node,), known)
@@ -153,7 +154,7 @@ class GraphInquiry:
             return agreed
         try:
             if self._within_spread(_FIRST_SAMPLES):
-                return agreed
+                return self._biased() or agreed
         except UnboundedError:
             return self._check_nodes()[0] or _UNCHECKED
         kernel, right = self._check_nodes()
@@ -162,15 +163,21 @@ class GraphInquiry:
         if right is not None:
             self._spread.include(right)
         if self._within_spread(self._samples):
-            return agreed
+            return self._biased() or agreed
         expected = self._spread.foreseen
         wrong = self._wrong(expected, self._outcome)
         if not wrong:
             return _UNCHECKED
-        quantized = any(node.op_type == "DequantizeLinear" for node in self._flat.nodes)
-        if quantized and wrong.detail == "values" and not self._wrong(expected, self._without(APPROXIMATE_PASSES)):
-            return _UNCHECKED
         return self._blamed(wrong, lambda outcome: bool(self._wrong(expected, outcome)))
+
+    def _biased(self) -> Judgement | None:
+        if not self._spread.is_approximate:
+            return None
+        test = BiasTest(self._case, self._spread)
+        if bias := test.difference(self._outcome.outputs or []):
+            finding = Judgement(Verdict.WRONG_RESULT, None, bias.aspect, bias)
+            return self._blamed(finding, lambda outcome: bool(test.difference(outcome.outputs or [])))
+        return None
 
     def _roughly(self, results: list[Any]) -> list[Any]:
         ulps = ulps_after(len(self._case.nodes))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx import dtypes
-from hypothesis_onnx.case import Case, Value
+from hypothesis_onnx.case import Case, Port, Value
 from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import concrete, expect
 from hypothesis_onnx.results import Close, Satisfying
@@ -18,7 +18,6 @@ from onnxfuzz.targets.providers import Narrowed, Precision
 _UNCHECKED = Judgement(Verdict.UNCHECKED)
 # The default tolerances of ONNX's backend tests.
 _ONNX_RELATIVE, _ONNX_ABSOLUTE = 1e-3, 1e-7
-_ARITHMETIC = ("Abs", "Add", "MatMul", "Mul", "Neg", "PRelu", "Sub")
 
 
 def at_precision(
@@ -67,15 +66,18 @@ def _as_onnx_tests_allow(result: Any, narrowed: Narrowed) -> Any:
 def _saturates(case: Case, outcome: Outcome, catalogue: Catalogue) -> bool:
     """The references wrap round as the CPU's kernels do, but the spec leaves integer overflow open."""
     actual = outcome.outputs[0] if outcome.outputs else None
-    if len(case.nodes) > 1 or case.operators[0] not in _ARITHMETIC or not isinstance(actual, np.ndarray):
+    if len(case.nodes) > 1 or not isinstance(actual, np.ndarray):
         return False
-    if actual.dtype not in INTEGERS:
+    if actual.dtype not in INTEGERS or any(
+        getattr(each, "dtype", None) != actual.dtype for each in case.values.values()
+    ):
         return False
     values: dict[str, Value] = {name: np.asarray(value).astype(DOUBLE) for name, value in case.values.items()}
-    exact = expect(replace(case, values=values), catalogue).outputs
-    return exact is not None and np.array_equal(
-        np.clip(concrete(exact[0]), *dtypes.integer_range(actual.dtype)), actual
-    )
+    exact = expect(replace(case, values=values, outputs=(Port(case.outputs[0].name),)), catalogue).outputs
+    if exact is None or type(exact[0]) not in (np.ndarray, Close):
+        return False
+    saturated = np.clip(concrete(exact[0]), *dtypes.integer_range(actual.dtype))
+    return not np.array_equal(saturated, concrete(exact[0])) and np.array_equal(saturated, actual)
 
 
 def _rounded(value: Value, narrowed: Narrowed) -> Value:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
-from hypothesis_onnx.case import Case, Graph, Node, arrays_in
+from hypothesis_onnx.case import Case, Node, arrays_in, subgraphs_in
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
@@ -21,18 +21,21 @@ from hypothesis_onnx.generation.graphs.parts import branch_taken
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.compare import difference, distance_between
+from onnxfuzz.targets.rewrites import Rewrites, Rounding
 
 # The runtime's outputs for one node, given the values so far.
 RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
-_Settle = Callable[[Node, Call, Any], Any]
+# From a value's name, the call that makes it and its result, to what later nodes read.
+_Settle = Callable[[str, Call, Any], Any]
 
 # Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
-_MARGIN = 4
+MARGIN = 4
+# The bound of an approximate rewrite is its worst case, so it needs less.
+_MARGIN_OF_BOUNDS = 1.5
 _ULPS_WITHOUT_REFERENCE, _ULPS_PER_NODE = 32, 16
 # A kernel may saturate at exactly 0 or 1, where a test for equality tips. Steps up and down pass over that point.
 _WHOLE_SAMPLE = 2
 _SETTLING_SAMPLES = 12
-_CASTS = ("Cast", "CastLike")
 
 
 class UnboundedError(Exception):
@@ -42,32 +45,49 @@ class UnboundedError(Exception):
 class Spread:
     def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone) -> None:
         self._case, self._catalogue, self._run_alone = case, catalogue, run_alone
-        self._nodes = list(_with_branches(case.nodes))
-        self._makers = {name: node for node in self._nodes for name in node.outputs}
-        self._read = set().union(*(node.reads for node in self._nodes))
-        self._read.update(port.name for node in self._nodes for branch in _branches(node) for port in branch.outputs)
+        self._read = set().union(*(node.reads for node in case.nodes))
         self._random = np.random.default_rng(0)
         self._samples = 0
         self._free: dict[str, Any] = {}
-        self._unmoved = self._values(lambda node, call, result: concrete(result))
-        self._centre = self._outputs(self._unmoved)
-        self._reach: list[Any] = [0.0] * len(self._centre)
-        self._settled_at = [0] * len(self._centre)
+        self._unmoved = self._values(lambda name, call, result: concrete(result))
+        self.centre = self._outputs(self._unmoved)
+        self._reach: list[Any] = [0.0] * len(self.centre)
+        self._approximate_reach: list[Any] = [0.0] * len(self.centre)
+        self._settled_at = [0] * len(self.centre)
+        self._rewrites = Rewrites(case, self._unmoved)
+        self._roundings: dict[str, list[Rounding]] = {}
+        for rounding in self._rewrites.roundings():
+            self._roundings.setdefault(rounding.node.outputs[0], []).append(rounding)
+        self._bounds = {name: sum(map(self._bound, each)) for name, each in self._roundings.items()}
+        self._one_sided = {
+            name: sum(one.bound for one in each if one.one_sided) for name, each in self._roundings.items()
+        }
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether a rewrite may round in a way that should not lean to one side."""
+        return any(not rounding.one_sided for each in self._roundings.values() for rounding in each)
 
     @property
     def expected(self) -> list[Any]:
         """A result for each output, with the spread so far as its tolerance."""
-        return self._within([_MARGIN * reach for reach in self._reach])
+        return self._within([self._slack(index) for index in range(len(self.centre))])
 
     @property
     def foreseen(self) -> list[Any]:
-        """While samples still leave the spread, as in a tie of many, any element may move as far as one has."""
-        return self._within(
-            [
-                np.max(reach, initial=0, where=np.isfinite(reach)) * (self._samples < settled) + _MARGIN * reach
-                for reach, settled in zip(self._reach, self._settled_at)
-            ]
-        )
+        """As `expected`, but wider for an output whose spread was still growing in the last samples.
+
+        When many elements tie, each sample shows another winner. So any element may move as far as one has.
+        """
+        slacks = []
+        for index, settled in enumerate(self._settled_at):
+            reach = np.maximum(self._reach[index], self._approximate_reach[index])
+            farthest = np.max(reach, initial=0, where=np.isfinite(reach))
+            slacks.append(self._slack(index) + farthest * (self._samples < settled))
+        return self._within(slacks)
+
+    def _slack(self, index: int) -> Any:
+        return np.maximum(MARGIN * self._reach[index], _MARGIN_OF_BOUNDS * self._approximate_reach[index])
 
     def _within(self, slacks: list[Any]) -> list[Any]:
         return [
@@ -78,27 +98,82 @@ class Spread:
                 slack=slack,
                 free=~np.isfinite(slack) | self._free.get(port.name, False),
             )
-            if _is_numeric(centre)
+            if is_numeric(centre)
             else centre
-            for port, centre, slack in zip(self._case.outputs, self._centre, slacks)
+            for port, centre, slack in zip(self._case.outputs, self.centre, slacks)
         ]
 
     def sample(self) -> None:
-        self.include(self._outputs(self._values(self._moved)))
+        self.include(self._moved_outputs(self._one_sided))
+        if self.is_approximate:
+            self._widen(self._approximate_reach, self._moved_outputs(self._bounds))
         if self._samples == _WHOLE_SAMPLE:
             self._include_as_float()
         self._samples += 1
 
+    def rewritten(self, sample: int) -> list[Any]:
+        """Outputs that the rewrites could give: in sample 0 on their own grids, and later with random errors."""
+
+        def settle(name: str, call: Call, result: Any) -> Any:
+            roundings = self._roundings.get(name, ())
+            value = self._moved(result, call, self._one_sided.get(name, 0.0), shares=(0.0, 1.0, -1.0)[sample % 3])
+            for rounding in (each for each in roundings if not each.one_sided):
+                if rounding.instead and not sample:
+                    value = np.asarray(rounding.instead({**call.scope, name: value})).astype(value.dtype)
+                    continue
+                moved = wide(value) + self._random_errors(value, rounding.bound)
+                if rounding.grids:
+                    changed = call.copy()
+                    for index, step in rounding.grids.items():
+                        given = wide(call[index])
+                        on_grid = np.rint(given / step) * step if step else given
+                        rounded = given + self._random_errors(given, step / 2) if sample else on_grid
+                        changed.inputs[index] = np.asarray(rounded).astype(call[index].dtype)
+                    moved = moved + (self._first_output(rounding.node, changed) - wide(concrete(result)))
+                value = np.asarray(moved).astype(value.dtype)
+            return value
+
+        return self._outputs(self._values(settle))
+
+    def _random_errors(self, values: Array, bound: float) -> Any:
+        """Equal values get equal errors, as they do when they are rounded."""
+        distinct, positions = np.unique(wide(values), return_inverse=True)
+        return self._random.uniform(-bound, bound, len(distinct))[positions].reshape(values.shape)
+
+    def _bound(self, rounding: Rounding) -> Any:
+        """Half a step in each element of an input, times the magnitudes of whatever the element is multiplied by."""
+        bound = rounding.bound
+        for index, step in rounding.grids.items():
+            call = call_of(rounding.node, self._unmoved, self._case.opsets, self._catalogue)
+            call.inputs = [each if each is None else np.asarray(np.abs(each)) for each in call.inputs]
+            ends = []
+            for element in (0, 1):
+                call.inputs[index] = np.full_like(call[index], element)
+                ends.append(self._first_output(rounding.node, call))
+            bound = bound + np.abs(ends[1] - ends[0]) * step / 2
+        return bound
+
+    def _first_output(self, node: Node, call: Call) -> Array:
+        call.scope = {**call.scope, **dict(zip(node.inputs, call.inputs))}
+        try:
+            result = self._results(node, call)[0]
+        except (InvalidError, UnspecifiedError):
+            raise UnboundedError from None
+        return wide(np.asarray(result.value if type(result) is Close else result))
+
     def include(self, outputs: list[Any]) -> None:
         """Widen the spread by outputs that are known to be right."""
-        for index, (centre, other) in enumerate(zip(self._centre, outputs)):
-            if _is_numeric(centre):
+        self._widen(self._reach, outputs)
+
+    def _widen(self, reaches: list[Any], outputs: list[Any]) -> None:
+        for index, (centre, other) in enumerate(zip(self.centre, outputs)):
+            if is_numeric(centre):
                 if np.shape(other) != centre.shape:
                     raise UnboundedError
                 distance = distance_between(centre, np.asarray(other))
-                if self._samples > _WHOLE_SAMPLE and np.any(distance > _MARGIN * self._reach[index]):
+                if self._samples > _WHOLE_SAMPLE and np.any(distance > self._slack(index)):
                     self._settled_at[index] = self._samples + _SETTLING_SAMPLES
-                self._reach[index] = np.maximum(self._reach[index], distance)
+                reaches[index] = np.maximum(reaches[index], distance)
             elif difference(centre, other, []):
                 raise UnboundedError
 
@@ -114,7 +189,7 @@ class Spread:
         return scope
 
     def _evaluate(self, nodes: Iterable[Node], scope: dict[str, Any], settle: _Settle) -> None:
-        halves: dict[str, tuple[Node, Call, Any]] = {}
+        halves: dict[str, tuple[str, Call, Any]] = {}
         for node in nodes:
             if branch := branch_taken(node, scope):
                 scope.update(branch.constants)
@@ -125,18 +200,18 @@ class Spread:
             for name, result in zip(node.outputs, self._results(node, call)):
                 if name:
                     self._check_bounded(name, call, result)
-                    scope[name] = settle(node, call, result)
+                    scope[name] = settle(name, call, result)
                     if getattr(result, "dtype", None) == FLOAT16:
-                        halves[name] = node, call, result
+                        halves[name] = name, call, result
             # Where float16 is computed in float, one reader may get the rounded value and the next the unrounded.
             scope.update((name, settle(*halves[name])) for name in node.inputs if name in halves)
 
     def _include_as_float(self) -> None:
         """Kernels that compute float16 in float may hand each other values that were never rounded."""
 
-        def unrounded(node: Node, call: Call, result: Any) -> Any:
-            skipped = node.op_type in _CASTS and result.dtype == FLOAT16 and not self._only_cast_again(node)
-            return call[0].astype(FLOAT) if skipped and _is_numeric(call[0]) else _as_float(concrete(result))
+        def unrounded(name: str, call: Call, result: Any) -> Any:
+            skipped = self._rewrites.may_skip(name)
+            return call[0].astype(FLOAT) if skipped and is_numeric(call[0]) else _as_float(concrete(result))
 
         if any(getattr(value, "dtype", None) == FLOAT16 for value in self._unmoved.values()):
             with suppress(UnboundedError):  # an operator that needs float16 is not computed in float
@@ -174,17 +249,21 @@ class Spread:
                 raise UnboundedError
             self._free[name] = free
 
-    def _moved(self, node: Node, call: Call, result: Any) -> Any:
+    def _moved_outputs(self, bounds: Mapping[str, Any]) -> list[Any]:
+        return self._outputs(self._values(lambda name, call, result: self._moved(result, call, bounds.get(name, 0.0))))
+
+    def _moved(self, result: Any, call: Call, bound: Any, shares: Any = None) -> Any:
+        """A result moved by some share of its tolerance, and of the `bound` that rewrites add to it."""
         if type(result) is not Close:
             value = concrete(result)
-            if not _is_numeric(value) or not value.size:
+            if not is_numeric(value) or not value.size:
                 return value
-            inexact = value.dtype in FLOATS and (node.subgraphs or type(result) is Satisfying)
+            inexact = value.dtype in FLOATS and (subgraphs_in(call.attrs) or type(result) is Satisfying)
             result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
-        step = self._step(node, call, result)
+        step = _step(result) + bound
         if not np.any(step) and (result.dtype not in FLOATS or np.all(result.value)):
             return result.rounded()
-        shares = self._shares(np.shape(result.value))
+        shares = self._shares(np.shape(result.value)) if shares is None else shares
         moved = result.value + step * shares
         if result.dtype in FLOATS:
             if self._samples == _WHOLE_SAMPLE:
@@ -198,41 +277,6 @@ class Spread:
             moved = np.clip(np.rint(moved), float(low), float(high))
         return np.asarray(moved).astype(result.dtype)
 
-    def _step(self, node: Node, call: Call, result: Close) -> Any:
-        """A reference's tolerance, and what the runtime documents that its rewrites add to it."""
-        step = result.tolerance() if result.ulps or np.any(result.slack) else 0.0
-        if result.dtype not in FLOATS:
-            # Integer kernels and merged pairs round once where the graph rounds twice.
-            return np.maximum(step, node.op_type == "QuantizeLinear")
-        if result.dtype.itemsize > 2:
-            step = np.where(step > 2 * dtypes.smallest_normal(result.dtype), step, 0.0)
-        if result.dtype == FLOAT16 and node.op_type in _CASTS and not self._only_cast_again(node):
-            # Kernels that compute float16 in float may get the value from before the cast.
-            step = np.maximum(step, Close(wide(np.asarray(result.value)), FLOAT16, 1).tolerance())
-        if node.op_type in ("MatMul", "Gemm") and self._has_quantized_weights_only(node):
-            # MatMulNBits takes its place, at an accuracy level that rounds the other operand to 8 bits.
-            terms = call[1].shape[-1 if call.attr("transB") or call[1].ndim < 2 else -2]
-            left, right = (np.abs(wide(each)).max(initial=0) for each in call.inputs[:2])
-            step = step + left * right * terms**0.5 / 254
-        return step
-
-    def _only_cast_again(self, node: Node) -> bool:
-        return all(each.op_type == "Cast" for each in self._nodes if node.outputs[0] in each.reads)
-
-    def _has_quantized_weights_only(self, node: Node) -> bool:
-        left = self._makers.get(node.inputs[0])
-        return self._may_become_dequantized(node.inputs[1]) and not (left and left.op_type == "DequantizeLinear")
-
-    def _may_become_dequantized(self, name: str) -> bool:
-        """A node that changes no element may be removed, which brings a DequantizeLinear next to what follows."""
-        maker, value_of = self._makers.get(name), self._unmoved.get
-        if maker is None or maker.op_type == "DequantizeLinear":
-            return maker is not None
-        if maker.op_type in ("Transpose", "Cast"):  # the rewrite takes these in
-            return self._may_become_dequantized(maker.inputs[0])
-        sources = [each for each in maker.inputs if _same_elements(value_of(each), value_of(name))]
-        return any(map(self._may_become_dequantized, sources))
-
     def _shares(self, shape: tuple[int, ...]) -> Any:
         """Of a step. All up and all down first, which tips most ties. After that by element and by node in turn.
 
@@ -244,27 +288,20 @@ class Spread:
         return shares if self._samples % 2 else np.sign(shares)
 
 
-def _branches(node: Node) -> list[Graph]:
-    return node.subgraphs if node.operator == "If" else []
-
-
-def _with_branches(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for branch in _branches(node):
-            yield from _with_branches(branch.nodes)
+def _step(result: Close) -> Any:
+    """A reference's tolerance, less the room for flushing to zero, which must not move a zero."""
+    step = result.tolerance() if result.ulps or np.any(result.slack) else 0.0
+    if result.dtype in FLOATS and result.dtype.itemsize > 2:
+        return np.where(step > 2 * dtypes.smallest_normal(result.dtype), step, 0.0)
+    return step
 
 
 def _as_float(value: Any) -> Any:
     return value.astype(FLOAT) if type(value) is np.ndarray and value.dtype == FLOAT16 else value
 
 
-def _is_numeric(value: Any) -> bool:
+def is_numeric(value: Any) -> bool:
     return type(value) is np.ndarray and (value.dtype in FLOATS or value.dtype in INTEGERS or value.dtype.kind == "b")
-
-
-def _same_elements(one: Any, other: Any) -> bool:
-    return _is_numeric(one) and _is_numeric(other) and np.array_equal(one.ravel(), other.ravel(), equal_nan=True)
 
 
 def ulps_after(nodes: int) -> float:

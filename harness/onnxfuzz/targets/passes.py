@@ -33,8 +33,6 @@ REQUIRED_PASSES = (
 )
 # They apply the passes that are rewrite rules, which the runtime's log does not name.
 RULE_SETS = ("Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer")
-# It quantises float weights and biases that stand between quantised tensors, and so loses precision on purpose.
-APPROXIMATE_PASSES = ("WeightBiasQuantization",)
 
 
 def pass_at_fault(fails_without: Callable[[tuple[str, ...]], bool]) -> str:

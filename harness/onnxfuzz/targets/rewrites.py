@@ -1,0 +1,182 @@
+"""ONNX Runtime's rewrites that are approximate by design, each with the rounding that its arithmetic adds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx import dtypes
+from hypothesis_onnx.case import Case, Node
+from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.results import Close, wide
+
+_QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+# Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
+_RESCALING = 2.0**-7
+
+
+class Rounding(NamedTuple):
+    """What a rewrite does to the first output of a node."""
+
+    node: Node
+    bound: Any = 0.0  # how far it moves the output at most
+    # By position, the step of the grid that an input is rounded to. The output is linear in each such input.
+    grids: Mapping[int, float] = {}
+    instead: Callable[[Mapping[str, Any]], Array] | None = None  # the output after the rewrite, from the values so far
+    one_sided: bool = False  # all elements may rightly move the same way
+
+
+class _Grid(NamedTuple):
+    """The values that one quantisation can hold."""
+
+    step: float
+    low: float
+    high: float
+
+    def nearest(self, values: Array) -> Array:
+        first = np.rint(self.low / self.step)
+        last = first + np.rint((self.high - self.low) / self.step)
+        return np.asarray(np.clip(np.rint(wide(values) / self.step), first, last) * self.step)
+
+
+class Rewrites:
+    """Of one case, given the value of each name that the references computed."""
+
+    def __init__(self, case: Case, values: Mapping[str, Any]) -> None:
+        self._case, self._values = case, values
+        self._nodes = [node for node in _with_subgraphs(case.nodes) if node.outputs and node.outputs[0] in values]
+        self._makers = {name: node for node in self._nodes for name in node.outputs}
+        self._readers: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self._nodes:
+            for name in node.reads:
+                self._readers[name].append(node)
+
+    def roundings(self) -> Iterator[Rounding]:
+        is_optimized = self._case.settings.optimization != "none"
+        for node in self._nodes:
+            if self.may_skip(node.outputs[0]):
+                yield Rounding(node, Close(wide(self._values[node.outputs[0]]), FLOAT16, 1).tolerance(), one_sided=True)
+            elif node.op_type == _QUANTIZE:
+                yield from self._integer_kernel(node)
+                yield from self._merged_pairs(node) if is_optimized else ()
+            elif node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and is_optimized:
+                yield from self._quantized_weights_and_bias(node)
+                yield from self._eight_bit_activations(node)
+
+    def may_skip(self, name: str) -> bool:
+        """CastFloat16Transformer: kernels that compute float16 in float may get the value from before a cast."""
+        maker = self._makers.get(name)
+        if not maker or maker.op_type not in ("Cast", "CastLike") or self._values[name].dtype != FLOAT16:
+            return False
+        return not all(each.op_type == "Cast" for each in self._readers[name])
+
+    def _integer_kernel(self, quantize: Node) -> Iterator[Rounding]:
+        """QDQSelectorActionTransformer: one kernel gives the same real number, and rounds it to the nearest step."""
+        maker, scale = self._makers.get(quantize.inputs[0]), self._step(quantize)
+        if maker and maker.outputs[0] == quantize.inputs[0]:
+            yield Rounding(maker, _RESCALING * scale, one_sided=True)
+
+    def _merged_pairs(self, second: Node) -> Iterator[Rounding]:
+        """DoubleQDQPairsRemover: two pairs in a row become one, on a finer grid over the range that both hold.
+
+        A pair is also copied across nodes that only move elements, which can bring it next to another.
+        """
+        first, maker = self._dequantized_by(second.inputs[0]), self._makers.get(second.inputs[0])
+        if not first or not maker or maker.outputs[0] != second.inputs[0]:
+            return
+        before, after = self._grid(first, first.inputs[0]), self._grid(second, second.outputs[0])
+        start = self._makers.get(first.inputs[0])
+        ends = [each for each in self._readers[second.outputs[0]] if each.op_type == _DEQUANTIZE]
+        if not before or not after or before == after or (maker is first and not (start and ends)):
+            return
+        low, high = max(before.low, after.low), min(before.high, after.high)
+        if low >= high:
+            return
+        merged = _Grid(before.step * (high - low) / (before.high - before.low), low, high)
+        source = start.inputs[0] if start and start.op_type == _QUANTIZE else first.outputs[0]
+        bound = (merged.step + (before.step if start else 0)) / 2
+        yield Rounding(first, bound, instead=lambda values: merged.nearest(values[source]))
+        for end in ends:
+            yield Rounding(end, after.step / 2, instead=lambda values: values[second.inputs[0]])
+
+    def _quantized_weights_and_bias(self, node: Node) -> Iterator[Rounding]:
+        """WeightBiasQuantization: between quantised tensors, float weights get 8 bits and a float bias gets 32."""
+        data, stored = self._dequantized_by(node.inputs[0]), self._dequantized_by(node.inputs[1])
+        readers = self._readers[node.outputs[0]]
+        # A MatMul takes part as the Gemm that it forms with an Add.
+        adds = [each for each in readers if each.op_type == "Add"]
+        if not data or not self._leads_to_quantize(node) or (node.op_type == "MatMul" and not adds):
+            return
+        if stored:
+            step, grids = self._step(stored), {}
+        else:
+            weights = wide(self._values[node.inputs[1]])
+            step = (float(weights.max(initial=0) - weights.min(initial=0)) / 255 or 1.0) * self._folded_gain(readers)
+            grids = {1: step}
+        bias = node.inputs[2] if len(node.inputs) > 2 else ""
+        if bias and not self._dequantized_by(bias):
+            grids[2] = step * self._step(data)
+        if grids:
+            yield Rounding(node, grids=grids)
+        for add in adds:
+            yield Rounding(add, grids={1 - add.inputs.index(node.outputs[0]): step * self._step(data)})
+
+    def _folded_gain(self, readers: list[Node]) -> float:
+        """Factors are folded into the weights first. Small and large channels then share one grid."""
+        for node in readers:
+            names = [name for name in node.inputs if self._is_float(name) and name not in self._makers]
+            given = [wide(self._values[name]) for name in names]
+            if node.op_type == "Mul" and given:
+                factors = np.abs(given[0])
+            elif node.op_type == "BatchNormalization" and len(given) == 4:
+                factors = np.abs(given[0]) / np.sqrt(given[3] + node.attrs.get("epsilon", 1e-5))
+            else:
+                continue
+            return 2 * float(factors.max(initial=0) / factors.min(initial=np.inf, where=factors > 0)) or 1.0
+        return 1.0
+
+    def _eight_bit_activations(self, node: Node) -> Iterator[Rounding]:
+        """MatMulNBits takes the place of a product with dequantised weights, and rounds the other operand to 8 bits."""
+        left = self._makers.get(node.inputs[0])
+        is_float = not left or left.op_type != _DEQUANTIZE
+        if node.op_type in ("MatMul", "Gemm") and is_float and self._dequantized_by(node.inputs[1]):
+            yield Rounding(node, grids={0: float(np.abs(wide(self._values[node.inputs[0]])).max(initial=0)) / 127})
+
+    def _dequantized_by(self, name: str) -> Node | None:
+        """The DequantizeLinear whose elements a value holds. Nodes that only move them may be removed or passed."""
+        maker = self._makers.get(name)
+        if maker is None or maker.op_type == _DEQUANTIZE:
+            return maker
+        for source in maker.inputs:
+            found = self._dequantized_by(source) if self._is_float(source) and self._is_float(name) else None
+            if found and (maker.op_type == "Cast" or np.isin(self._values[name], self._values[source]).all()):
+                return found
+        return None
+
+    def _leads_to_quantize(self, node: Node, depth: int = 4) -> bool:
+        readers = self._readers[node.outputs[0]] if depth else []
+        return any(each.op_type == _QUANTIZE or self._leads_to_quantize(each, depth - 1) for each in readers)
+
+    def _is_float(self, name: str) -> bool:
+        return type(value := self._values.get(name)) is np.ndarray and value.dtype in FLOATS
+
+    def _step(self, node: Node) -> float:
+        """The largest scale of a QuantizeLinear or a DequantizeLinear."""
+        return float(np.abs(wide(self._values[node.inputs[1]])).max(initial=0))
+
+    def _grid(self, node: Node, quantized: str) -> _Grid | None:
+        """Of a node with one scale and an integer type."""
+        scale, dtype = wide(self._values[node.inputs[1]]), self._values[quantized].dtype
+        if scale.size != 1 or dtype not in INTEGERS:
+            return None
+        zero = wide(self._values[node.inputs[2]]).item() if node.inputs[2:] and node.inputs[2] else 0.0
+        low, high = sorted((end - zero) * scale.item() for end in dtypes.integer_range(dtype))
+        return _Grid(abs(scale.item()), low, high)
+
+
+def _with_subgraphs(nodes: tuple[Node, ...]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for graph in node.subgraphs:
+            yield from _with_subgraphs(graph.nodes)
