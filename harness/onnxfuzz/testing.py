@@ -12,11 +12,10 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
-from hypothesis_onnx.case import Case
+from hypothesis_onnx.case import Case, case_lines
 from hypothesis_onnx.strategies import cases
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
-from onnxfuzz.oracle.explain import case_lines
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import replay_command

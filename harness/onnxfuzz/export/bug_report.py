@@ -4,10 +4,10 @@ import importlib.metadata
 import platform
 import re
 
+from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.script import Script
 from onnxfuzz.export.subject import Subject
-from onnxfuzz.oracle.explain import case_lines
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.report.text import printable

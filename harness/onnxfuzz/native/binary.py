@@ -10,14 +10,14 @@ from elftools.elf.elffile import ELFFile
 
 from hypothesis_onnx.dtypes import Array
 
-_RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+RELOCATION = np.dtype([("offset", "<u8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 
 
 def import_entries(library: Path, names: Iterable[str]) -> dict[str, list[int]]:
     """The offsets at which the loader writes each named function's address."""
     with library.open("rb") as file:
         elf = ELFFile(file)
-        tables = [np.frombuffer(table.data(), _RELOCATION) for table in elf.iter_sections("SHT_RELA")]
+        tables = [np.frombuffer(table.data(), RELOCATION) for table in elf.iter_sections("SHT_RELA")]
         relocations = np.concatenate(tables)
         symbols: Any = elf.get_section_by_name(".dynsym")
         numbers = {symbol.name: number for number, symbol in enumerate(symbols.iter_symbols())}
@@ -31,10 +31,11 @@ def block_offsets(library: Path) -> Array:
         elf: Any = ELFFile(file)
         text = elf.get_section_by_name(".text")
         code, origin = text.data(), text["sh_addr"]
-        functions = [(start, size) for start, size in function_spans(elf) if 0 <= start - origin < len(code)]
+        starts, sizes, _ = function_records(elf)
+    inside = (starts >= origin) & (starts < origin + len(code))
     decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
     offsets: list[int] = []
-    for start, size in functions:
+    for start, size in zip(starts[inside].tolist(), sizes[inside].tolist()):
         instructions = list(decode(code[start - origin : start - origin + size], start))
         jumps = [each for each in instructions if each[2].startswith("j")]
         entries = {start}
@@ -45,11 +46,11 @@ def block_offsets(library: Path) -> Array:
     return np.unique(np.array(offsets, np.uint32))
 
 
-def function_spans(elf: Any) -> list[tuple[int, int]]:
-    """The start and size of each function. Stripped wheels keep them in the tables for unwinding exceptions."""
+def function_records(elf: Any) -> tuple[Array, Array, Array]:
+    """The start and size of each function, and where its record is in `.eh_frame`, which stripping leaves."""
     index, frames = elf.get_section_by_name(".eh_frame_hdr"), elf.get_section_by_name(".eh_frame")
     # After a header of three words, pairs of offsets from the index: to a function, and to its frame record.
     starts, records = np.frombuffer(index.data(), "<i4")[3:].astype(np.int64).reshape(-1, 2).T + index["sh_addr"]
     words = np.frombuffer(frames.data(), "<u4")
-    sizes = words[(records - frames["sh_addr"]) // 4 + 3]
-    return list(zip(starts.tolist(), sizes.tolist()))
+    records = records - frames["sh_addr"]
+    return starts, words[records // 4 + 3].astype(np.int64), records

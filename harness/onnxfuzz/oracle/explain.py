@@ -1,12 +1,6 @@
-"""A case, its expectation and its outcome in plain words."""
+"""A case's expectation and its outcome in plain words."""
 
-from typing import Any
-
-import numpy as np
-
-from hypothesis_onnx.case import Case, Graph, Node, Settings
 from hypothesis_onnx.expectation import Expectation
-from hypothesis_onnx.model_file import file_of
 from onnxfuzz.oracle.compare import describe
 from onnxfuzz.oracle.verdict import Judgement, Verdict
 from onnxfuzz.runtime.outcome import Death, Outcome, Stray
@@ -14,36 +8,6 @@ from onnxfuzz.runtime.worker.protocol import FREED_FOREIGN
 from onnxfuzz.targets import refusals
 
 _NULL_PAGES = 1 << 16
-
-
-def case_lines(case: Case) -> list[str]:
-    lines = [f"{_node_text(node)}, opset {case.opsets.get(node.domain)}" for node in case.nodes]
-    for name, value in case.values.items():
-        delivery = case.delivery[name]
-        lines.append(f"{name} = {describe(value, 16)}" + ("" if delivery == "undeclared" else f", {delivery}"))
-    changed = [f"{key} {new}" for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old]
-    if changed:
-        lines.append(f"with {', '.join(changed)}")
-    if file_of(case):
-        lines.append("run from the model file's own bytes")
-    if case.earlier:
-        lines.append(f"after {len(case.earlier)} earlier case(s) in the same process")
-    return lines
-
-
-def _node_text(node: Node) -> str:
-    attrs = ", ".join(f"{name}={_attribute_text(value)}" for name, value in node.attrs.items())
-    return f"{', '.join(node.outputs)} = {node.operator}{f'<{attrs}>' if attrs else ''}({', '.join(node.inputs)})"
-
-
-def _attribute_text(value: Any) -> str:
-    if isinstance(value, Graph):
-        return f"{{{'; '.join(map(_node_text, value.nodes))}}}"
-    if isinstance(value, list):
-        return f"[{', '.join([*map(_attribute_text, value[:16]), *['...'] * (len(value) > 16)])}]"
-    if isinstance(value, float):
-        return str(np.float32(value))
-    return describe(value) if isinstance(value, np.ndarray) else repr(value)
 
 
 def expected_text(expectation: Expectation, judgement: Judgement) -> str:

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
-from onnxfuzz.oracle.explain import case_lines
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.runtime.releases import RELEASE
 from onnxfuzz.triage.finding import Finding, grouped_by_cause

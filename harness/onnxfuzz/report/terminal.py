@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.text import Text
 
-from hypothesis_onnx.case import Case
-from onnxfuzz.oracle.explain import case_lines
+from hypothesis_onnx.case import Case, case_lines
 from onnxfuzz.oracle.verdict import FATAL, FINDINGS, VERDICTS
 from onnxfuzz.report.text import plural, printable
 from onnxfuzz.runtime.resolve import Runtime

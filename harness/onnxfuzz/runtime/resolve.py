@@ -1,6 +1,5 @@
 """A runtime under test: where it is, and what is known about it before any case runs."""
 
-import bisect
 import hashlib
 import importlib.util
 import json
@@ -21,6 +20,7 @@ from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder
 from onnxfuzz.native.frame import Frame
+from onnxfuzz.native.names import Names, build_index
 from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
 from onnxfuzz.runtime.worker.protocol import REDIRECTED
@@ -148,10 +148,10 @@ class Runtime:
 
     def frames(self, stack: Iterable[int]) -> list[Frame]:
         """Name offsets in the library, such as a death's stack."""
-        if not self.library or sys.platform != "linux":
+        stack = list(stack)
+        if not stack or not self.library or sys.platform != "linux":
             return []
-        starts = _function_starts(self.library)
-        return [Frame(None, None, None, None, False, at, starts[bisect.bisect(starts, at) - 1]) for at in stack]
+        return list(map(_names(self.library, self._cached("names")).frame, stack))
 
     def _cached(self, kind: str) -> Path:
         assert self.library
@@ -188,13 +188,8 @@ def resolve_runtime(
 
 
 @cache
-def _function_starts(library: Path) -> list[int]:
-    from elftools.elf.elffile import ELFFile
-
-    from onnxfuzz.native.binary import function_spans
-
-    with library.open("rb") as file:
-        return [start for start, _ in function_spans(ELFFile(file))]
+def _names(library: Path, path: Path) -> Names:
+    return Names(library, cached(path, lambda: build_index(library)))
 
 
 @cache
