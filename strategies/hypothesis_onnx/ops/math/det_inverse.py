@@ -51,7 +51,7 @@ def det(call: Call) -> Close:
     norms = np.sqrt([squares.sum(-1), squares.sum(-2)])
     largest_partial = np.maximum(norms, 1).prod(-1).max(0)
     return Close(
-        np.linalg.det(matrices),
+        np.where(np.isnan(largest_partial), np.nan, np.linalg.det(matrices)),  # LAPACK may stop before it meets a NaN
         dtype,
         ulps=2 + 2 * side,
         scale=norms.prod(-1).max(0),
