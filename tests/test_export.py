@@ -348,3 +348,20 @@ def test_a_case_file_cannot_name_a_program_to_run(cli, corpus, tmp_path):
     assert (result.returncode, len(result.json["errors"])) == (2, 1)
     assert set(result.json["exports"][0]["skipped"]) == {"script", "report"}
     assert "no format 'pdf'" in cli("export", "case.json", "--format", "pdf").stderr
+
+
+def test_a_users_own_file_is_exported_with_its_data_and_stored_outputs(cli, tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 14]> g (float[2] x) => (float[2] y) { y = Add(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(PAIR, "w"))
+    (data := tmp_path / "mine/test_data_set_0").mkdir(parents=True)
+    onnx.save(model, tmp_path / "mine/model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    for name, array in {"input_0": PAIR, "output_0": np.array([2, 5], FLOAT)}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), data / f"{name}.pb")
+    (result,) = cli("export", "mine", "--out", "out", json=True).json["exports"]
+    assert result["script"]["said"] == "DEFECT: y[1] is 4.0, and should be 5.0"
+    assert list(result["skipped"]) == ["cpp"]
+    for name in ("model.onnx", "weights"):
+        assert (tmp_path / "out/mine" / name).read_bytes() == (tmp_path / "mine" / name).read_bytes()
+    assert cli("replay", "out", json=True).json["results"][0]["verdict"] == "wrong-result"

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxfuzz.export import cpp_test, onnx_folder
 from onnxfuzz.export.bug_report import SCRIPT, bug_report
-from onnxfuzz.export.destination import write_export
+from onnxfuzz.export.destination import RECORD, write_export
 from onnxfuzz.export.script import Script, standalone_script
 from onnxfuzz.export.subject import Form, NotExportableError, Subject
 
@@ -49,7 +49,10 @@ def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
 
 def _form(name: str, subject: Subject, bundle: Bundle) -> Form:
     if name == "onnx":
-        return onnx_folder.onnx_folder(subject)
+        form = onnx_folder.onnx_folder(subject)
+        if taken := form.files.keys() & {SCRIPT, _REPORT, *cpp_test.FILES, RECORD, ".gitignore"}:
+            raise NotExportableError(f"its external data has the name of another exported file, {min(taken)}")
+        return form
     if adapter := subject.harness.runtime.adapter:
         raise NotExportableError(f"this format is for ONNX Runtime, not {adapter.name}")
     if name == "cpp":

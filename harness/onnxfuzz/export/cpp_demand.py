@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypothesis_onnx.dtypes import FLOATS
+from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.results import wide
 from onnxfuzz.export.expected import Bounds, bounds_of, expected_results, right_answers, telling_fragment
 from onnxfuzz.export.script import CHILD, Script
@@ -48,6 +49,8 @@ def demand_of(subject: Subject, script: Callable[[], Script]) -> Demand:
 
 def _require_one_plain_run(subject: Subject) -> None:
     trial, case = subject.trial, subject.trial.case
+    if trial.judgement.is_finding and file_of(case):
+        raise NotExportableError("the defect needs the model's own file, which OpTester would write anew")
     if in_place_feeds(case):
         raise NotExportableError("OpTester cannot bind an output to the memory of an input")
     if trial.judgement.is_finding and (case.earlier or case.settings.disabled_passes):

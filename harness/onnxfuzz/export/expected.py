@@ -9,7 +9,8 @@ import numpy as np
 from hypothesis_onnx.case import Optional, Sequence, type_of
 from hypothesis_onnx.dtypes import FLOATS, Array, element_dtype, epsilon
 from hypothesis_onnx.generation.graphs.parts import is_composite, unoptimized
-from hypothesis_onnx.results import Close, Satisfying
+from hypothesis_onnx.model_file import StoredOutputs, stored_outputs_of
+from hypothesis_onnx.results import Close, Satisfying, wide
 from onnxfuzz.export.subject import Subject
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.spread import loosely
@@ -26,6 +27,12 @@ _NEGLIGIBLE = 1e-37
 def expected_results(subject: Subject) -> list[Any] | None:
     """A result for each output, or None if nothing says what they are."""
     trial = subject.trial
+    if stored := deciding_stored_outputs(trial):
+        returned = trial.outcome.outputs or [None] * len(trial.case.outputs)
+        return [
+            _near(stored.values[port.name], stored) if port.name in stored.values else actual
+            for port, actual in zip(trial.case.outputs, returned)
+        ]
     results = trial.expectation.outputs
     if not is_composite(trial.case):
         return results and [_exact_if_possible(each) for each in results]
@@ -41,6 +48,18 @@ def expected_results(subject: Subject) -> list[Any] | None:
         if isinstance(result, Close):
             result.ulps *= min(max(factor, 1.0), _WIDEST)
     return results
+
+
+def deciding_stored_outputs(trial: Trial) -> StoredOutputs | None:
+    """The outputs that came with a user's model, unless it is a reference that the runtime differs from."""
+    by_reference = trial.verdict == Verdict.WRONG_RESULT and not trial.judgement.detail.startswith("stored")
+    return None if by_reference else stored_outputs_of(trial.case)
+
+
+def _near(value: Any, stored: StoredOutputs) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype not in FLOATS:
+        return value
+    return Close(wide(value), value.dtype, stored.rtol / epsilon(value.dtype), slack=stored.atol)
 
 
 def _exact_if_possible(result: Any) -> Any:

@@ -1,17 +1,28 @@
 """A case as ONNX's own tests store one: `model.onnx` and `test_data_set_0`. ONNX's backend runner can run it."""
 
 import json
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx.case import Case, Map, Optional, Port, Sequence, Settings, Sparse, Value, arrays_in, type_of
 from hypothesis_onnx.encoding import model_bytes
-from onnxfuzz.export.expected import Bounds, bounds_of, expected_results, right_answers, stand_in
+from hypothesis_onnx.model_file import file_of
+from onnxfuzz.export.expected import (
+    Bounds,
+    bounds_of,
+    deciding_stored_outputs,
+    expected_results,
+    right_answers,
+    stand_in,
+)
 from onnxfuzz.export.python_source import numpy_lacks
 from onnxfuzz.export.subject import Form, NotExportableError, Subject
+from onnxfuzz.files import write_whole
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.in_place import in_place_feeds
@@ -47,6 +58,9 @@ def _test(subject: Subject, results: list[Any] | None, answers: list[Any]) -> Fo
     trial = subject.trial
     if reason := _CANNOT_SAY.get(trial.verdict):
         raise NotExportableError(reason)
+    file = file_of(trial.case)
+    if file and file.flaw:  # such a file could bring ONNX's checker down too
+        return Form(_files(trial.case, []), f"it has no outputs, since the file is invalid: {file.flaw}")
     if trial.expectation.kind != "valid" and any(answer is None for answer in answers):
         return _without_outputs(subject)
     if any(answer is None for answer in answers):
@@ -63,17 +77,26 @@ def _test(subject: Subject, results: list[Any] | None, answers: list[Any]) -> Fo
         numpy_lacks(each.dtype) for value in passed for each in arrays_in(value)
     ):
         raise NotExportableError("onnxruntime.backend cannot pass a type that NumPy lacks to ONNX's runner")
-    own = Bounds.widest(map(bounds_of, results or ()))
-    choices = [_RUNNERS_OWN, own] if Bounds.widest([own, _RUNNERS_OWN]) == _RUNNERS_OWN else [own]
+    error = ""
     for case in _with_shapes(trial.case, answers):
         files = _files(case, answers)
-        if error := _checker_error(files[MODEL]):
-            raise NotExportableError(f"ONNX's checker refuses the model: {error}")
-        for bounds in _that_show(subject, case, answers, choices):
+        if error := _checker_error(files):
+            continue
+        for bounds in _that_show(subject, case, answers, _tolerances(trial, results)):
             if bounds != _RUNNERS_OWN:
                 files[TOLERANCES] = json.dumps({"rtol": bounds.relative, "atol": bounds.absolute}).encode()
             return Form(files, _note(trial))
+    if error:
+        raise NotExportableError(f"ONNX's checker refuses the model: {error}")
     raise NotExportableError("with declared shapes, default options and one tolerance, the defect does not show")
+
+
+def _tolerances(trial: Trial, results: list[Any] | None) -> list[Bounds]:
+    """Those that a right result meets, the runner's own first."""
+    if stored := deciding_stored_outputs(trial):
+        return [Bounds(stored.atol, stored.rtol)]
+    own = Bounds.widest(map(bounds_of, results or ()))
+    return [_RUNNERS_OWN, own] if Bounds.widest([own, _RUNNERS_OWN]) == _RUNNERS_OWN else [own]
 
 
 def _without_outputs(subject: Subject) -> Form:
@@ -87,7 +110,7 @@ def _without_outputs(subject: Subject) -> Form:
         # No output is right, so the rank that the checker asks for is made up. Runtimes only warn of a wrong one.
         for case in _with_shapes(trial.case, stand_ins, outputs_known=False):
             files = _files(case, [])
-            if not _checker_error(files[MODEL]) and _that_show(subject, case, [], [_RUNNERS_OWN]):
+            if not _checker_error(files) and _that_show(subject, case, [], [_RUNNERS_OWN]):
                 return Form(files, note)
     if trial.case.earlier:
         raise NotExportableError("an ONNX test cannot run the earlier cases that the defect needs")
@@ -102,6 +125,8 @@ def _note(trial: Trial) -> str:
 
 def _with_shapes(case: Case, answers: list[Any], *, outputs_known: bool = True) -> Iterator[Case]:
     """The checker wants a rank for each input and output. Extents too may let an optimiser step round the defect."""
+    if file_of(case):
+        yield case
     for delivery in ("declared", "symbolic"):
         known = outputs_known and delivery == "declared"
         outputs = tuple(_port(*pair, known=known) for pair in zip(case.outputs, answers))
@@ -148,27 +173,36 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _checker_error(model: bytes) -> str:
-    """Without shape inference, which a case could bring down."""
+def _checker_error(files: dict[str, bytes]) -> str:
+    """Without shape inference, which a case could bring down. From a folder, where external data can be found."""
     import onnx
 
-    try:
-        onnx.checker.check_model(model)
-    except onnx.checker.ValidationError as error:
-        return str(error).splitlines()[0][:200]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            write_whole(Path(folder, name), content)
+        try:
+            onnx.checker.check_model(Path(folder, MODEL))
+        except onnx.checker.ValidationError as error:
+            return str(error).splitlines()[0][:200]
     return ""
 
 
 def _files(case: Case, answers: list[Any]) -> dict[str, bytes]:
+    file = file_of(case)
+    files = {**file.beside, MODEL: file.content} if file else {MODEL: _model(case)}
+    outputs = zip((port.name for port in case.outputs), answers)
+    for side, named in (("input", case.feeds.items()), ("output", outputs)):
+        for at, (name, value) in enumerate(named):
+            files[f"{DATA_SET}/{side}_{at}.pb"] = _proto(value, name).SerializeToString()
+    return files
+
+
+def _model(case: Case) -> bytes:
     import onnx
 
     model = onnx.load_from_string(model_bytes(case))
     model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True))
-    protos = {MODEL: model}
-    outputs = zip((port.name for port in case.outputs), answers)
-    for side, named in (("input", case.feeds.items()), ("output", outputs)):
-        protos |= {f"{DATA_SET}/{side}_{at}.pb": _proto(value, name) for at, (name, value) in enumerate(named)}
-    return {name: proto.SerializeToString() for name, proto in protos.items()}
+    return bytes(model.SerializeToString())
 
 
 def _proto(value: Value | list[Any], name: str = "") -> Any:

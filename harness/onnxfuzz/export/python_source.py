@@ -27,6 +27,7 @@ from hypothesis_onnx.case import (
 )
 from hypothesis_onnx.dtypes import BOOL, CODE, FLOATS, NAME, STRING, Array, DType
 from hypothesis_onnx.encoding import IR_VERSION, declared_shape
+from hypothesis_onnx.model_file import ModelFile
 from onnxfuzz.runtime.worker.values import NUMPY_TYPES
 
 _WIDTH = 100
@@ -86,10 +87,21 @@ def array_source(array: Array) -> str:
     elif array.size <= _LARGEST_SPELLED and (numbers := _spelled(flat)):
         source = _call("np.array", _numbers(numbers), dtype)
     else:
-        packed = base64.b64encode(zlib.compress(flat.tobytes())).decode()
-        lines = "\n".join(f"'{packed[at : at + _WIDTH]}'" for at in range(0, len(packed), _WIDTH))
-        source = _call("unpacked", lines, dtype)
+        source = _packed(flat.tobytes(), dtype)
     return source if array.ndim == 1 else f"{source}.reshape({shape})"
+
+
+def _packed(data: bytes, dtype: str) -> str:
+    packed = base64.b64encode(zlib.compress(data)).decode()
+    return _call("unpacked", "\n".join(f"'{packed[at : at + _WIDTH]}'" for at in range(0, len(packed), _WIDTH)), dtype)
+
+
+def file_source(file: ModelFile) -> str:
+    """A temporary folder that holds the file and its external data."""
+    files = {**file.beside, file.name: file.content}
+    return _call(
+        "folder_of", enclosed("{", (f"{name!a}: {_packed(data, 'np.uint8')}" for name, data in files.items()), "}")
+    )
 
 
 def _spelled(flat: Array) -> list[str] | None:

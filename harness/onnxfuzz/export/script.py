@@ -15,10 +15,11 @@ import numpy as np
 from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.encoding import model_bytes
+from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.expected import telling_fragment
-from onnxfuzz.export.python_source import enclosed, feeds_source, model_source, numpy_lacks
+from onnxfuzz.export.python_source import enclosed, feeds_source, file_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.harness import PATIENT
 from onnxfuzz.oracle.trial import Trial
@@ -76,7 +77,7 @@ def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
         yield case, CHECKED_MALLOC
     if case.feeds:
         yield case, INPUT_GUARDS
-    if trial.verdict == Verdict.OUT_OF_BOUNDS and len(case.feeds) < len(case.values):
+    if trial.verdict == Verdict.OUT_OF_BOUNDS and len(case.feeds) < len(case.values) and not file_of(case):
         # The runtime copies constants into its own heap, but reads inputs in place.
         fed = replace(
             case, delivery={name: how if name in case.feeds else "declared" for name, how in case.delivery.items()}
@@ -166,7 +167,8 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     if runtime.provider != CPU:
         options.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
-    arguments = ["model.SerializeToString()", "options"]
+    file = file_of(case)
+    arguments = [f"os.path.join(model.name, {file.name!a})" if file else "model.SerializeToString()", "options"]
     config = runtime.worker_config
     if config["plugin"]:
         options.append(f"options.add_provider_for_devices([DEVICE], {config['provider_options']!a})")
@@ -179,7 +181,9 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     return {
         # The worker keeps a session for as long as the model stays the same.
         "same_session": before and (model_bytes(before), before.settings) == (model_bytes(case), settings),
-        "model": model_source(case),
+        "model": file_source(file) if file else model_source(case),
+        # The runtime plans its memory in the first run, and uses that plan in the next.
+        "reruns": bool(file and settings.arena),
         "options": options,
         "session": enclosed("ort.InferenceSession(", arguments, ")"),
         "feeds": feeds_source(case, guarded=guarded),
