@@ -3,24 +3,19 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.releases import RELEASE
-from onnxfuzz.store.casefile import read_case
-
-
-def _recorded(path: Path) -> dict[str, Any]:
-    """What a case file says was found with it. It may come from a stranger."""
-    return {} if path.suffix.lower() != ".json" else read_case(path).finding
+from onnxfuzz.store.replay import recorded_finding
 
 
 def recorded_release(path: Path) -> str | None:
     """The release on which a stored finding was made. A stranger's file never gets to name an interpreter."""
-    version = _recorded(path).get("runtime")
+    version = recorded_finding(path).get("runtime")
     return version if isinstance(version, str) and RELEASE.fullmatch(version) else None
 
 
@@ -60,5 +55,5 @@ def subject_of(path: Path, trial: Trial, harness: Harness, fixed: Trial | None) 
     """A graph that fails in one kernel is exported as that node."""
     stem = path.resolve().parent.name if path.stem == "model" else path.stem
     name = re.sub(r"[^\w.-]+", "_", stem, flags=re.ASCII).strip(".-")[:100]
-    was_fatal = _recorded(path).get("verdict") in FATAL
+    was_fatal = recorded_finding(path).get("verdict") in FATAL
     return Subject(name or "case", trial.culprit or trial, harness, was_fatal, None if trial.culprit else fixed)

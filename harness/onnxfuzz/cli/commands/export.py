@@ -45,7 +45,9 @@ def command(
         raise OnnxfuzzError(f"There is no format {unknown[0]!r}, only {', '.join(FORMATS)}.")
     given = paths or [common.DEFAULT_OUT / "findings"]
     # A folder may hold earlier exports, whose models are not new cases.
-    files = [path for path in case_paths(given) if path in given or path.resolve().parents[1] != out.resolve()]
+    files = [
+        path for path in case_paths(given, common.notify) if path in given or path.resolve().parents[1] != out.resolve()
+    ]
     if not files:
         raise OnnxfuzzError(f"There is no case file or model in {', '.join(map(str, given))}.")
     results: list[dict[str, Any]] = []
