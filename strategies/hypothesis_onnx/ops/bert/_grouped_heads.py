@@ -12,13 +12,21 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     activations,
     counts,
     has,
+    moderate,
     not_empty,
-    ordinary,
+    single_count,
     split_heads,
     together,
 )
 from hypothesis_onnx.ops.bert.rotary_embedding import draw_angles, rotate
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    flags,
+    has_rank,
+    has_shape,
+)
 
 PAST_KEY, PAST_VALUE = 3, 4
 
@@ -36,9 +44,9 @@ def draw_operands(draw: Draw, batch: int, length: int, size: int) -> tuple[list[
 
 def draw_rotary(draw: Draw, rows: int, size: int) -> tuple[tuple[Any, Any], dict[str, Any]]:
     """The cosine and sine caches, if any, and their attributes."""
-    if size % 16 or not draw.chance():
+    if not draw.chance(0.02 if size % 16 else 0.5):
         return (None, None), {}
-    caches = draw_angles(draw, (rows + draw.integer(0, 2), size // 2 - 8 * draw.integer(0, size // 16 - 1)))
+    caches = draw_angles(draw, (rows + draw.integer(0, 2), size // 2 - 8 * draw.integer(0, max(size // 16 - 1, 0))))
     return caches, {"do_rotary": 1, "rotary_interleaved": draw.choice((None, 1, 0))}
 
 
@@ -103,7 +111,6 @@ def operand_rules(total: int, cos: int) -> list[Rule]:
             lambda call: call[0].shape[2] % _query_heads(call) == 0,
             "The last dimension of query is its number of heads times head_size.",
         ),
-        Assumption("head-aligned", lambda call: head_size(call) % 8 == 0, "The kernels take heads in multiples of 8."),
         Rule(
             "key-shape",
             lambda call: not has(call, 1) or key_fits(call),
@@ -113,8 +120,7 @@ def operand_rules(total: int, cos: int) -> list[Rule]:
         together(PAST_KEY, PAST_VALUE, name="past"),
         has_rank(PAST_KEY, 4, name="past_key"),
         has_shape(PAST_VALUE, lambda call: call[PAST_KEY].shape, name="past_value", described="that of past_key"),
-        single_value(total, name="total_sequence_length")[0],
-        Assumption("total-rank", lambda call: call[total].ndim <= 1, "total_sequence_length is a scalar or a vector."),
+        *single_count(total, name="total_sequence_length"),
         Rule("total-positive", lambda call: call[total].item() > 0, "total_sequence_length counts the new tokens too."),
         flags("do_rotary", "rotary_interleaved"),
         Assumption(
@@ -134,19 +140,14 @@ def operand_rules(total: int, cos: int) -> list[Rule]:
             lambda call: not has(call, cos) or call[cos].shape[1] == call[cos + 1].shape[1] <= head_size(call) // 2,
             "Both rotary caches have the same number of columns, at most head_size / 2.",
         ),
-        Assumption(
-            "rotary-aligned",
-            lambda call: (
-                not has(call, cos)
-                or (
-                    head_size(call) % 16 == 0
-                    and call[cos].shape[1] in range(8, 1 << 30, 8)
-                    and len(call[cos]) == len(call[cos + 1]) >= call[total].item()
-                )
-            ),
-            "The kernels rotate multiples of 16 elements, with caches that cover total_sequence_length.",
+        Rule(
+            "rotary-rows",
+            lambda call: not has(call, cos) or len(call[cos]) == len(call[cos + 1]) >= call[total].item(),
+            "Both rotary caches have max_sequence_length rows, which is at least total_sequence_length.",
+            lenient=True,
         ),
-        ordinary("scale"),
+        Refusable("rotary-present", lambda call: not has(call, cos) or call[cos].size, "Something is rotated."),
+        *moderate("scale"),
     ]
 
 

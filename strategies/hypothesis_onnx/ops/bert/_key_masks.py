@@ -10,7 +10,11 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT32, Array, Shape
 from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.ops.bert._scaled_dot_product import has, ordinary, within
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+)
 
 
 def draw_key_mask(draw: Draw, scores: Shape, *, starts: bool) -> Array | None:
@@ -36,6 +40,16 @@ def key_mask_bias(call: Call, index: int, scores: Shape) -> Any:
     return np.where(mask.reshape(batch, 1, -1, keys), 0.0, call.attr("mask_filter_value", -10000.0))
 
 
+def oddly_masked(call: Call, index: int, scores: Shape) -> Any:
+    """The queries whose mask holds a value that has no meaning."""
+    mask, (batch, _, _, keys) = call.optional(index), scores
+    if mask is None:
+        return False
+    if mask.ndim == 1:
+        return ((mask < 0) | (mask > keys)).reshape(-1, batch, 1, 1, 1).any(0)
+    return ((mask < 0) | (mask > 1)).reshape(batch, 1, -1, keys).any(3, keepdims=True)
+
+
 def causal(call: Call, scores: Shape) -> Any:
     """Which keys each query may see."""
     _, _, queries, keys = scores
@@ -44,10 +58,7 @@ def causal(call: Call, scores: Shape) -> Any:
 
 def key_mask_rules(index: int, scores: Callable[[Call], Shape], *, starts: bool) -> list[Rule]:
     def described(call: Call) -> bool:
-        batch, shape = len(call[0]), call[index].shape
-        # A single column stands for no mask, and the other two formats are those of GPU kernels.
-        single_column = len(shape) == 2 and shape[1] == 1 and shape != (batch, scores(call)[3])
-        return not (single_column or len(shape) == 4 or shape == (3 * batch + 2,))
+        return not (call[index].shape == (3 * len(call[0]) + 2,) or (starts and call[index].ndim == 4))
 
     def fits(call: Call) -> bool:
         batch, _, queries, keys = scores(call)
@@ -57,12 +68,13 @@ def key_mask_rules(index: int, scores: Callable[[Call], Shape], *, starts: bool)
         Assumption(
             "mask-format",
             lambda call: not has(call, index) or described(call),
-            "The CPU kernel gives this mask format no documented meaning.",
+            "The spec lists this shape of mask without saying what it holds.",
         ),
         Rule(
             "mask-shape",
             lambda call: not has(call, index) or fits(call),
             "A mask holds positions per batch entry, or a flag per key, or a flag per query and key.",
+            lenient=lambda call: call[index].shape[1:] == (1,),
         ),
         Rule(
             "mask-positions",
@@ -71,10 +83,10 @@ def key_mask_rules(index: int, scores: Callable[[Call], Shape], *, starts: bool)
             ),
             "End positions are not negative. The operators whose masks hold only lengths clamp them instead.",
         ),
-        Assumption(
+        Refusable(
             "mask-values",
             lambda call: not has(call, index) or within(call[index], 0, 1 if call[index].ndim > 1 else scores(call)[3]),
-            "A mask holds 0 and 1, or positions within the sequence.",
+            "A mask holds 0 and 1, or positions within the sequence. Batch entries with other values are left open.",
         ),
         ordinary("mask_filter_value", -TAME_LIMIT, 0),
     ]

@@ -70,7 +70,7 @@ def recur(state: Array, tokens: Tokens, operand_error: float = 0.0) -> Trajector
             deltas[at] = rate[at] * (value[at] - key[at].swapaxes(1, 2) @ state)
         state = states[at + 1] = state + key[at] * deltas[at]
     sizes, key_norm, fading = _norm(states, 2), _norm(key, 2), decay.max(2, keepdims=True)
-    if not sizes.max() < 1e18:
+    if (sizes > 1e18).any():
         raise UnspecifiedError("the recurrence diverges")
     retrieval = 0.0 if rate is None else np.abs(rate) * key_norm
     written = np.abs(value if rate is None else rate * value)
@@ -107,5 +107,4 @@ def gate_rules(decay: int, beta: int) -> list[Rule]:
             lambda call: not any(has(call, index) for index, used in needed(call) if not used),
             "decay and beta are described only for the rules that use them.",
         ),
-        Assumption("chunk_size-usable", lambda call: 0 < call.attr("chunk_size") < 1 << 31, "chunk_size is a hint."),
     ]

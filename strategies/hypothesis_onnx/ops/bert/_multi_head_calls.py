@@ -50,8 +50,9 @@ def _draw_step(draw: Draw, at: Inputs, *, cross: bool, beams: int) -> tuple[list
     inputs: list[Any] = [activations(draw, 0, cache if cross and index else token) for index in range(3)] + [None] * 8
     inputs[at.bias] = _draw_bias(draw, token[2], token[2], cross=cross)
     inputs[at.mask] = draw.maybe(draw.tensor(INT32, (batch, total), between=(0, 1)))
+    scores = (1 if beams > 1 else batch, heads, 1, total)
+    inputs[at.attention_bias] = draw_attention_bias(draw, scores, 0.03 if cross else 0.4)
     if not cross:
-        inputs[at.attention_bias] = draw_attention_bias(draw, (1 if beams > 1 else batch, heads, 1, total), 0.4)
         inputs[at.past_key], inputs[at.past_value] = activations(draw, 0, cache), activations(draw, 0, cache)
         inputs[at.past_length] = draw.array([past], INT32)
     if beams:
@@ -66,12 +67,17 @@ def decoder_calls(draw: Draw) -> Call:
     inputs[BEAM_WIDTH] = draw.array([beams], INT32) if beams else None
     if not cross and draw.chance(0.01):
         inputs[:3] = np.concatenate(inputs[:3], axis=2), None, None
+    shared = not cross and (beams or not draw.chance(0.03))
+    if not (cross or shared):
+        past, inputs[DECODER.past_length] = inputs[DECODER.past_length].item(), None
+        for index in (DECODER.past_key, DECODER.past_value):
+            inputs[index] = inputs[index][:, :, :past].copy()
     scores = draw.chance(0.3)
     return draw.call(
         *inputs,
         outputs=(True, not cross, not cross, True) if scores else 1 if cross else 3,
         num_heads=heads,
-        past_present_share_buffer=None if cross else 1,
+        past_present_share_buffer=1 if shared else None,
         output_types=_OUTPUT_TYPES,
         output_qk=1 if scores else None,
         scale=draw_scale(draw),
@@ -87,7 +93,7 @@ def multi_head_calls(draw: Draw) -> Call:
     }
     form = draw.choice(("plain", "masked", "masked", "cached", "cached", "cross", "beams"))
     if form == "beams":
-        inputs, heads = _draw_step(draw, MULTI_HEAD, cross=False, beams=draw.integer(1, 3))
+        inputs, heads = _draw_step(draw, MULTI_HEAD, cross=False, beams=0 if draw.chance(0.05) else draw.integer(1, 3))
         return draw.call(*inputs, outputs=draw.choice((3, 4)), num_heads=heads, **attrs)
     batch, heads, queries, size = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw), draw_head_size(draw)
     keys = draw_length(draw) if draw.chance(0.4) else queries
@@ -101,6 +107,10 @@ def multi_head_calls(draw: Draw) -> Call:
         for each in (size, value_size)
     ]
     bias = _draw_bias(draw, heads * size, heads * value_size, cross=form == "cross")
+    if form == "plain" and value_size == size and draw.chance(0.05):
+        at = 0 if keys == queries and draw.chance() else 1
+        packed = np.stack([each.reshape(batch, keys, heads, size) for each in operands[at:]], axis=3)
+        return draw.call(*operands[:at], packed, *[None] * (2 - at), bias, num_heads=heads, **attrs)
     if form == "plain":  # the only form that takes the blocked kernel
         return draw.call(*operands, bias, num_heads=heads, **attrs)
     present = form == "cached" or (form == "masked" and draw.chance(0.3))

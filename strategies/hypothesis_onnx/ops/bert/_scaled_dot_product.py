@@ -12,7 +12,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array, DType, Shape
 from hypothesis_onnx.generation.values import TAME_FLOAT_STYLES, TAME_LIMIT
 from hypothesis_onnx.results import Close, affordable
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import Assumption, Refusable, Rule, single_value
 
 FLOAT_EPSILON = 2.0**-23
 
@@ -119,7 +119,8 @@ def attend(
     )
     if softcap:
         capped = Inexact(softcap * np.tanh(products.value / softcap), products.error + 8 * FLOAT_EPSILON * softcap)
-    total = np.where(allowed, capped.value + bias, -np.inf)
+    # A mask is added, so NaN in a hidden key may still reach its query.
+    total = capped.value + bias + np.where(allowed, 0.0, -np.inf)
     seen = total > -np.inf
     scores = Inexact(total, np.where(seen, capped.error + 2 * step * np.abs(total), 0))
     weights = _softmax(scores, sink, _summing(step, keys))
@@ -214,6 +215,29 @@ def ordinary(attribute: str, low: float = 1e-6, high: float = TAME_LIMIT) -> Ass
         lambda call: (given := call.attrs.get(attribute, 0)) == 0 or low <= given <= high,
         f"{attribute} is described only for values of ordinary size and sign.",
     )
+
+
+def moderate(attribute: str) -> list[Rule]:
+    """A factor whose formula holds for either sign."""
+    return [
+        Assumption(
+            f"{attribute}-moderate",
+            lambda call: abs(call.attrs.get(attribute, 0)) <= TAME_LIMIT,
+            f"The spec does not say where a product with a huge or non-finite {attribute} overflows.",
+        ),
+        Refusable(f"{attribute}-sign", lambda call: call.attrs.get(attribute, 0) >= 0, f"{attribute} is positive."),
+    ]
+
+
+def single_count(index: int, *, name: str) -> tuple[Rule, Rule]:
+    """Input `index`, if it is there, is a scalar or a vector of one element."""
+    flat = Rule(
+        f"{name}-flat",
+        lambda call: not has(call, index) or call[index].ndim <= 1,
+        f"{name} is a single number, not a matrix.",
+        lenient=True,
+    )
+    return single_value(index, name=name)[0], flat
 
 
 def with_bias(x: Array, bias: Array | None) -> Inexact:

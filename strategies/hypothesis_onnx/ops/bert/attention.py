@@ -9,7 +9,15 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array, Shape
-from hypothesis_onnx.ops.bert._key_masks import causal, draw_filter_value, draw_key_mask, key_mask_bias, key_mask_rules
+from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.ops.bert._key_masks import (
+    causal,
+    draw_filter_value,
+    draw_key_mask,
+    key_mask_bias,
+    key_mask_rules,
+    oddly_masked,
+)
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     FLOAT_EPSILON,
     Inexact,
@@ -23,12 +31,19 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     draw_length,
     draw_scale,
     has,
+    moderate,
     not_empty,
-    ordinary,
     split_heads,
 )
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    flags,
+    has_rank,
+    has_shape,
+)
 
 BIAS, _MASK, _PAST, _ATTENTION_BIAS, _PAST_LENGTH = 2, 3, 4, 5, 6
 
@@ -60,7 +75,7 @@ def attention_calls(draw: Draw) -> Call:
         None if draw.chance(0.01) else activations(draw, 0, (sum(hidden),)),
         draw_key_mask(draw, scores, starts=True),
         past,
-        None if cached else draw_attention_bias(draw, scores, 0.4),
+        draw_attention_bias(draw, scores, 0.03 if cached else 0.4),
         outputs=2 if cached or (value_size == size and draw.chance(0.3)) else 1,
         num_heads=heads,
         qkv_hidden_sizes=hidden if value_size != size or draw.chance(0.2) else None,
@@ -93,10 +108,11 @@ def projected_attention(call: Call, x: Array, weights: Array, mask: int, past: i
     dtype = call[BIAS].dtype if has(call, BIAS) else call[0].dtype
     bias = bias + key_mask_bias(call, mask, scores)
     stages = attend(query, key, value, dtype=dtype, scale=custom_scale(call), bias=bias, allowed=causal(call, scores))
+    output = stages.merged(dtype, oddly_masked(call, mask, scores))
     if not call.wants(1):
-        return stages.merged(dtype), None
+        return output, None
     present = Close(np.stack((key.value, value.value)), dtype, slack=np.stack((key.error, value.error)))
-    return stages.merged(dtype), present
+    return output, present
 
 
 def _columns_as_heads(projected: Array, columns: slice, heads: int) -> Array:
@@ -133,9 +149,15 @@ def projection_rules(mask: int, past: int, *others: Rule) -> list[Rule]:
             "The hidden sizes of Q, K and V are positive multiples of num_heads.",
         ),
         Assumption(
-            "gpu-options",
-            lambda call: not any(map(call.attr, ("do_rotary", "rotary_embedding_dim", "past_present_share_buffer"))),
-            "The CPU kernel has no rotary embedding and no shared buffer.",
+            "rotary-and-sharing-off",
+            lambda call: not (call.attr("do_rotary") or call.attr("past_present_share_buffer")),
+            "The spec gives no angles for do_rotary, and describes a shared buffer only where past is present itself.",
+        ),
+        Rule(
+            "rotary_embedding_dim-known",
+            lambda call: call.attr("rotary_embedding_dim", 0) in (0, 32, 64, 128),
+            "rotary_embedding_dim is limited to 32, 64 or 128.",
+            lenient=True,
         ),
         has_rank(past, 5, name="past"),
         has_shape(past, past_shape, name="past", described="(2, batch_size, num_heads, past_length, head_size)"),
@@ -144,15 +166,16 @@ def projection_rules(mask: int, past: int, *others: Rule) -> list[Rule]:
             lambda call: not has(call, past) or len(set(_hidden_sizes(call))) == 1,
             "With a past state, Q, K and V have the same hidden size.",
         ),
+        Rule("present-with-past", lambda call: call.wants(1) or not has(call, past), "past is used with present."),
         Assumption(
             "present-defined",
-            lambda call: len(set(_hidden_sizes(call))) == 1 if call.wants(1) else not has(call, past),
-            "past needs present, which stacks keys and values of one size.",
+            lambda call: not call.wants(1) or len(set(_hidden_sizes(call))) == 1,
+            "present is described only for keys and values of one size.",
         ),
         *others,
         *key_mask_rules(mask, lambda call: _scores_shape(call, past), starts=True),
         flags("unidirectional"),
-        ordinary("scale"),
+        *moderate("scale"),
     ]
 
 
@@ -163,11 +186,12 @@ declare(
         _MASK,
         _PAST,
         attention_bias_shape(_ATTENTION_BIAS, lambda call: _scores_shape(call, _PAST)),
-        Assumption(
-            "past-alone",
-            lambda call: not has(call, _PAST_LENGTH) and not (has(call, _PAST) and has(call, _ATTENTION_BIAS)),
-            "The CPU kernel takes no past_sequence_length, and no attention_bias beside past.",
+        Refusable(
+            "past_sequence_length-used",
+            lambda call: not has(call, _PAST_LENGTH),
+            "past_sequence_length has no use without a shared buffer.",
         ),
     ),
     attention,
+    nonfinite=Confined(),
 )

@@ -9,11 +9,21 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, has_rank, has_shape, is_empty
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    has_rank,
+    has_shape,
+    is_empty,
+    one_of,
+)
 
-_IDS, SEGMENT_IDS, WORDS, _POSITIONS, SEGMENTS, _GAMMA, _BETA, MASK, _POSITION_IDS = range(9)
+_IDS, SEGMENT_IDS, WORDS, _POSITIONS, SEGMENTS, _GAMMA, _BETA, _MASK, _POSITION_IDS = range(9)
 _TABLES = {WORDS: "word_embedding", _POSITIONS: "position_embedding", SEGMENTS: "segment_embedding"}
 WEIGHTS = {**_TABLES, _GAMMA: "gamma", _BETA: "beta"}
 # How far a weight's scale and zero point are from it among the inputs of the quantised operator.
@@ -73,7 +83,7 @@ def embed_layer_normalization(call: Call) -> tuple[Close, ...]:
     parts = [_weight(call, table)[rows] for table, rows in _lookups(call)]
     total, terms = sum(parts[1:], parts[0]), sum(map(np.abs, parts))
     rows = standardize(total, (2,), call.attr("epsilon"), input_error=terms * 2 * dtypes.epsilon(dtype))
-    mask = call.optional(MASK)
+    mask = call.optional(_MASK)
     if mask is None:
         words = Close(np.zeros(len(total), INT32), INT32, free=True)
     else:
@@ -83,19 +93,10 @@ def embed_layer_normalization(call: Call) -> tuple[Close, ...]:
     return rows.affine(dtype, _weight(call, _GAMMA), _weight(call, _BETA)), words, Close(total, dtype, scale=terms)
 
 
-def segments_together(*positions: int) -> list[Rule]:
-    rule = Rule(
-        "segments-together",
-        lambda call: call.optional(SEGMENT_IDS) is None or all(call.optional(at) is not None for at in positions),
-        "segment_ids needs the other segment inputs.",
-    )
-    return excused(is_empty, rule)
-
-
 SHAPE_RULES = [
     has_rank(_IDS, 2, name="input_ids"),
     has_shape(SEGMENT_IDS, lambda call: call[_IDS].shape, name="segment_ids", described="that of input_ids"),
-    has_shape(MASK, lambda call: call[_IDS].shape, name="mask", described="that of input_ids"),
+    has_shape(_MASK, lambda call: call[_IDS].shape, name="mask", described="that of input_ids"),
     Assumption(
         "segments-used",
         lambda call: call.optional(SEGMENT_IDS) is not None or call.optional(SEGMENTS) is None,
@@ -112,15 +113,11 @@ SHAPE_RULES = [
     Assumption("rows-present", lambda call: call[_GAMMA].size, "An empty row has no mean."),
 ]
 VALUE_RULES = [
-    Assumption(
-        "tokens-present",
-        lambda call: call[_IDS].size or (call[_IDS].shape[1] <= len(call[_POSITIONS]) and len(call.inputs) != 9),
-        "Without tokens, no position is looked up.",
-    ),
     Rule(
         "ids-range",
         lambda call: all(((rows >= 0) & (rows < len(call[table]))).all() for table, rows in _lookups(call)),
         "Every word, position and segment names a row of its embedding.",
+        lenient=is_empty,
     ),
     EPSILON_USABLE,
 ]
@@ -130,7 +127,12 @@ declare(
     embedding_calls,
     [
         *SHAPE_RULES,
-        *segments_together(SEGMENTS),
+        Rule(
+            "segments-together",
+            lambda call: call.optional(SEGMENT_IDS) is None or call.optional(SEGMENTS) is not None,
+            "segment_ids needs segment_embedding.",
+            lenient=is_empty,
+        ),
         Rule(
             "position_ids-shape",
             lambda call: (
@@ -138,12 +140,14 @@ declare(
             ),
             "The shape of position_ids is (batch_size, sequence_length) or (1, sequence_length).",
         ),
-        Assumption(
-            "mask_index_type-known",
+        *excused(lambda call: True, one_of("mask_index_type", 0, 1)),
+        Refusable(
+            "mask_index-announced",
             lambda call: call.attr("mask_index_type", 1) == call.wants(1),
             "mask_index_type tells shape inference whether mask_index is there.",
         ),
         *VALUE_RULES,
     ],
     embed_layer_normalization,
+    nonfinite=Confined(),
 )

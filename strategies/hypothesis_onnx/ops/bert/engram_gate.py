@@ -9,9 +9,15 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert.hyper_connections import stream_shapes
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    has_rank,
+    has_shape,
+)
 
 _SMALLEST_DOT = 1e-6
 
@@ -87,7 +93,12 @@ declare(
             lambda call: not call.wants(1) or call.optional(5) is not None,
             "conv_norm_scale is required when gated_value_normed is requested.",
         ),
-        Assumption("epsilon-positive", lambda call: 1e-20 < call.attr("epsilon") < 1e20, "epsilon guards a division."),
+        Assumption(
+            "epsilon-positive",
+            lambda call: 1e-20 < call.attr("epsilon") < 1e20,
+            "The spec gives no meaning to an epsilon that cannot guard a division.",
+        ),
     ],
     engram_gate,
+    nonfinite=Confined(),
 )

@@ -10,6 +10,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._linear_recurrence import (
     UPDATE_RULES,
     Tokens,
@@ -28,14 +29,23 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     draw_length,
     draw_scale,
     has,
+    moderate,
     not_empty,
-    ordinary,
     shape_among,
     together,
     within,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_rank, has_shape, one_of
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    flags,
+    has_rank,
+    has_shape,
+    one_of,
+)
 
 _BOUNDS, _DECAY, _BETA, _STATE, _A_LOG, _DT_BIAS, _CAPTURED, _ACTIVE = range(3, 11)
 _GATE_ACTIVATIONS = ("none", "softplus", "sigmoid", "qwen", "kda")
@@ -90,7 +100,7 @@ def gated_delta_calls(draw: Draw) -> Call:
         qk_l2_norm=1 if normalized else None,
         state_update_capacity=capacity or None,
         scale=draw_scale(draw),
-        chunk_size=draw.choice((None, None, 16, 32)),
+        chunk_size=draw.choice((None, None, 16, 32)) if not draw.chance(0.01) else 0,
         **attrs,
     )
 
@@ -152,7 +162,7 @@ def _operands(call: Call) -> tuple[Array, Tokens, float]:
 def _captured(call: Call, request: int, tokens: Tokens, deltas: Inexact, error: float) -> Array:
     """One row of state_update: its values, their errors, and which of them are unspecified."""
     capacity, sizes = call.attr("state_update_capacity"), _sizes(call)
-    count = min(max(int(call[_CAPTURED][request]), 0), capacity, len(tokens.key))
+    count = min(max(int(call[_CAPTURED][request]), 0), capacity, len(tokens.key)) if capacity else 0
     decay, key = np.exp(tokens.log_decay), tokens.key[:, :: sizes.value_heads // sizes.heads]
     parts = []
     for part in (
@@ -282,12 +292,18 @@ declare(
         ),
         has_shape(_A_LOG, lambda call: _gate_shape(call)[-1:], name="a_log", described="(num_heads_v)"),
         shape_among(_DT_BIAS, _bias_shapes, name="dt_bias", described="one entry per head, or per entry of decay"),
+        Rule(
+            "gate_lower_bound-negative",
+            lambda call: call.attr("gate_lower_bound") < 0,
+            "gate_lower_bound is negative.",
+            lenient=lambda call: call.attr("gate_activation") not in ("sigmoid", "kda"),
+        ),
         Assumption(
             "gates-ordinary",
             lambda call: (
-                -20 <= call.attr("gate_lower_bound") < 0 and (not has(call, _A_LOG) or within(call[_A_LOG], -20, 3))
+                call.attr("gate_lower_bound") >= -20 and (not has(call, _A_LOG) or within(call[_A_LOG], -20, 3))
             ),
-            "Steeper gates magnify the rounding of their activation without bound.",
+            "The spec sets no accuracy for the activations, and steeper gates magnify their error without bound.",
         ),
         Rule(
             "capture-capacity",
@@ -296,7 +312,7 @@ declare(
             ),
             "state_update_capacity lies in [0, 8], and capture_count is there exactly when it is positive.",
         ),
-        Assumption(
+        Refusable(
             "capture-used",
             lambda call: call.wants(2) if has(call, _CAPTURED) else not (call.wants(2) or has(call, _ACTIVE)),
             "state_update and state_update_active are described together with capture_count.",
@@ -304,7 +320,8 @@ declare(
         has_shape(_CAPTURED, lambda call: (_batch(call),), name="capture_count", described="(batch_size)"),
         has_shape(_ACTIVE, lambda call: (1,), name="state_update_active", described="(1)"),
         flags("qk_l2_norm"),
-        ordinary("scale"),
+        *moderate("scale"),
     ],
     gated_delta_net,
+    nonfinite=Confined(2, _STATE),
 )

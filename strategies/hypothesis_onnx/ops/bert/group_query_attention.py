@@ -8,13 +8,13 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT8, INT32, INT64, UINT8, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert import _quantized_cache as quantization
 from hypothesis_onnx.ops.bert._grouped_heads import (
     PAST_KEY,
     draw_operands,
     draw_rotary,
     extended,
-    head_size,
     operand_rules,
     operands,
     past_shape,
@@ -34,7 +34,15 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     within,
 )
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape, one_of
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    flags,
+    has_shape,
+    one_of,
+)
 
 _LAST_POSITIONS, _TOTAL, _COS, _SIN, _POSITIONS, _BIAS, _SINK = range(5, 12)
 _QUERY_NORM, _KEY_NORM, _QUERY_COUNTS = range(14, 17)
@@ -76,6 +84,8 @@ def group_query_calls(draw: Draw) -> Call:
     step = _draw_step(draw, form, batch)
     bits = draw.choice((0, 0, 0, 8, 4)) if draw.has("kv_cache_bit_width") and step.capacity is not None else 0
     size = draw.choice((32, 64) if bits and form == "sliding" else (8, 16, 16, 8, 32, 24, 16, 16, 48, 64))
+    if draw.chance(0.02):
+        size = draw.choice((4, 12, 8, 24))
     inputs, attrs = draw_operands(draw, batch, step.length, size)
     if form == "shared" and inputs[1] is not None:
         inputs[1:] = inputs[1][:, :0], inputs[2][:, :0]
@@ -236,7 +246,7 @@ def _step_described(call: Call) -> bool:
         return bool(total >= length)
     sized = call.attr("sliding_window_cache") or total <= capacity or total == capacity + length
     whole = _is_prompt(call) or (_totals(call).min() >= length and 1 in (batch, length))
-    return bool(sized and whole and _totals(call).max() <= total)
+    return bool(sized and whole)
 
 
 def _positions_known(call: Call) -> bool:
@@ -252,15 +262,17 @@ _CACHE_RULES = [
         name="past_key",
         described="(batch_size, kv_num_heads, length, head_size), with half the last for 4 bits",
     ),
+    flags("sliding_window_cache"),
     Assumption(
-        "flag-values",
-        lambda call: call.attr("sliding_window_cache", 0) in (0, 1) and call.attr("smooth_softmax", 0) in (-1, 0, 1),
-        "Only 0 and 1 have a meaning for sliding_window_cache and smooth_softmax.",
+        "smooth_softmax-known",
+        lambda call: call.attr("smooth_softmax", 0) in (-1, 0, 1),
+        "The spec gives a meaning only to 0, 1 and the default for smooth_softmax.",
+        readings=lambda call: [{**call.attrs, "smooth_softmax": each} for each in (0, 1)],
     ),
     one_of("causal", 0, 1),
     Assumption(
         "window-positive",
-        lambda call: (window := call.attr("local_window_size")) == -1 or 0 < window < 1 << 31,
+        lambda call: (window := call.attr("local_window_size")) == -1 or window > 0,
         "local_window_size is a length, or -1.",
     ),
     Rule(
@@ -274,17 +286,16 @@ _CACHE_RULES = [
         "sliding_window_cache needs a positive local_window_size and a cache that holds it.",
     ),
     Assumption(
-        "sliding-supported",
-        lambda call: (
-            not call.attr("sliding_window_cache")
-            or (not call.attr("qk_output") and head_size(call) * quantization.bits(call) % 128 == 0)
-        ),
-        "A windowed cache has no qk_output, and its quantised rows are multiples of 16 bytes.",
+        "sliding-without-qk",
+        lambda call: not (call.attr("sliding_window_cache") and call.attr("qk_output")),
+        "The spec does not say which columns output_qk has beside a windowed cache.",
     ),
 ]
 _LENGTH_RULES = [
-    Assumption("seqlens_k-vector", lambda call: call[_LAST_POSITIONS].ndim <= 1, "Runtimes take a column as well."),
-    has_shape(_LAST_POSITIONS, lambda call: call[0].shape[:1], name="seqlens_k", described="(batch_size)"),
+    *excused(
+        lambda call: call[_LAST_POSITIONS].size == len(call[0]),
+        has_shape(_LAST_POSITIONS, lambda call: call[0].shape[:1], name="seqlens_k", described="(batch_size)"),
+    ),
     has_shape(_QUERY_COUNTS, lambda call: call[0].shape[:1], name="query_seqlens", described="(batch_size)"),
     Rule(
         "seqlens_k-range",
@@ -300,6 +311,12 @@ _LENGTH_RULES = [
             not has(call, _QUERY_COUNTS) or (has(call, PAST_KEY) and call.attr("causal") and _chunk_fits(call))
         ),
         "query_seqlens needs causal attention, a past cache with room for the chunk, and counts within the chunk.",
+    ),
+    Rule(
+        "total-covers-step",
+        lambda call: _totals(call).max() <= number(call, _TOTAL),
+        "total_sequence_length is the largest total length in the batch, or a bound on it.",
+        lenient=True,
     ),
     Assumption(
         "step-described", _step_described, "A call is a prompt, a token, or a chunk, on a full or growing cache."
@@ -320,21 +337,22 @@ declare(
         *_LENGTH_RULES,
         Assumption(
             "position_ids-used",
-            lambda call: (
-                not has(call, _POSITIONS) or (has(call, _COS) and call[_POSITIONS].shape[1:] <= call[0].shape[1:2])
-            ),
-            "position_ids has no use without do_rotary, and runtimes take one that is too long or has more axes.",
+            lambda call: not has(call, _POSITIONS) or has(call, _COS),
+            "position_ids is described only for do_rotary.",
         ),
-        has_shape(_POSITIONS, lambda call: call[0].shape[:2], name="position_ids", described="(batch, sequence)"),
+        *excused(
+            lambda call: call[_POSITIONS].shape[1:] > call[0].shape[1:2],
+            has_shape(_POSITIONS, lambda call: call[0].shape[:2], name="position_ids", described="(batch, sequence)"),
+        ),
         Rule(
             "positions-range",
             lambda call: not has(call, _POSITIONS) or _positions_known(call),
             "Each position is a row of the rotary caches.",
         ),
-        Assumption(
+        Refusable(
             "unused-positions",
             lambda call: not has(call, _POSITIONS) or within(call[_POSITIONS], 0, len(call[_COS]) - 1),
-            "A runtime may check the positions that it does not use.",
+            "Nothing says whether a position that no token uses must be a row of the rotary caches.",
         ),
         attention_bias_shape(
             _BIAS, lambda call: (len(call[0]), call.attrs["num_heads"], call[0].shape[1], number(call, _TOTAL))
@@ -348,12 +366,23 @@ declare(
         one_of("qk_output", 0, 1, 2),
         Assumption(
             "outputs-described",
-            lambda call: call.wants(1) and call.wants(2) and call.wants(3) == bool(call.attr("qk_output")),
-            "The operator is described with both present outputs, and with output_qk exactly when qk_output is set.",
+            lambda call: call.wants(1) == call.wants(2) and call.wants(3) == bool(call.attr("qk_output")),
+            "The spec describes the present outputs as a pair, and output_qk only together with qk_output.",
         ),
-        *[ordinary(name, 1e-30) for name in ("q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon")],
+        Rule(
+            "epsilons-positive",
+            lambda call: all(0 < call.attrs.get(f"{each}_norm_epsilon", 1) < np.inf for each in "qk"),
+            "q_norm_epsilon and k_norm_epsilon are finite and positive.",
+            lenient=True,
+        ),
+        Refusable(
+            "qk_norm_epsilon-positive",
+            lambda call: 0 < call.attrs.get("qk_norm_epsilon", 1) < np.inf,
+            "qk_norm_epsilon has no use without the weights of the normalisation.",
+        ),
         ordinary("softcap", high=1e4),
     ],
     group_query_attention,
+    nonfinite=Confined(0, 1, 2, PAST_KEY, PAST_KEY + 1, _BIAS, _SINK),
     deterministic=False,  # padding rows and unused cache rows are documented to hold anything
 )

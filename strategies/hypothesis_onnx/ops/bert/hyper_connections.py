@@ -9,8 +9,14 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    has_shape,
+)
 
 
 def stream_shapes(draw: Draw, min_rank: int, max_rank: int) -> tuple[Shape, int, int]:
@@ -63,8 +69,8 @@ def _layout(call: Call) -> tuple[Shape, int, int]:
 
 def _by_branch(call: Call, index: int) -> Array:
     """Streams or gates as (row, branch, feature), where a gate per branch has one feature."""
-    leading, branches, _ = _layout(call)
-    features = math.prod(call[index].shape[len(leading) :]) // branches
+    leading, branches, hidden = _layout(call)
+    features = math.prod(call[index].shape[len(leading) :]) // branches if branches else 0 if index == 3 else hidden
     return wide(call[index]).reshape(math.prod(leading), branches, features)
 
 
@@ -105,7 +111,11 @@ _STREAM_RULES = (
         lambda call: call[0].shape[-1] % (call.attr("num_branches") or 1) == 0,
         "The width of flattened streams is a multiple of num_branches.",
     ),
-    Assumption("streams-non-empty", lambda call: all(_layout(call)[1:]), "The kernel wants C and H positive."),
+    Refusable(
+        "streams-non-empty",
+        lambda call: all(_layout(call)[1:]),
+        "There is at least one branch, of at least one feature.",
+    ),
 )
 
 declare(
@@ -121,10 +131,11 @@ declare(
         Assumption(
             "scale-tame",
             lambda call: abs(call.attr("reduction_scale")) <= 2**31,
-            "reduction_scale is finite and does not overflow the sum.",
+            "The spec does not say where a sum with a huge or non-finite reduction_scale overflows.",
         ),
     ],
     pre_mix,
+    nonfinite=Propagates(),
 )
 declare(
     "com.microsoft::HyperConnectionPostMix",
@@ -132,19 +143,16 @@ declare(
     [
         *_STREAM_RULES,
         has_shape(1, lambda call: (*_layout(call)[0], _layout(call)[2]), name="block_output", described="(..., H)"),
-        Assumption(
-            "post_mix-grouped",
-            lambda call: call[2].shape != call[0].shape or call[2].shape in _gate_shapes(*_layout(call)),
-            "Gates of shape (..., C * H) are documented only for the reduction.",
-        ),
         Rule(
             "post_mix-shape",
             lambda call: call[2].shape in _gate_shapes(*_layout(call)),
             "post_mix has shape (..., C), (..., C, 1) or (..., C, H).",
+            lenient=lambda call: call[2].shape == call[0].shape,
         ),
         has_shape(
             3, lambda call: _layout(call)[0] + _layout(call)[1:2] * 2, name="stream_mix", described="(..., C, C)"
         ),
     ],
     post_mix,
+    nonfinite=Propagates(),
 )

@@ -8,6 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._linear_recurrence import (
     UPDATE_RULES,
     Tokens,
@@ -20,18 +21,26 @@ from hypothesis_onnx.ops.bert._linear_recurrence import (
 )
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     FLOAT_EPSILON,
+    Inexact,
     activations,
     counts,
     draw_head_size,
     draw_length,
     draw_scale,
     has,
+    moderate,
     not_empty,
-    ordinary,
     shape_among,
 )
+from hypothesis_onnx.ops.bert._state_windows import WINDOW_RANGE, draw_window, newest, window_shape, windowed
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, rank_between
+from hypothesis_onnx.rules import (
+    Refusable,
+    Rule,
+    excused,
+    has_rank,
+    has_shape,
+)
 
 _STATE, _DECAY, _BETA = 3, 4, 5
 
@@ -39,19 +48,20 @@ _STATE, _DECAY, _BETA = 3, 4, 5
 def linear_attention_calls(draw: Draw) -> Call:
     tokens, size, value_size = (draw.integer(1, 2), draw_length(draw)), draw_head_size(draw), draw_head_size(draw)
     heads, kv_heads, key_heads = draw.choice(((1, 1, 1), (2, 2, 2), (2, 1, 1), (1, 2, 2), (6, 2, 2), (2, 4, 2)))
-    rule = draw.choice((*UPDATE_RULES, None))
+    rule, window = draw.choice((*UPDATE_RULES, None)), draw_window(draw)
     decay = draw.tensor(0, (*tokens, kv_heads * draw.choice((1, size))), between=(draw.choice((-1, -0.1, -100)), 0))
     return draw.call(
         activations(draw, 0, (*tokens, heads * size)),
         draw_keys(draw, (*tokens, key_heads * size), size),
         activations(draw, 0, (*tokens, kv_heads * value_size)),
-        draw.maybe(activations(draw, draw.dtype(0), (tokens[0], kv_heads, size, value_size))),
+        draw.maybe(activations(draw, draw.dtype(0), (*window, tokens[0], kv_heads, size, value_size))),
         decay if is_gated(rule) else None,
         draw.tensor(0, (*tokens, draw.choice((kv_heads, 1))), between=(0, 1)) if is_delta(rule) else None,
         outputs=2,
         q_num_heads=heads,
         kv_num_heads=kv_heads,
         update_rule=rule,
+        state_window=window[0] if window else None,
         scale=draw_scale(draw),
         chunk_size=draw.choice((None, None, 2, 16)),
     )
@@ -74,14 +84,16 @@ def linear_attention(call: Call) -> Any:
 
     decay = by_state(call[_DECAY], call[_DECAY].shape[2] // kv_heads) if has(call, _DECAY) else np.zeros((length, 1, 1))
     rate = by_state(call[_BETA], 1) if has(call, _BETA) else None
-    initial = wide(call[_STATE]) if has(call, _STATE) else np.zeros(shape)
+    initial = wide(newest(call, call[_STATE])) if has(call, _STATE) else np.zeros(shape)
     tokens = Tokens(by_state(call[1], size), by_state(call[2], value_size), decay, rate)
     trajectory = recur(initial.reshape(-1, size, value_size), tokens)
     query = by_state(call[0], size).reshape(length, batch * kv_heads, -1, size)
     output = trajectory.read(query, output_scale(call, size))
+    states = Inexact(trajectory.states, np.broadcast_to(trajectory.errors, trajectory.states.shape))
+    present = states.rearranged(lambda each: windowed(call, length, lambda count: each[count].reshape(shape)))
     return (
         output.rearranged(lambda each: each.reshape(length, batch, -1).swapaxes(0, 1)).close(dtype),
-        trajectory.final().rearranged(np.reshape, shape).close(dtype),
+        present.close(call[_STATE].dtype if has(call, _STATE) else dtype),
     )
 
 
@@ -110,13 +122,13 @@ declare(
         not_empty(0, 1, 2),
         Rule("heads-divide", _heads_fit, "The head counts divide their hidden sizes, and one divides the other."),
         Rule("key-heads", _key_heads_fit, "key has heads of d_k elements, each shared by equally many states."),
-        Assumption("state_window-off", lambda call: not call.attr("state_window"), "The CPU kernel keeps one state."),
+        WINDOW_RANGE,
         *gate_rules(_DECAY, _BETA),
-        has_shape(_STATE, _state_shape, name="past_state", described="(B, H_kv, d_k, d_v)"),
-        Assumption(
-            "state-type",
-            lambda call: not has(call, _STATE) or call[_STATE].dtype == call[0].dtype,
-            "The CPU kernel keeps its state in the type of query.",
+        has_shape(
+            _STATE,
+            lambda call: window_shape(call, _state_shape(call)),
+            name="past_state",
+            described="(B, H_kv, d_k, d_v), after any window axis",
         ),
         shape_among(
             _DECAY,
@@ -130,9 +142,10 @@ declare(
             name="beta",
             described="(B, T, H_kv) or (B, T, 1)",
         ),
-        ordinary("scale"),
+        *moderate("scale"),
     ],
     linear_attention,
+    nonfinite=Confined(0, 1, 2, _STATE),
 )
 
 
@@ -161,21 +174,18 @@ declare(
     "com.microsoft::LinearAttentionGate",
     gate_calls,
     [
-        rank_between(0, 1, name="a"),
-        Assumption(
-            "a-described",
-            lambda call: call[0].ndim == 3 and call[0].shape[2] and call[1].ndim == call[2].ndim == 1,
-            "a has the shape (B, T, H) and the parameters are vectors; runtimes take other ranks as well.",
+        *excused(lambda call: call[0].ndim, has_rank(0, 3, name="a")),
+        *excused(
+            lambda call: call[1].size == call[2].size == call[0].shape[2],
+            has_shape(1, lambda call: call[0].shape[2:], name="dt_bias", described="(H)"),
+            has_shape(2, lambda call: call[0].shape[2:], name="decay_scale", described="(H)"),
         ),
-        has_shape(1, lambda call: call[0].shape[2:], name="dt_bias", described="(H)"),
-        has_shape(2, lambda call: call[0].shape[2:], name="decay_scale", described="(H)"),
+        Refusable("heads-present", lambda call: call[0].shape[2], "There is at least one head."),
         Rule("b-given", lambda call: has(call, 3) or not call.wants(1), "The beta output needs b."),
-        Assumption(
-            "b-unused",
-            lambda call: call.wants(1) or not has(call, 3) or call[3].shape == call[0].shape,
-            "Without the beta output, b is not read.",
+        *excused(
+            lambda call: not call.wants(1), has_shape(3, lambda call: call[0].shape, name="b", described="that of a")
         ),
-        has_shape(3, lambda call: call[0].shape, name="b", described="that of a"),
     ],
     linear_attention_gate,
+    nonfinite=Confined(),
 )

@@ -1,5 +1,6 @@
 """MultiHeadAttention and DecoderMaskedMultiHeadAttention."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.dtypes import Array, Shape
-from hypothesis_onnx.ops.bert._key_masks import causal, key_mask_bias, key_mask_rules
+from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.ops._windows import borrowed
+from hypothesis_onnx.ops.bert._key_masks import causal, key_mask_bias, key_mask_rules, oddly_masked
 from hypothesis_onnx.ops.bert._multi_head_calls import (
     BEAM_WIDTH,
     DECODER,
@@ -24,16 +27,26 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     counts,
     custom_scale,
     has,
+    moderate,
     not_empty,
     number,
-    ordinary,
+    single_count,
     split_heads,
     together,
     with_bias,
     within,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused, flags, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    flags,
+    has_rank,
+    has_shape,
+    single_value,
+)
 
 
 def _operands(call: Call) -> list[Array]:
@@ -110,11 +123,13 @@ def multi_head_attention(call: Call, at: Inputs) -> Any:
     bias = key_mask_bias(call, at.mask, scores) + (wide(call[at.attention_bias]) if has(call, at.attention_bias) else 0)
     allowed = causal(call, scores)
     stages = attend(query, *seen, dtype=dtype, scale=custom_scale(call), bias=bias, allowed=allowed)
+    odd = oddly_masked(call, at.mask, scores)
+    output = stages.merged(dtype, odd)
     if len(call.outputs) == 1:
-        return stages.merged(dtype)
+        return output
     # Nothing says whether the normalised product includes masks and biases.
-    product = stages.products.close(dtype, (bias != 0) | np.logical_not(allowed))
-    return stages.merged(dtype), _present(call, at, caches[0], key), _present(call, at, caches[1], value), product
+    product = stages.products.close(dtype, (bias != 0) | odd | np.logical_not(allowed))
+    return output, _present(call, at, caches[0], key), _present(call, at, caches[1], value), product
 
 
 def _operand_rules(at: Inputs) -> list[Rule]:
@@ -165,12 +180,7 @@ def _cache_rules(at: Inputs) -> list[Rule]:
             has_shape(index, past_shape, name=name, described="(batch_size, num_heads, length, head_size)")
             for index, name in ((at.past_key, "past_key"), (at.past_value, "past_value"))
         ],
-        single_value(at.past_length, name="past_sequence_length")[0],
-        Assumption(
-            "past_sequence_length-rank",
-            lambda call: not has(call, at.past_length) or call[at.past_length].ndim <= 1,
-            "past_sequence_length is a scalar or a vector.",
-        ),
+        *single_count(at.past_length, name="past_sequence_length"),
         Rule(
             "past-within-buffer",
             lambda call: (
@@ -187,10 +197,10 @@ def _cache_rules(at: Inputs) -> list[Rule]:
                 "The shape of cache_indirection is (batch_size / beam_width, beam_width, max_sequence_length).",
             ),
         ),
-        Assumption(
+        Refusable(
             "present-with-past",
             lambda call: call.wants(1) == call.wants(2) and (call.wants(1) or not has(call, at.past_key)),
-            "Past keys and values need both present outputs.",
+            "Past keys and values are described together with both present outputs.",
         ),
     ]
 
@@ -216,56 +226,70 @@ def _score_rules(at: Inputs) -> list[Rule]:
             "Nothing says whether attention_bias has an entry per beam or per batch entry.",
         ),
         flags("unidirectional", "output_qk", "past_present_share_buffer"),
-        ordinary("scale"),
+        *moderate("scale"),
     ]
 
 
-def _is_beam_step(call: Call) -> bool:
-    mask = call.optional(MULTI_HEAD.mask)
-    whole = has(call, MULTI_HEAD.past_length) and has(call, MULTI_HEAD.indirection) and _past(call, MULTI_HEAD) > 0
-    return whole and call[0].shape[1] == call[1].shape[1] == 1 and (mask is None or mask.ndim == 2)
+def _packed_at(call: Call) -> int | None:
+    """Which operand holds the later ones too, on an axis of their own."""
+    return 0 if call[0].ndim == 5 else 1 if has(call, 1) and call[1].ndim == 5 else None
 
 
-_UNPACKED = Assumption(
-    "operands-unpacked",
-    lambda call: call[0].ndim != 5 and not (has(call, 1) and call[1].ndim == 5),
-    "The CPU kernel takes no packed operands of rank 5.",
-)
+def _packing_fits(call: Call) -> bool:
+    at = _packed_at(call)
+    if at is None:
+        return has(call, 1)
+    alone = not any(has(call, later) for later in range(at + 1, 3))
+    return alone and call[at].shape[2:4] == (call.attrs["num_heads"], 3 - at)
+
+
+def _unpacked(call: Call) -> Call:
+    at = _packed_at(call)
+    if at is None:
+        return call
+    batch, length, heads, _, size = call[at].shape
+    parts = [each.reshape(batch, length, heads * size) for each in np.moveaxis(call[at], 3, 0)]
+    return replace(call, inputs=[*call.inputs[:at], *parts, *call.inputs[3:]])
+
+
+_MULTI_HEAD_RULES = [
+    *_operand_rules(MULTI_HEAD),
+    *_cache_rules(MULTI_HEAD),
+    Assumption(
+        "shared-buffer-step",
+        lambda call: not has(call, MULTI_HEAD.indirection) or has(call, MULTI_HEAD.past_length),
+        "cache_indirection is described only for a shared buffer.",
+    ),
+    Assumption(
+        "cross-without-present",
+        lambda call: not (_is_cross(call) and (call.wants(1) or call.wants(2))),
+        "The spec does not say what the present state of cross-attention holds.",
+    ),
+    Assumption(
+        "unidirectional-square",
+        lambda call: not call.attr("unidirectional") or call[0].shape[1] == call[1].shape[-2],
+        "Which keys are previous tokens is defined only when each query brings one key.",
+    ),
+    *_score_rules(MULTI_HEAD),
+]
 declare(
     "com.microsoft::MultiHeadAttention",
     multi_head_calls,
     [
         counts("num_heads"),
-        _UNPACKED,
-        Rule("key-given", lambda call: has(call, 1), "A query of rank 3 needs a key."),
-        *_operand_rules(MULTI_HEAD),
-        *_cache_rules(MULTI_HEAD),
-        Assumption(
-            "shared-buffer-step",
-            lambda call: _is_beam_step(call) or len(call.inputs) <= MULTI_HEAD.past_length,
-            "The CPU kernel shares buffers only for a step of beam search.",
-        ),
-        Assumption(
-            "cross-without-present",
-            lambda call: not (_is_cross(call) and call.wants(1)),
-            "Cross-attention has no present state.",
-        ),
-        Assumption(
-            "unidirectional-square",
-            lambda call: not call.attr("unidirectional") or call[0].shape[1] == call[1].shape[-2],
-            "Which keys are previous tokens is defined only when each query brings one key.",
-        ),
-        *_score_rules(MULTI_HEAD),
+        Rule("key-given", _packing_fits, "Keys and values are given apart, or packed by head in an operand of rank 5."),
+        *borrowed(_MULTI_HEAD_RULES, _unpacked),
     ],
-    partial(multi_head_attention, at=MULTI_HEAD),
+    lambda call: multi_head_attention(_unpacked(call), MULTI_HEAD),
+    nonfinite=Confined(),
 )
 
 
 def _is_self_or_cross(call: Call) -> bool:
     shared = bool(call.attr("past_present_share_buffer"))
     if _is_cross(call):
-        return not (shared or call.wants(1) or has(call, DECODER.attention_bias) or has(call, BEAM_WIDTH))
-    return has(call, DECODER.past_length) and shared
+        return not (shared or call.wants(1) or call.wants(2) or has(call, BEAM_WIDTH))
+    return has(call, DECODER.past_length) == shared and (shared or not has(call, DECODER.indirection))
 
 
 def _beams_agree(call: Call) -> bool:
@@ -278,7 +302,6 @@ declare(
     decoder_calls,
     [
         counts("num_heads"),
-        _UNPACKED,
         *_operand_rules(DECODER),
         Rule(
             "single-token",
@@ -289,7 +312,7 @@ declare(
         Assumption(
             "self-or-cross",
             _is_self_or_cross,
-            "Self-attention shares its buffers; cross-attention has no state, beams or attention_bias.",
+            "past_sequence_length and beams are described for a shared buffer, and cross-attention without a state.",
         ),
         single_value(BEAM_WIDTH, name="beam_width")[0],
         Assumption(
@@ -311,4 +334,5 @@ declare(
         *_score_rules(DECODER),
     ],
     partial(multi_head_attention, at=DECODER),
+    nonfinite=Confined(),
 )

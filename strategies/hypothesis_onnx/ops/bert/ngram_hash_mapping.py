@@ -12,7 +12,15 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT32, Array, Shape
 from hypothesis_onnx.results import Close, affordable, fits
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape, single_value
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    has_rank,
+    has_shape,
+    is_empty,
+    single_value,
+)
 
 _MAX_CAPTURES = 8
 
@@ -170,12 +178,12 @@ def _shared_rules(batch: Callable[[Call], int], past_at: int) -> list[Rule]:
         has_shape(past_at + 1, lambda call: (_width(call),), name="head_offsets", described=per_head),
         *single_value(past_at + 2, name="eos_token_id"),
         has_shape(past_at + 3, lambda call: call[0].shape, name="segment_ids", described="that of input_ids"),
-        Assumption(
-            "vocab_sizes-used",
-            lambda call: call[0].size or call[2].min() > 0,
-            "With no ids, nothing is divided by a vocabulary size.",
+        Rule(
+            "vocab_sizes-positive",
+            lambda call: call[2].min() > 0,
+            "Every vocabulary size is strictly positive.",
+            lenient=is_empty,
         ),
-        Rule("vocab_sizes-positive", lambda call: call[2].min() > 0, "Every vocabulary size is strictly positive."),
     ]
 
 
@@ -190,7 +198,7 @@ declare(
     [
         has_rank(0, 2, name="input_ids"),
         *_shared_rules(lambda call: len(call[0]), 3),
-        Assumption(
+        Refusable(
             "offsets-index-a-table",
             _offsets_index_a_table,
             "Hashes with their offsets index one table, so they are not negative and fit the id type.",
@@ -205,7 +213,9 @@ declare(
     [
         has_rank(0, 1, name="input_ids"),
         has_rank(3, 1, name="cumulative_sequence_length"),
-        Assumption("requests-present", lambda call: len(call[3]) != 1, "The kernel wants at least one request."),
+        Assumption(
+            "requests-present", lambda call: len(call[3]) != 1, "The spec does not cover a batch without requests."
+        ),
         Rule(
             "requests-cover",
             lambda call: len(call[3]) and call[3][0] == 0 and call[3][-1] == len(call[0]),

@@ -7,7 +7,11 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array
 from hypothesis_onnx.results import affordable
-from hypothesis_onnx.rules import Assumption, Rule, has_rank
+from hypothesis_onnx.rules import (
+    Refusable,
+    Rule,
+    has_rank,
+)
 
 
 def repeating_tokens(sequences: Array, size: int) -> tuple[Array, Array]:
@@ -62,7 +66,7 @@ declare(
             lambda call: in_vocabulary(call[0], call[1].shape[1]) or in_vocabulary(_repeats(call)[1], call[1].shape[1]),
             "A token that is blocked lies in [0, vocab_size).",
         ),
-        Assumption(
+        Refusable(
             "tokens-in-vocabulary",
             lambda call: in_vocabulary(call[0], call[1].shape[1]),
             "A token outside the vocabulary has no score.",

@@ -9,17 +9,27 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     Inexact,
     draw_length,
     merge_heads,
-    not_empty,
     shape_among,
     split_heads,
     within,
 )
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    flags,
+    has_rank,
+    has_shape,
+    is_empty,
+    one_of,
+    rank_between,
+)
 from hypothesis_onnx.schemas.catalogue import Schema
 
 
@@ -63,10 +73,14 @@ def draw_angles(draw: Draw, shape: Shape) -> tuple[Array, Array]:
     return draw.tensor(0, shape, between=(-1, 1)), draw.tensor(0, shape, between=(-1, 1))
 
 
+def _draw_rows(draw: Draw, tokens: Shape) -> int:
+    return 1 if draw.chance(0.02) else tokens[1] + draw.integer(0, 3)
+
+
 def contrib_rotary_calls(draw: Draw) -> Call:
     x, tokens, pairs, attrs = draw_input(draw)
-    rows = tokens[1] + draw.integer(0, 3)
-    if draw.chance(0.65):
+    rows = _draw_rows(draw, tokens)
+    if rows < tokens[1] or draw.chance(0.65):
         positions = draw.tensor(INT64, tokens, between=(0, rows - 1))
     else:
         positions = draw.array([draw.integer(0, rows - tokens[1])])
@@ -75,7 +89,7 @@ def contrib_rotary_calls(draw: Draw) -> Call:
 
 def multimodal_calls(draw: Draw) -> Call:
     x, tokens, pairs, attrs = draw_input(draw)
-    rows = tokens[1] + draw.integer(0, 3)
+    rows = _draw_rows(draw, tokens)
     first, second = sorted(draw.integers(2, 0, pairs))
     return draw.call(
         x,
@@ -129,19 +143,16 @@ def multimodal_rotary_embedding(call: Call) -> Close:
     return rotated(call, call[2][rows, pair], call[3][rows, pair])
 
 
-def cache_covers_sequence(cos: int) -> Assumption:
-    return Assumption(
-        "cache-covers-sequence",
-        lambda call: call[cos].ndim == 3 or call.attr("is_packed_batching") or len(call[cos]) >= call[0].shape[-2],
-        "ONNX Runtime does not support a sequence that is longer than the caches.",
-    )
-
-
 INPUT_RULES = [
     rank_between(0, 3, 4, name="input"),
-    not_empty(0),
-    flags("interleaved", "is_packed_batching"),
     Assumption(
+        "heads-present",
+        lambda call: all(call[0].shape[1::2] if call[0].ndim == 4 else call[0].shape[2:]),
+        "An empty head has no pairs.",
+    ),
+    Refusable("tokens-present", lambda call: call[0].size, "There is at least one token."),
+    flags("interleaved", "is_packed_batching"),
+    Refusable(
         "num_heads-agrees",
         lambda call: call[0].ndim == 3 or call.attr("num_heads", 0) in (0, call[0].shape[1]),
         "num_heads is described only for an input of rank 3.",
@@ -182,10 +193,11 @@ _CONTRIB_RULES = [
     *INPUT_RULES,
     has_rank(2, 2, name="cos_cache"),
     has_shape(3, lambda call: call[2].shape, name="sin_cache", described="that of cos_cache"),
-    Assumption(
+    Rule(
         "num_heads-with-rotary-dim",
         lambda call: call.attr("num_heads") or not call.attr("rotary_embedding_dim"),
         "rotary_embedding_dim is used with num_heads.",
+        lenient=lambda call: call[0].ndim == 4,
     ),
     *HEAD_RULES,
     Rule(
@@ -204,9 +216,9 @@ _POSITION_RULES = [
         "positions-range",
         lambda call: within(_positions(call), 0, len(call[2]) - 1),
         "Each position is a row of the caches.",
+        lenient=is_empty,
     ),
     Assumption("scale-neutral", lambda call: call.attr("scale", 1) == 1, "Nothing says what scale applies to."),
-    cache_covers_sequence(2),
 ]
 
 declare(
@@ -214,13 +226,14 @@ declare(
     contrib_rotary_calls,
     [
         *_CONTRIB_RULES,
-        Assumption("position_ids-tensor", lambda call: call[1].ndim, "Runtimes take a scalar for a single position."),
+        Rule("position_ids-tensor", lambda call: call[1].ndim, "position_ids has rank 1 or 2.", lenient=True),
         shape_among(
             1, lambda call: ((1,), token_shape(call)), name="position_ids", described="(1) or (batch, sequence)"
         ),
         *_POSITION_RULES,
     ],
     contrib_rotary_embedding,
+    nonfinite=Confined(),
 )
 declare(
     "com.microsoft::MRotaryEmbedding",
@@ -239,4 +252,5 @@ declare(
         *_POSITION_RULES,
     ],
     multimodal_rotary_embedding,
+    nonfinite=Confined(),
 )

@@ -1,6 +1,5 @@
 """Attention of the default domain."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOATS, INT64, Array, Shape
 from hypothesis_onnx.generation.values import TAME_LIMIT, is_tame
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     Inexact,
     activations,
@@ -19,14 +19,23 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     draw_length,
     draw_scale,
     has,
-    not_empty,
     ordinary,
     split_heads,
     together,
     within,
 )
 from hypothesis_onnx.results import wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, one_of, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    flags,
+    has_rank,
+    has_shape,
+    one_of,
+    rank_between,
+)
 from hypothesis_onnx.shapes import broadcast
 
 _MASK, _PAST_KEY, _PAST_VALUE, _UNPADDED = 3, 4, 5, 6
@@ -74,7 +83,7 @@ def attention_calls(draw: Draw) -> Call:
         q_num_heads=heads if flat else None,
         kv_num_heads=kv_heads if flat else None,
         is_causal=causal,
-        scale=draw_scale(draw),
+        scale=0.0 if draw.chance(0.01) else draw_scale(draw),
         softcap=draw.choice((None, None, 1.0, 30.0, 0.0)),
         softmax_precision=draw.choice((None, None, None, 1, 11, 10)),
         qk_matmul_output_mode=draw.choice((None, 1, 2, 3)) if scores else None,
@@ -114,13 +123,20 @@ def _mask_fits(call: Call) -> bool:
     return broadcast(shape, scores) == scores
 
 
-def _values_ordinary(call: Call) -> bool:
-    """A mask may hide keys with -inf or with the type's lowest value."""
-    return all(
-        is_tame(tensor) or (index == _MASK and (wide(tensor) <= TAME_LIMIT).all())
+def _mask_covers(call: Call) -> bool:
+    if not (has(call, _UNPADDED) and has(call, _MASK) and call[_MASK].ndim):
+        return True
+    return within(call[_UNPADDED], 0, call[_MASK].shape[-1])
+
+
+def _untame(call: Call) -> list[int]:
+    """The inputs that hold NaN or huge values. A mask may hide keys with -inf or with the type's lowest value."""
+    return [
+        index
         for index, tensor in enumerate(call.inputs)
-        if tensor is not None and tensor.dtype in FLOATS
-    )
+        if tensor is not None and tensor.dtype in FLOATS and tensor.size
+        if not (is_tame(tensor) or (index == _MASK and (wide(tensor) <= TAME_LIMIT).all()))
+    ]
 
 
 def _bias(call: Call) -> Any:
@@ -128,7 +144,7 @@ def _bias(call: Call) -> Any:
     if mask is None:
         return 0.0
     bias = np.where(mask, 0.0, -np.inf) if mask.dtype == BOOL else wide(mask)
-    if call.opset >= 24 and (missing := _total(call) - mask.shape[-1]):
+    if call.opset >= 24 and mask.ndim and (missing := _total(call) - mask.shape[-1]):
         return np.concatenate((bias, np.full((*mask.shape[:-1], missing), -np.inf)), axis=-1)
     return bias
 
@@ -148,6 +164,11 @@ def _visible(call: Call) -> Any:
 
 
 def attention(call: Call) -> Any:
+    untame = _untame(call)
+    return Confined().results(call, untame, _attention) if untame else _attention(call)
+
+
+def _attention(call: Call) -> Any:
     dtype, flat = call[0].dtype, call[0].ndim == 3
     query, key, value = (split_heads(call[at], _heads_shape(call, at)[1]) if flat else call[at] for at in range(3))
     if has(call, _PAST_KEY):
@@ -170,24 +191,30 @@ def attention(call: Call) -> Any:
 
 
 _RULES = [
-    Assumption(
+    Rule(
         "mask-type",
         lambda call: not has(call, _MASK) or call[_MASK].dtype in (BOOL, call[0].dtype),
         "A mask is boolean or has the type of Q.",
+        lenient=True,
     ),
     rank_between(0, 3, 4, name="Q"),
     Rule("ranks-equal", lambda call: call[0].ndim == call[1].ndim == call[2].ndim, "Q, K and V have one rank."),
-    not_empty(0, 1, 2),
     Rule(
         "heads-given",
         lambda call: call[0].ndim == 4 or min(call.attr("q_num_heads", 0), call.attr("kv_num_heads", 0)) > 0,
         "q_num_heads and kv_num_heads must be used with inputs of rank 3.",
     ),
-    Assumption(
+    Refusable(
         "heads-implied",
         lambda call: call[0].ndim == 3 or not call.attrs.keys() & {"q_num_heads", "kv_num_heads"},
         "q_num_heads and kv_num_heads are described only for inputs of rank 3.",
     ),
+    Assumption(
+        "heads-present",
+        lambda call: all(all(_heads_shape(call, at)[1::2]) for at in range(3)),
+        "The spec does not cover an operand without heads, or heads without elements.",
+    ),
+    Refusable("tokens-present", lambda call: call[0].size and call[1].size, "There are queries and keys."),
     Rule(
         "heads-divide",
         lambda call: call[0].ndim == 4 or all(call[at].shape[2] % _heads_shape(call, at)[1] == 0 for at in range(3)),
@@ -213,43 +240,33 @@ _RULES = [
     has_shape(_PAST_KEY, lambda call: _past_shape(call, 1), name="past_key", described="K's, but for the length"),
     has_shape(_PAST_VALUE, lambda call: _past_shape(call, 2), name="past_value", described="V's, as long as past_key"),
     Rule("mask-broadcast", _mask_fits, "attn_mask broadcasts to (batch, q_num_heads, q_length, total_length)."),
-    Assumption(
-        "mask-axes", lambda call: not has(call, _MASK) or call[_MASK].ndim, "A scalar mask has no last axis to pad."
-    ),
     has_shape(_UNPADDED, lambda call: call[0].shape[:1], name="nonpad_kv_seqlen", described="(batch_size)"),
-    Assumption(
+    Rule(
         "one-cache",
         lambda call: not has(call, _UNPADDED) or not (has(call, _PAST_KEY) or call.wants(1) or call.wants(2)),
-        "nonpad_kv_seqlen should not be used with past or present keys and values.",
+        "nonpad_kv_seqlen is not used with past or present keys and values.",
+        lenient=True,
     ),
-    Assumption(
+    Rule(
         "present-with-past",
         lambda call: call.wants(1) == call.wants(2) and (call.wants(1) or not has(call, _PAST_KEY)),
         "A cache inside the operator needs both present outputs.",
+        lenient=True,
     ),
     Rule(
         "nonpad-range",
         lambda call: not has(call, _UNPADDED) or within(call[_UNPADDED], 0, _total(call)),
         "nonpad_kv_seqlen counts tokens of K.",
+        lenient=True,
     ),
-    Assumption(
-        "mask-covers",
-        lambda call: (
-            not (has(call, _UNPADDED) and has(call, _MASK)) or call[_MASK].shape[-1:] >= (call[_UNPADDED].max(),)
-        ),
-        "A short mask needs to be as long as the largest nonpad_kv_seqlen.",
-    ),
+    Rule("mask-covers", _mask_covers, "A short mask is as long as the largest nonpad_kv_seqlen.", lenient=True),
     flags("is_causal"),
-    Assumption(
-        "mode-known",
-        lambda call: call.wants(3) or 0 <= call.attr("qk_matmul_output_mode") <= 3,
-        "qk_matmul_output_mode has no effect without its output.",
-    ),
-    one_of("qk_matmul_output_mode", 0, 1, 2, 3),
-    Assumption(
+    *excused(lambda call: not call.wants(3), one_of("qk_matmul_output_mode", 0, 1, 2, 3)),
+    Rule(
         "softmax_precision-known",
         lambda call: call.attr("softmax_precision", 1) in (1, 10, 11, 16),
-        "softmax_precision is described only for float types.",
+        "softmax_precision is float, float16, double or bfloat16.",
+        lenient=True,
     ),
     Rule(
         "window-sizes",
@@ -257,16 +274,10 @@ _RULES = [
         "A window size is -1 or non-negative.",
     ),
     Assumption(
-        "scale-positive",
-        lambda call: 1e-6 <= call.attr("scale", 1) <= TAME_LIMIT,
-        "Q and K are scaled by the root of scale, and runtimes take 0 for the default.",
+        "scale-ordinary",
+        lambda call: 0 <= call.attr("scale", 1) <= TAME_LIMIT,
+        "Q and K are scaled by the root of scale, which a negative one lacks and a huge one makes overflow.",
     ),
     ordinary("softcap", high=1e4),
-    Assumption("values-ordinary", _values_ordinary, "An input holds NaN, an infinity or a value that overflows."),
 ]
-# From opset 25 ONNX Runtime has no kernel and runs the spec's function, which broadcasts what a kernel refuses.
-_RULES_BY_OPSET = [
-    *[replace(rule, until=24) for rule in _RULES],
-    *[Assumption(rule.name, rule.holds, rule.source, since=25) for rule in _RULES],
-]
-declare("Attention", attention_calls, _RULES_BY_OPSET, attention, extremes=True)
+declare("Attention", attention_calls, _RULES, attention, extremes=True)

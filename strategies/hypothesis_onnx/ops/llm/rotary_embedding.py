@@ -4,6 +4,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     has,
     within,
@@ -11,7 +12,6 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
 from hypothesis_onnx.ops.bert.rotary_embedding import (
     HEAD_RULES,
     INPUT_RULES,
-    cache_covers_sequence,
     draw_angles,
     draw_input,
     head_size,
@@ -20,7 +20,11 @@ from hypothesis_onnx.ops.bert.rotary_embedding import (
     token_shape,
 )
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.rules import Assumption, Rule, has_shape
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    has_shape,
+)
 
 
 def rotary_calls(draw: Draw) -> Call:
@@ -42,9 +46,7 @@ declare(
     [
         *INPUT_RULES,
         *HEAD_RULES,
-        Assumption(
-            "head-even", lambda call: head_size(call) % 2 == 0, "An odd head works if its rotated part is even."
-        ),
+        Rule("head-even", lambda call: head_size(call) % 2 == 0, "head_size is even.", lenient=True),
         has_shape(3, token_shape, name="position_ids", described="(batch_size, sequence_length)"),
         has_shape(
             1,
@@ -60,10 +62,10 @@ declare(
         ),
         Assumption(
             "positions-non-negative",
-            lambda call: not has(call, 3) or call[3].min() >= 0,
+            lambda call: not has(call, 3) or (call[3] >= 0).all(),
             "The spec does not say that a negative position counts from the back.",
         ),
-        cache_covers_sequence(1),
     ],
     rotary_embedding,
+    nonfinite=Confined(),
 )

@@ -10,20 +10,38 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, DType, Shape
 from hypothesis_onnx.ops.math._products import summation_ulps
+from hypothesis_onnx.ops.quantization._quantized import int8_error
 from hypothesis_onnx.results import Close, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, has_shape, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    excused,
+    flags,
+    has_rank,
+    has_shape,
+    one_of,
+    rank_between,
+)
 
 ACTIVATIONS = ("relu", "gelu", "silu", "identity", "swiglu", "swiglu")
-# No activation here is steeper than this.
+_GATED = ("swiglu", "geglu")
+# No activation here but the square is steeper than this.
 _SLOPE = 1.2
 # The contract does not say whether GELU uses erf or tanh, which differ by this much.
 _GELU_FORMS = 5e-4
+_RARE_FORMS: tuple[dict[str, Any], ...] = (
+    {"swiglu_fusion": 2},
+    {"swiglu_fusion": 0},
+    {"swiglu_limit_after_activation": 1},
+    {"activation_type": "geglu"},
+    {"activation_type": "relu2", "swiglu_fusion": None},
+)
 
 
 class Layer(NamedTuple):
     weights: Array  # (experts, outputs, inputs), in float64
     bias: Array | None
-    int8_inputs: bool = False
+    int8_block: int = 0  # the size of the blocks in which inputs may be rounded to int8
     precision: DType | None = None  # of the multiplications, where it is lower than that of the tensors
 
 
@@ -37,6 +55,14 @@ class Routing(NamedTuple):
     @property
     def experts(self) -> int:
         return int(self.logits.shape[1])
+
+    @property
+    def fusion_size(self) -> int:
+        return 2 if self.attrs.get("swiglu_fusion") else 1
+
+    @property
+    def has_third_layer(self) -> bool:
+        return self.attrs.get("swiglu_fusion") == 0
 
 
 def draw_routing(draw: Draw, hidden: int, activation: str) -> Routing:
@@ -52,6 +78,8 @@ def draw_routing(draw: Draw, hidden: int, activation: str) -> Routing:
             "activation_alpha": draw.maybe(draw.choice((1.702, 0.5))),
             "activation_beta": draw.maybe(draw.choice((1.0, -0.5))),
         }
+    if activation == "swiglu" and draw.has("swiglu_limit_after_activation") and draw.chance(0.06):
+        attrs |= draw.choice(_RARE_FORMS)
     logits = draw.tensor(0, (count, experts), style=draw.choice(("distinct", "normal", "negative", "spread", "ties")))
     return Routing(draw.tensor(0, shape), logits, attrs)
 
@@ -60,9 +88,9 @@ def optional_bias(draw: Draw, shape: Shape) -> Array | None:
     return draw.tensor(0, shape, style="normal") if draw.chance() else None
 
 
-def fusion_size(activation: str) -> int:
+def fusion_size(call: Call) -> int:
     """How many outputs of the first layer make one input of the second."""
-    return 2 if activation == "swiglu" else 1
+    return 2 if call.attr("swiglu_fusion") else 1
 
 
 def hidden_size(call: Call) -> int:
@@ -73,14 +101,19 @@ def expert_count(call: Call) -> int:
     return int(call[1].shape[1])
 
 
-def _form_supported(call: Call) -> bool:
-    activation = call.attr("activation_type")
-    return (
-        activation in ACTIVATIONS
-        and call.attr("swiglu_fusion", 0) == fusion_size(activation) - 1
-        and not call.attr("use_sparse_mixer")
-        and not call.attr("swiglu_limit_after_activation")
-    )
+def _is_gated(call: Call) -> bool:
+    return call.attr("activation_type") in _GATED
+
+
+def _gate_is_fed(call: Call, third: int) -> bool:
+    if not _is_gated(call) or call.attr("swiglu_fusion"):
+        return True
+    return call.attr("activation_type") == "swiglu" and call.optional(third) is not None
+
+
+def _form_described(call: Call, third: int) -> bool:
+    fused, separate = bool(call.attr("swiglu_fusion")), call.optional(third) is not None
+    return fused + separate == _is_gated(call) and not call.attr("use_sparse_mixer")
 
 
 def _activation_parameters_ordinary(call: Call) -> bool:
@@ -89,15 +122,28 @@ def _activation_parameters_ordinary(call: Call) -> bool:
     )
 
 
-def expert_rules(second: int) -> list[Rule]:
-    """The rules that do not depend on how weights are stored. The second layer's weights are input `second`."""
+def expert_rules(second: int, third: int) -> list[Rule]:
+    """The rules that do not depend on how weights are stored. Arguments are the inputs of later layers' weights."""
     return [
-        Assumption(
-            "supported-form",
-            _form_supported,
-            "The CPU kernels support five activations, SwiGLU only when interleaved, and no sparse mixer.",
+        one_of("activation_type", *dict.fromkeys(ACTIVATIONS), "relu2", "geglu"),
+        *excused(lambda call: not _is_gated(call), one_of("swiglu_fusion", 0, 1, 2)),
+        Rule(
+            "gate-fed",
+            lambda call: _gate_is_fed(call, third),
+            "SwiGLU needs a fused FC1 or an FC3, and GEGLU a fused FC1.",
         ),
-        flags("normalize_routing_weights"),
+        Assumption(
+            "form-described",
+            lambda call: _form_described(call, third),
+            "The spec describes no sparse mixer, and a fused FC1 or an FC3 only as the other half of a gate.",
+        ),
+        flags("normalize_routing_weights", "swiglu_limit_after_activation"),
+        Rule(
+            "limit-for-swiglu",
+            lambda call: not call.attr("swiglu_limit_after_activation") or call.attr("activation_type") == "swiglu",
+            "swiglu_limit_after_activation requires SwiGLU.",
+            lenient=True,
+        ),
         rank_between(0, 2, 3, name="input"),
         has_rank(1, 2, name="router_probs"),
         has_rank(2, 3, name="fc1_experts_weights"),
@@ -126,7 +172,7 @@ def expert_rules(second: int) -> list[Rule]:
     ]
 
 
-def bias_rules(first: int, second: int) -> list[Rule]:
+def bias_rules(first: int, second: int, third: int) -> list[Rule]:
     """For the biases at these inputs, once the weights are known to have their documented shapes."""
     return [
         has_shape(first, lambda call: call[2].shape[:2], name="fc1_experts_bias", described="(experts, outputs)"),
@@ -136,6 +182,12 @@ def bias_rules(first: int, second: int) -> list[Rule]:
             name="fc2_experts_bias",
             described="(experts, hidden_size)",
         ),
+        Assumption(
+            "third-bias-used",
+            lambda call: call.optional(third) is None or (_is_gated(call) and fusion_size(call) == 1),
+            "fc3_experts_bias is described only together with FC3.",
+        ),
+        has_shape(third, lambda call: call[2].shape[:2], name="fc3_experts_bias", described="(experts, inter_size)"),
     ]
 
 
@@ -155,38 +207,54 @@ def highest(scores: Array, count: int, margin: float = 0.0) -> tuple[Array, Arra
 def _through(layer: Layer, values: Array, error: Any, dtype: DType) -> tuple[Array, Array]:
     """A layer's outputs for every expert and token, and a bound on their error."""
     weights, sizes = layer.weights.swapaxes(1, 2), np.abs(values)
-    # Sums are taken in float32, but weights and results may be rounded to a narrower type.
-    rounding = summation_ulps(weights.shape[1], FLOAT) * dtypes.epsilon(FLOAT) + 2 * dtypes.epsilon(
-        layer.precision or dtype
-    )
-    if layer.int8_inputs:
-        error = error + (sizes + error).max(-1, keepdims=True) * (0.51 / 127)
+    # Sums are taken in float32, but weights and results may each be rounded to a narrower type.
+    narrowing = dtypes.epsilon(layer.precision or dtype)
+    rounding = summation_ulps(weights.shape[1], FLOAT) * dtypes.epsilon(FLOAT) + narrowing
+    if layer.int8_block:
+        error = error + int8_error(sizes + error, layer.int8_block)
     bias = 0.0 if layer.bias is None else wide(layer.bias)[:, None]
-    return values @ weights + bias, (error + rounding * sizes) @ np.abs(weights) + rounding * np.abs(bias)
+    outputs = values @ weights + bias
+    return outputs, (error + rounding * sizes) @ np.abs(weights) + rounding * np.abs(bias) + narrowing * np.abs(outputs)
+
+
+def _gelu(values: Array) -> Array:
+    return values * sigmoid(math.sqrt(8 / math.pi) * (values + 0.044715 * values**3))
+
+
+def _gated(call: Call, values: Array, error: Array) -> tuple[Array, Array]:
+    if call.attr("swiglu_fusion") == 1:
+        gate, linear, gate_error, linear_error = (each[..., at::2] for each in (values, error) for at in (0, 1))
+    else:
+        gate, linear, gate_error, linear_error = (half for each in (values, error) for half in np.split(each, 2, -1))
+    if call.attr("activation_type") == "geglu":
+        gate = _gelu(gate)
+    else:
+        limit, after = call.attr("swiglu_limit", np.inf), call.attr("swiglu_limit_after_activation")
+        gate = gate if after else np.minimum(gate, limit)
+        gate = np.minimum(gate * sigmoid(call.attr("activation_alpha") * gate), limit)
+        linear = linear.clip(-limit, limit) + call.attr("activation_beta")
+    return gate * linear, gate_error * (np.abs(linear) + linear_error) + linear_error * np.abs(gate)
 
 
 def _activated(call: Call, values: Array, error: Array) -> tuple[Array, Array]:
     name = call.attr("activation_type")
     # Sigmoid and tanh are approximated to an absolute error, which their other factor multiplies.
     error = _SLOPE * error + 4 * dtypes.epsilon(FLOAT) * np.abs(values)
-    if name == "swiglu":
-        limit = call.attr("swiglu_limit", np.inf)
-        gate, linear = np.minimum(values[..., ::2], limit), values[..., 1::2].clip(-limit, limit)
-        gate, linear = gate * sigmoid(call.attr("activation_alpha") * gate), linear + call.attr("activation_beta")
-        return gate * linear, error[..., ::2] * (np.abs(linear) + error[..., 1::2]) + error[..., 1::2] * np.abs(gate)
+    if _is_gated(call):
+        return _gated(call, values, error)
     if name == "gelu":
-        return values * sigmoid(math.sqrt(8 / math.pi) * (values + 0.044715 * values**3)), error + _GELU_FORMS
+        return _gelu(values), error + _GELU_FORMS
+    if name == "relu2":
+        return np.maximum(values, 0) ** 2, error * (2 * np.abs(values) + error)
     return values * sigmoid(values) if name == "silu" else np.maximum(values, 0) if name == "relu" else values, error
 
 
-def mixture(
-    call: Call, first: Layer, second: Layer, router_weights: Array | None = None, *, as_given: bool = False
-) -> Close:
+def mixture(call: Call, layers: list[Layer], router_weights: Array | None = None, *, as_given: bool = False) -> Close:
     """Each token through its k likeliest experts, weighted by the softmax of the logits or by `router_weights`.
 
-    Weights that are used `as_given` are not normalised.
+    `layers` are FC1, FC2 and any FC3. Weights that are used `as_given` are not normalised.
     """
-    dtype, logits = call[0].dtype, wide(call[1])
+    dtype, logits, (first, second, *third) = call[0].dtype, wide(call[1]), layers
     affordable(len(logits) * first.weights.size / 8)
     chosen, free = highest(logits, call.attr("k"), 1e-6)
     powers = np.exp(logits - logits.max(1, keepdims=True))
@@ -195,7 +263,8 @@ def mixture(
         total = shares.sum(1, keepdims=True)
         free, shares = free | (total < 1e-6), shares / np.maximum(total, 1e-6)
     tokens = wide(call[0]).reshape(len(logits), hidden_size(call))
-    inner, inner_error = _activated(call, *_through(first, tokens, 0.0, dtype))
+    halves = [_through(layer, tokens, 0.0, dtype) for layer in (first, *third)]
+    inner, inner_error = _activated(call, *np.concatenate(halves, -1))
     outputs, error = _through(second, inner, inner_error, dtype)
     shares, sizes = shares.T[..., None], np.abs(outputs)
     # Kernels skip an expert whose share is negligible.
@@ -206,4 +275,4 @@ def mixture(
         each.reshape(call[0].shape)
         for each in ((shares * outputs).sum(0), (np.abs(shares) * sizes).sum(0), slack, free)
     )
-    return Close(value, dtype, 4, scale, slack, free)
+    return Close(value, dtype, 2 if dtype.itemsize == 2 else 4, scale, slack, free)

@@ -9,6 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.math._products import float_product
 from hypothesis_onnx.ops.moe._experts import (
     ACTIVATIONS,
@@ -24,7 +25,13 @@ from hypothesis_onnx.ops.moe._experts import (
     sigmoid,
 )
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    has_shape,
+    rank_between,
+)
 
 _PROJECTION_STEP = 256
 _MOST_SCORED_EXPERTS = 512
@@ -35,7 +42,7 @@ _LOWEST_WEIGHT = 1e-20
 def moe_calls(draw: Draw) -> Call:
     hidden, inner, activation = draw.extent(low=1, high=33), draw.extent(low=1, high=17), draw.choice(ACTIVATIONS)
     routing = draw_routing(draw, hidden, activation)
-    first, second = (routing.experts, fusion_size(activation) * inner, hidden), (routing.experts, hidden, inner)
+    first, second = (routing.experts, routing.fusion_size * inner, hidden), (routing.experts, hidden, inner)
     return draw.call(
         routing.tokens,
         routing.logits,
@@ -43,38 +50,44 @@ def moe_calls(draw: Draw) -> Call:
         optional_bias(draw, first[:2]),
         draw.tensor(0, second),
         optional_bias(draw, second[:2]),
+        *((draw.tensor(0, first), optional_bias(draw, first[:2])) if routing.has_third_layer else ()),
         normalize_routing_weights=draw.maybe(draw.integer(0, 1), 0.8),
         **routing.attrs,
     )
 
 
+def moe(call: Call) -> Close:
+    present = [at for at in (2, 4, 6) if call.optional(at) is not None]
+    return mixture(call, [Layer(wide(call[at]), call.optional(at + 1)) for at in present])
+
+
 def _layer_shapes(call: Call) -> tuple[Shape, Shape]:
     hidden = hidden_size(call)
     inner = call[4][0].size // hidden
-    return (fusion_size(call.attr("activation_type")) * inner, hidden), (hidden, inner)
+    return (fusion_size(call) * inner, hidden), (hidden, inner)
 
 
 declare(
     "com.microsoft::MoE",
     moe_calls,
     [
-        *expert_rules(4),
-        Assumption(
-            "no-third-layer", lambda call: all(each is None for each in call.inputs[6:]), "The CPU kernel has no FC3."
-        ),
+        *expert_rules(4, 6),
         Rule(
             "weights-size",
             lambda call: (call[2][0].size, call[4][0].size) == tuple(map(math.prod, _layer_shapes(call))),
             "FC1 maps hidden_size to inter_size, or twice that for SwiGLU, and FC2 maps it back.",
         ),
-        Assumption(
+        Rule(
             "weights-shape",
             lambda call: (call[2].shape[1:], call[4].shape[1:]) == _layer_shapes(call),
-            "Runtimes also take weights whose last two dimensions are swapped, as older models have them.",
+            "FC1 is (experts, outputs, hidden_size), and FC2 (experts, hidden_size, inter_size).",
+            lenient=True,
         ),
-        *bias_rules(3, 5),
+        has_shape(6, lambda call: call[2].shape, name="fc3_experts_weights", described="that of FC1"),
+        *bias_rules(3, 5, 7),
     ],
-    lambda call: mixture(call, Layer(wide(call[2]), call.optional(3)), Layer(wide(call[4]), call.optional(5))),
+    moe,
+    nonfinite=Confined(0, 2, 3, 4, 5),
 )
 
 
@@ -143,9 +156,16 @@ def router(call: Call) -> Close | tuple[None, Close, Close]:
         np.where(kept.repeat(experts // groups, 1), scores, -np.inf), call.attr("top_k"), 1e-6
     )
     value = np.where(chosen, np.log(np.maximum(weights, _LOWEST_WEIGHT)), call.attr("router_sentinel"))
+    value = np.where(np.isnan(scores).any(1, keepdims=True), np.nan, value)  # NaN has no rank
     # The sigmoid is approximated to an absolute error, which the logarithm magnifies near 0.
     slack = np.log(weights + _SIGMOID_ERROR) - np.log(np.maximum(weights - _SIGMOID_ERROR, _LOWEST_WEIGHT))
-    return Close(value, call[0].dtype, ulps=2, slack=slack * chosen, free=groups_tie | experts_tie)
+    return Close(
+        value,
+        call[0].dtype,
+        ulps=2,
+        slack=slack * chosen,
+        free=groups_tie | experts_tie,
+    )
 
 
 declare(
@@ -162,19 +182,15 @@ declare(
             lambda call: call.wants(0) != call.wants(1) == call.wants(2),
             "The node asks for router_probs alone, or for selection_scores and router_weights.",
         ),
-        Assumption(
-            "counts-ordinary",
-            lambda call: call.attr("group_topk") < 2**31 and call[0].ndim != 1,
-            "The contract does not say whether one token may be a vector, or how large group_topk may be.",
-        ),
-        rank_between(0, 2, name="logits"),
+        rank_between(0, 1, name="logits"),
+        Refusable("token-axis", lambda call: call[0].ndim > 1, "logits has an axis of tokens."),
         Rule(
             "projection-shape",
             _projection_fits,
             "projection_weight is (experts, width) beside logits of (tokens, width), and 256 divides width.",
         ),
         Rule("bias-length", lambda call: call[1].size == _routed_experts(call), "expert_bias has a value per expert."),
-        Assumption("bias-vector", lambda call: call[1].ndim == 1, "expert_bias has rank 1."),
+        Rule("bias-vector", lambda call: call[1].ndim == 1, "expert_bias has rank 1.", lenient=True),
         Rule("groups-fit", _groups_fit, "The groups divide the experts, and no more are selected than there are."),
         Assumption(
             "enough-candidates",
@@ -188,4 +204,5 @@ declare(
         ),
     ],
     router,
+    nonfinite=Confined(),
 )

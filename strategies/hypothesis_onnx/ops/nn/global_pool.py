@@ -25,7 +25,6 @@ def global_pool_calls(draw: Draw) -> Call:
     return draw.call(draw.tensor(0, shape or draw_image_shape(draw)), p=draw.maybe(draw.integer(1, 4), 0.7))
 
 
-FEW_SPATIAL_AXES = Assumption("spatial-rank", lambda call: call[0].ndim <= 5, "Runtimes pool 1 to 3 spatial axes.")
 IS_NORM = Assumption("p-norm", lambda call: call.attr("p") >= 1, "An Lp norm is defined only for p of at least 1.")
 GLOBAL_POOL_RULES = [
     rank_between(0, 2, name="input"),

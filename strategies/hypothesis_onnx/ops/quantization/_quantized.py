@@ -1,8 +1,8 @@
 """The draws, arithmetic and rules that quantised operators share. It declares no operator."""
 
-import platform
+import math
+from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT8, UINT8, Array, DType, Shape
 from hypothesis_onnx.results import Close, wide
-from hypothesis_onnx.rules import Assumption, Rule
-from hypothesis_onnx.schemas.catalogue import Schema
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+)
 
 # The relative error of a few float32 operations, in which kernels rescale.
 RESCALING_ERROR = 2.0**-21
@@ -21,7 +24,8 @@ RESCALING_ERROR = 2.0**-21
 _LOWEST_SCALE, _HIGHEST_SCALE = 1e-9, 1e9
 # Powers of two put results on rounding ties.
 _SCALES = (1.0, 0.5, 2.0, 0.25, 0.125, 2.0**-6, 0.1, 0.02, 1 / 255, 0.7, 3.0)
-_PAIR_LIMIT = 2**15 - 1
+# The binary exponents that float32 has left for scales, beside a product of two 8-bit values.
+_EXPONENT_ROOM = 108
 
 
 def scales(draw: Draw, shape: Shape = (), dtype: DType = FLOAT, *, near: float = 1.0) -> Array:
@@ -85,34 +89,12 @@ def requantized(call: Call, real: Any, index: int, dtype: DType, *, terms: Any =
     `terms` is the size of the real terms that a kernel adds up in float32, where they may cancel.
     """
     scale = parameter(call[index])
-    error = None if terms is None else RESCALING_ERROR * (terms / np.abs(scale) + 256)
+    error = None if terms is None else RESCALING_ERROR * (np.abs(terms / scale) + 256)
     return quantized(real / scale, call.optional(index + 1), dtype, error=error, free=free)
 
 
-@cache
-def cpu_has(feature: str) -> bool:
-    """Whether this CPU is known to have a feature with this text in its name."""
-    try:
-        return feature in Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return False
-
-
-@cache
-def cpu_saturates_pairs() -> bool:
-    """Whether uint8 x int8 products saturate in pairs here, as ONNX Runtime documents for x86 without VNNI."""
-    return platform.machine().lower() in ("x86_64", "amd64", "i386", "i686", "x86") and not cpu_has("_vnni")
-
-
-def may_saturate(activations: Array, weights: Array) -> bool:
-    """Whether the documented saturation can change a product of these tensors here, however they are paired."""
-    if activations.dtype != UINT8 or weights.dtype != INT8 or not cpu_saturates_pairs():
-        return False
-    return bool(2 * int(activations.max(initial=0)) * np.abs(wide(weights)).max(initial=0) > _PAIR_LIMIT)
-
-
 def weights(draw: Draw, dtype: DType, shape: Shape) -> Array:
-    """Quantised weights. Some int8 ones have 7 bits, so that CPUs that saturate pairs get checked results too."""
+    """Quantised weights. Some int8 ones have 7 bits, so that saturation in pairs of products hides no other defect."""
     return draw.tensor(dtype, shape, between=(-64, 63) if dtype == INT8 and draw.chance(0.4) else None)
 
 
@@ -128,10 +110,11 @@ def per_tensor_rules(*indices: int) -> tuple[Rule, Rule]:
             lambda call: all(each.size == 1 for each in present(call)),
             "A per-tensor scale or zero point holds one value.",
         ),
-        Assumption(
+        Rule(
             "parameters-scalar",
             lambda call: all(each.ndim <= 1 for each in present(call)),
             "A per-tensor scale or zero point is a scalar.",
+            lenient=True,
         ),
     )
 
@@ -144,13 +127,42 @@ def is_ordinary_scale(scale: Array | None) -> bool:
     return bool(float(scale.min()) >= _LOWEST_SCALE and float(scale.max()) <= _HIGHEST_SCALE)
 
 
-def ordinary_scales(*indices: int) -> Assumption:
-    """The scales at these inputs, where present, are positive and far from float32's limits."""
-    return Assumption(
-        "scales-ordinary",
-        lambda call: all(is_ordinary_scale(call.optional(index)) for index in indices),
-        "The spec gives no result for a scale that is not positive, or that overflows when scales are combined.",
-    )
+def _exponent(scale: Array) -> float:
+    """The largest size of a binary exponent among the elements that are not zero. It is NaN if one is."""
+    if scale.size == 1:
+        return abs(math.log2(abs(float(scale.item())) or 1))
+    return float(np.abs(np.log2(np.abs(wide(scale)[scale != 0]))).max(initial=0))
+
+
+def scales_usable(factors: Iterable[Array | None], divisor: Array | None) -> bool:
+    """Whether the formula has a result, and no order of combining the scales leaves the range of float32."""
+    exponents = [_exponent(each) for each in (*factors, divisor) if each is not None]
+    return sum(exponents) <= _EXPONENT_ROOM and (divisor is None or bool(divisor.all()))
+
+
+def scale_rules(*factors: int, divisor: int | None = None) -> list[Rule]:
+    """For the scales at these inputs, where present. `divisor` is that of a quantised output."""
+    every = factors if divisor is None else (*factors, divisor)
+    return [
+        Assumption(
+            "scales-usable",
+            lambda call: scales_usable(
+                map(call.optional, factors), None if divisor is None else call.optional(divisor)
+            ),
+            "The spec gives no result for a division by a scale of 0, or for scales that overflow when combined.",
+        ),
+        Refusable(
+            "scales-ordinary",
+            lambda call: all(is_ordinary_scale(call.optional(index)) for index in every),
+            "The spec does not say that a scale may be negative, zero or extreme.",
+        ),
+    ]
+
+
+def int8_error(sizes: Array, block_size: int) -> Array:
+    """How far rounding to int8, in blocks along the last axis, may move elements of these sizes."""
+    peaks = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], block_size), -1)
+    return repeat_blocks(peaks * (0.51 / 127), block_size, sizes.shape[-1])
 
 
 def unpack(packed: Array, bits: int) -> Array:
@@ -191,8 +203,3 @@ def is_block_size(size: int) -> bool:
 BLOCK_SIZE = Rule(
     "block-size", lambda call: is_block_size(call.attr("block_size")), "block_size is a power of two, at least 16."
 )
-
-
-def released_since(schema: Schema, minor: int) -> bool:
-    """Whether the runtime is ONNX Runtime 1.`minor` or later. Contrib operators change without a new version."""
-    return tuple(map(int, schema.catalogue.version.split(".")[:2])) >= (1, minor)

@@ -13,9 +13,18 @@ from hypothesis_onnx.dtypes import INT32, Array
 from hypothesis_onnx.ops._windows import borrowed, channels_last, in_either_layout, with_channels_last
 from hypothesis_onnx.ops.nn.conv import GEOMETRY_RULES, bias_rules, draw_layer, grouped_product, unfold
 from hypothesis_onnx.ops.quantization import _quantized as quantization
-from hypothesis_onnx.ops.quantization._quantized import centered, ordinary_scales, per_tensor_rules, scales, zero_points
+from hypothesis_onnx.ops.quantization._quantized import (
+    centered,
+    per_tensor_rules,
+    scale_rules,
+    scales,
+    zero_points,
+)
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags
+from hypothesis_onnx.rules import (
+    Rule,
+    flags,
+)
 
 # Weights with a zero point for each channel are valid, but runtimes that refuse them should not cost many cases.
 _PER_CHANNEL_CHANCE = 0.02
@@ -40,8 +49,6 @@ def _per_map(values: Array, rank: int) -> Array:
 def _accumulate(call: Call, x_zero_point: Array | None, w_zero_point: Array | None) -> Array:
     """The exact convolution of the call's first two inputs, each less its zero point."""
     x, w = call[0], call[1]
-    if quantization.may_saturate(x, w):
-        raise UnspecifiedError("this processor's products of uint8 and int8 saturate")
     shape, columns = unfold(call, centered(x, x_zero_point))
     weights = centered(w, None if w_zero_point is None else _per_map(w_zero_point, w.ndim))
     return grouped_product(weights, columns, call.attrs.get("group", 1)).reshape(shape)
@@ -67,10 +74,11 @@ def _per_channel_rules(weights: int, *indices: int) -> tuple[Rule, Rule]:
             lambda call: all(each.size in (1, len(call[weights])) for each in present(call)),
             "A scale or zero point of the weights holds one value, or one per output channel.",
         ),
-        Assumption(
+        Rule(
             "weight-parameters-rank",
             lambda call: all(each.ndim <= 1 for each in present(call)),
             "A scale or zero point of the weights is a scalar or a vector.",
+            lenient=True,
         ),
     )
 
@@ -126,7 +134,7 @@ QLINEAR_RULES = [
     *bias_rules(8, lambda call: len(call[3])),
     *per_tensor_rules(1, 2, 6, 7),
     *_per_channel_rules(3, 4, 5),
-    ordinary_scales(1, 4, 6),
+    *scale_rules(1, 4, divisor=6),
 ]
-declare("QLinearConv", qlinear_conv_calls, QLINEAR_RULES, qlinear_conv)
-declare("com.microsoft::QLinearConv", qlinear_conv_calls, QLINEAR_RULES, qlinear_conv)
+declare("QLinearConv", qlinear_conv_calls, QLINEAR_RULES, qlinear_conv, extremes=True)
+declare("com.microsoft::QLinearConv", qlinear_conv_calls, QLINEAR_RULES, qlinear_conv, extremes=True)

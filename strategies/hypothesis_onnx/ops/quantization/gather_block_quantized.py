@@ -7,29 +7,23 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOATS, UINT8, Array, DType, Shape
+from hypothesis_onnx.dtypes import FLOATS, UINT8, Array, Shape
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.quantization._quantized import (
     block_count,
     is_block_size,
     packed_length,
-    released_since,
     repeat_blocks,
     scales,
     unpack,
 )
 from hypothesis_onnx.ops.tensor._movement import with_extent
 from hypothesis_onnx.results import Close, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
-from hypothesis_onnx.schemas.catalogue import Schema
-
-
-def _byte_widths(schema: Schema) -> tuple[int, ...]:
-    """The widths of the codes that uint8 data may hold."""
-    return (4, 8, 2) if released_since(schema, 32) else (4, 8) if "bits" in schema.attributes else (4,)
-
-
-def _takes_zero_points(schema: Schema, dtype: DType) -> bool:
-    return dtype not in FLOATS and (dtype != UINT8 or "bits" in schema.attributes)
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    axis_in_range,
+)
 
 
 def block_gather_calls(draw: Draw) -> Call:
@@ -39,7 +33,9 @@ def block_gather_calls(draw: Draw) -> Call:
     gather_axis, axis = (
         (0, draw.choice((len(shape) - 1, -1))) if in_bytes else (draw.axis(len(shape)) for _ in range(2))
     )
-    bits = draw.choice(_byte_widths(draw.schema)) if in_bytes else 8
+    bits = draw.choice((4, 8, 2) if draw.has("bits") else (4,)) if in_bytes else 8
+    if in_bytes and bits == 8 and draw.chance(0.05):
+        axis = 0
     extent = block_size * draw.integer(1, 3) - draw.choice((0, 0, 1, 7, block_size - 1))
     shape = with_extent(shape, axis, packed_length(extent, bits))
     if dtype in FLOATS and draw.chance(0.2):
@@ -47,13 +43,13 @@ def block_gather_calls(draw: Draw) -> Call:
     blocks = block_count(shape[axis] * 8 // bits, block_size) if block_size else 1
     shared = tuple(1 if dtype in FLOATS and draw.chance(0.3) else each for each in shape)
     rows = shape[gather_axis]
-    beyond = released_since(draw.schema, 32) and draw.chance(0.15)
+    beyond = draw.chance(0.15)
     zero_points = with_extent(shape, axis, packed_length(blocks, bits))
     return draw.call(
         draw.tensor(dtype, shape),
         draw.tensor(1, draw.shape(0, 2, limit=6), between=(-rows - beyond, rows - 1 + beyond)),
         scales(draw, with_extent(shared, axis, blocks), draw.dtype(2)),
-        draw.tensor(dtype, zero_points) if _takes_zero_points(draw.schema, dtype) and draw.chance(0.6) else None,
+        draw.tensor(dtype, zero_points) if dtype not in FLOATS and draw.chance(0.6) else None,
         bits=bits if in_bytes else None,
         block_size=block_size,
         gather_axis=gather_axis,
@@ -84,11 +80,6 @@ def _scales_fit(call: Call) -> bool:
 def _zero_points_fit(call: Call) -> bool:
     shape = (*call[2].shape[:-1], packed_length(call[2].shape[-1], _code_bits(call)))
     return call.optional(3) is None or call[3].shape == shape
-
-
-def _byte_axes_supported(call: Call) -> bool:
-    rank = call[0].ndim
-    return call[0].dtype != UINT8 or (rank > 1 and call.attr("quantize_axis") % rank == rank - 1)
 
 
 def _in_range(call: Call) -> Array:
@@ -127,17 +118,19 @@ declare(
         ),
         Rule("bits-known", lambda call: _code_bits(call) in (2, 4, 8), "uint8 data holds codes of 2, 4 or 8 bits."),
         Assumption(
-            "bits-supported",
-            lambda call: call.attr("bits", 4) in (_byte_widths(call.schema) if call[0].dtype == UINT8 else (4,)),
-            "Older releases support fewer widths, and bits has no use beside data that is not uint8.",
+            "bits-fit-type",
+            lambda call: call.attr("bits", 4) == 4 or call[0].dtype == UINT8 or call[0].dtype in FLOATS,
+            "The spec does not say what another width means beside data of a 4-bit integer type.",
         ),
         Rule(
             "bytes-gather-axis",
             lambda call: call[0].dtype != UINT8 or call.attr("gather_axis") % call[0].ndim == 0,
             "For uint8 data, gather_axis is 0.",
         ),
-        Assumption(
-            "bytes-quantize-axis", _byte_axes_supported, "The kernel quantises uint8 data along a later, last axis."
+        Rule(
+            "packed-axes-differ",
+            lambda call: _code_bits(call) == 8 or call.attr("quantize_axis") % call[0].ndim,
+            "For codes of under 8 bits in uint8 data, gather_axis and quantize_axis differ.",
         ),
         Assumption("table-not-empty", lambda call: call[0].size, "The contract does not cover an empty table."),
         Rule("scales-shape", _scales_fit, "scales has data's shape, with one element per block along quantize_axis."),
@@ -146,17 +139,9 @@ declare(
             lambda call: call.optional(3) is None or call[0].dtype not in FLOATS,
             "Data of a float type has no zero_points.",
         ),
-        Assumption(
-            "zero-points-supported",
-            lambda call: call.optional(3) is None or _takes_zero_points(call.schema, call[0].dtype),
-            "Older releases take no zero_points beside uint8 data.",
-        ),
         Rule("zero-points-shape", _zero_points_fit, "zero_points has the shape of scales, packed as the data is."),
-        Assumption(
-            "indices-range",
-            lambda call: released_since(call.schema, 32) or _in_range(call).all(),
-            "An index out of range is an error in older releases, and selects zeros in newer ones.",
-        ),
     ],
     block_gather,
+    nonfinite=Confined(),
+    constants=(0, 2, 3),
 )

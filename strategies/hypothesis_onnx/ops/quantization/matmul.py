@@ -9,7 +9,8 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, UINT8, Array, Shape
+from hypothesis_onnx.dtypes import FLOAT, INT32, INT64, Array, Shape
+from hypothesis_onnx.nonfinite import Propagates
 from hypothesis_onnx.ops.math._products import (
     exact_product,
     factor,
@@ -27,23 +28,25 @@ from hypothesis_onnx.ops.math._products import (
 from hypothesis_onnx.ops.quantization._quantized import (
     RESCALING_ERROR,
     centered,
-    may_saturate,
-    ordinary_scales,
     parameter,
     per_tensor,
     per_tensor_rules,
     quantized,
+    scale_rules,
     scales,
     weights,
     zero_points,
 )
 from hypothesis_onnx.ops.quantization.quantize_linear import dynamic_step
-from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, excused
+from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    excused,
+)
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 _SINGLE: tuple[Shape, ...] = ((), (1,))
-_BRIGHTEST_ACTIVATION = np.array(255, UINT8)
 
 
 def _per_column(right: Shape) -> Shape:
@@ -77,19 +80,23 @@ def _broadcasts_to(shape: Shape, target: Shape) -> bool:
 def _row_parameter_rules(*indices: int) -> list[Rule]:
     """The scales and zero points at these inputs belong to A."""
 
-    def per_row(call: Call) -> bool:
-        left = call[0].shape
+    def vector(call: Call) -> Shape:
         # The contrib operators document one value per column.
-        vectors = (left[-2:-1], left[-1:]) if call.schema.domain else (left[-2:-1],)
-        return all(shape in vectors or _broadcasts_to(shape, _per_row(left)) for shape in _present(call, indices))
+        return tuple(call[0].shape[-1:] if call.schema.domain else call[0].shape[-2:-1])
+
+    def per_row(call: Call) -> bool:
+        rows = _per_row(call[0].shape)
+        return all(
+            shape in (vector(call), rows[-2:-1]) or _broadcasts_to(shape, rows) for shape in _present(call, indices)
+        )
+
+    def documented(call: Call) -> bool:
+        listed = [vector(call)] if call[0].ndim == 2 or call.schema.domain else []
+        return all(shape in (*_SINGLE, _per_row(call[0].shape), *listed) for shape in _present(call, indices))
 
     return [
         Rule("a-parameters-shape", per_row, "A scale or zero point of A holds one value, or one per row."),
-        Assumption(
-            "a-per-tensor",
-            lambda call: all(shape in _SINGLE for shape in _present(call, indices)),
-            "ONNX Runtime supports only per-tensor quantisation of A.",
-        ),
+        Assumption("a-parameters-form", documented, "The spec lists no other shapes for the parameters of A."),
     ]
 
 
@@ -121,8 +128,11 @@ def _bias_rules(index: int) -> list[Rule]:
             lambda call: all(math.prod(each) == _columns(call[1].shape) for each in _present(call, (index,))),
             "bias has one element per column of B.",
         ),
-        Assumption(
-            "bias-vector", lambda call: all(len(each) == 1 for each in _present(call, (index,))), "bias has rank 1."
+        Rule(
+            "bias-vector",
+            lambda call: all(len(each) == 1 for each in _present(call, (index,))),
+            "bias has rank 1.",
+            lenient=True,
         ),
     ]
 
@@ -135,15 +145,14 @@ def _product_rules(right: int, *parameter_rules: Rule) -> list[Rule]:
     ]
 
 
-def _require_exact_pairs(left: Array, right: Array) -> None:
-    if may_saturate(left, right):
-        raise UnspecifiedError("uint8 x int8 products saturate in pairs on x86 without VNNI")
-
-
 def _accumulated(left: Array, left_zero: Array | None, right: Array, right_zero: Array | None) -> Array:
     """The integer product in float64, which holds it exactly."""
-    _require_exact_pairs(left, right)
     return exact_product(centered(left, left_zero), centered(right, right_zero), INT32)
+
+
+def _by_row(parameters: Array | None) -> Array | None:
+    """A scale or zero point of A in a shape that broadcasts against A, where a vector has a value per row."""
+    return parameters[:, None] if parameters is not None and parameters.ndim == 1 else parameters
 
 
 def _column_scale(scale: Array, left: Array) -> Any:
@@ -176,7 +185,7 @@ def matmul_integer_calls(draw: Draw) -> Call:
 
 
 def matmul_integer(call: Call) -> Array:
-    return _accumulated(call[0], call.optional(2), call[1], call.optional(3)).astype(INT64).astype(INT32)
+    return _accumulated(call[0], _by_row(call.optional(2)), call[1], call.optional(3)).astype(INT64).astype(INT32)
 
 
 declare(
@@ -191,6 +200,8 @@ def qlinear_matmul_calls(draw: Draw) -> Call:
     left, right = operand_shapes(draw)
     columns = _column_parameter_shape(draw, right)
     (left_scale, left_zero), right_scale = per_tensor(draw, draw.dtype(0)), scales(draw, columns)
+    if len(left) > 1 and draw.chance(0.01):
+        left_scale, left_zero = scales(draw, _per_row(left)), zero_points(draw, draw.dtype(0), _per_row(left))
     near = _near_product(left_scale, right_scale, left[-1]) / draw.choice((1, 1, 64))
     return draw.call(
         draw.tensor(0, left),
@@ -204,8 +215,11 @@ def qlinear_matmul_calls(draw: Draw) -> Call:
 
 
 def qlinear_matmul(call: Call) -> Close:
-    product = _accumulated(call[0], call[2], call[3], call[5])
-    steps = product * (parameter(call[1]) * _column_scale(call[4], call[0]) / parameter(call[6]))
+    product = _accumulated(call[0], _by_row(call[2]), call[3], call[5])
+    rows = call[1].reshape(call[1].shape[:-1] if call[1].ndim > 1 else -1)
+    steps = product * (
+        parameter(rows if call[3].ndim == 1 else rows[..., None]) * _column_scale(call[4], call[0]) / parameter(call[6])
+    )
     # Scales of 16 bits may be combined in their own precision.
     error = None if call[1].dtype == FLOAT else 2 * dtypes.epsilon(call[1].dtype) * np.abs(steps) + RESCALING_ERROR
     return quantized(steps, call[7], call[7].dtype, error=error)
@@ -218,15 +232,17 @@ declare(
         3,
         *_row_parameter_rules(1, 2),
         *_column_parameter_rules(3, 4, 5),
-        Assumption(
+        Rule(
             "scale-shaped-as-zero-point",
             lambda call: call[4].shape == call[5].shape,
-            "A scale and its zero point have the same shape, but runtimes commonly broadcast each on its own.",
+            "A scale and its zero point have the same shape.",
+            lenient=True,
         ),
         *per_tensor_rules(6, 7),
-        ordinary_scales(1, 4, 6),
+        *scale_rules(1, 4, divisor=6),
     ),
     qlinear_matmul,
+    extremes=True,
 )
 
 
@@ -270,7 +286,7 @@ def _float_scale_rules(*scale_indices: int) -> list[Rule]:
             "A scale holds one value, or broadcasts to the product.",
         ),
         _column_parameter_rules(1, scale_indices[-1], batched_vector=True)[1],
-        ordinary_scales(*scale_indices),
+        *scale_rules(*scale_indices),
     ]
 
 
@@ -297,10 +313,11 @@ declare(
         Assumption(
             "a-scale-form",
             _left_scale_supported,
-            "The scale of A holds one value, or one per row without a bias, which is what graph fusion produces.",
+            "The spec gives A a scale per column, which the product cannot follow, and no other that varies.",
         ),
     ),
     integer_to_float,
+    nonfinite=Propagates(6),
 )
 
 
@@ -317,7 +334,6 @@ def dynamic_matmul_calls(draw: Draw) -> Call:
 
 
 def dynamic_matmul(call: Call) -> Close:
-    _require_exact_pairs(_BRIGHTEST_ACTIVATION, call[1])
     left, right, bias = wide(call[0]), centered(call[1], call.optional(3)) * parameter(call[2]), _bias(call, 4)
     value, sizes = exact_product(left, right, FLOAT) + bias, np.abs(right)
     # The contract does not say how A is quantised. Any rounding to 8 bits moves an element by about half a step.
@@ -330,6 +346,7 @@ declare(
     dynamic_matmul_calls,
     _product_rules(1, *_float_scale_rules(2), *_column_parameter_rules(1, 3), *_bias_rules(4)),
     dynamic_matmul,
+    nonfinite=Propagates(4),
 )
 
 
@@ -345,7 +362,7 @@ def qgemm_calls(draw: Draw) -> Call:
         left_zero,
         weights(draw, draw.dtype(3), swapped((terms, columns), trans_b)),
         right_scale,
-        zero_points(draw, draw.dtype(3), per_column),
+        zero_points(draw, draw.dtype(3), () if draw.chance(0.02) else per_column),
         draw.tensor(6, broadcastable_to(draw, (rows, columns)), between=(-9000, 9000)) if draw.chance() else None,
         *(per_tensor(draw, draw.dtype(8), near=near) if draw.chance() else ()),
         alpha=factor(draw),
@@ -378,17 +395,13 @@ declare(
             "The scale and zero point of B are scalars, or vectors with one element per column.",
         ),
         Assumption(
-            "scale-shaped-as-zero-point",
-            lambda call: call[4].shape == call[5].shape,
-            "The kernel supports a scale and zero point of B that have one shape.",
-        ),
-        Assumption(
             "output-parameters-paired",
             lambda call: len(_present(call, (7, 8))) != 1,
             "The contract does not say what y_scale means without y_zero_point, or the reverse.",
         ),
-        ordinary_scales(1, 4, 7),
+        *scale_rules(1, 4, divisor=7),
         ordinary_factors("alpha"),
     ],
     qgemm,
+    extremes=True,
 )

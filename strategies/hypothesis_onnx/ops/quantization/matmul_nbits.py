@@ -12,6 +12,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, FLOAT16, INT32, UINT8, Array, Shape
 from hypothesis_onnx.generation.values import is_tame
+from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops.math._products import (
     exact_product,
     float_product,
@@ -19,37 +20,47 @@ from hypothesis_onnx.ops.math._products import (
     matrix_sizes,
     rounded_sum,
     row_shape,
+    summation_ulps,
     swapped,
     transposed,
 )
 from hypothesis_onnx.ops.quantization._quantized import (
     BLOCK_SIZE,
     block_count,
-    cpu_has,
+    int8_error,
     packed_bytes,
     packed_length,
-    released_since,
     repeat_blocks,
     scales,
     unpack,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags, has_rank, one_of
-from hypothesis_onnx.schemas.catalogue import Schema
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    excused,
+    flags,
+    has_rank,
+    one_of,
+)
 
 _BLOCK_SIZES = (16, 32, 32, 64, 128, 256)
 _INT8_ACCURACY = 4
 
 _SIZE_RULES = (
     Rule("sizes-non-negative", lambda call: min(call.attr("K"), call.attr("N")) >= 0, "K and N are sizes."),
-    Assumption("sizes-positive", lambda call: call.attr("K") and call.attr("N"), "A weight matrix is not empty."),
-    BLOCK_SIZE,
     Assumption(
-        "block-size-supported",
-        lambda call: call.attr("block_size") <= _BLOCK_SIZES[-1],
-        "Kernels need not support blocks of more than 256 weights.",
+        "sizes-positive",
+        lambda call: call.attr("K") and call.attr("N"),
+        "The spec does not cover a weight matrix without rows or columns.",
     ),
+    BLOCK_SIZE,
 )
+
+
+def _draw_block_size(draw: Draw) -> int:
+    return 512 if draw.chance(0.01) else draw.choice(_BLOCK_SIZES)
 
 
 def _blocked_sizes(draw: Draw, block_size: int) -> tuple[int, int, int]:
@@ -70,22 +81,19 @@ def _stored(index: int, name: str, shapes: Callable[[Call], list[Shape]], descri
             lambda call: (tensor := call.optional(index)) is None or tensor.size in map(math.prod, shapes(call)),
             f"{name} holds {described}.",
         ),
-        Assumption(
+        Rule(
             f"{name}-shape",
             lambda call: (tensor := call.optional(index)) is None or tensor.shape in shapes(call),
-            f"Runtimes commonly take {name} in any shape of the right size.",
+            f"The shape of {name} is the documented one.",
+            lenient=True,
         ),
     )
-
-
-def _supported_bits(schema: Schema) -> tuple[int, ...]:
-    return (4, 4, 8, 2) if released_since(schema, 23) else (4,)
 
 
 def _nbits_zero_points(draw: Draw, columns: int, blocks: int, bits: int) -> Array | None:
     if not draw.chance(0.6):
         return None
-    if bits != 8 and draw.chance(0.25):
+    if draw.chance(0.03 if bits == 8 else 0.25):
         return draw.tensor(0, _matrix_or_flat(draw, columns, blocks), between=(0, 2**bits - 1))
     return packed_bytes(draw, _matrix_or_flat(draw, columns, packed_length(blocks, bits)))
 
@@ -95,13 +103,14 @@ def _matrix_or_flat(draw: Draw, rows: int, columns: int) -> Shape:
 
 
 def nbits_calls(draw: Draw) -> Call:
-    bits, block_size = draw.choice(_supported_bits(draw.schema)), draw.choice(_BLOCK_SIZES)
+    bits = draw.choice((3, 5, 6, 7)) if draw.chance(0.01) else draw.choice((4, 4, 8, 2))
+    block_size = _draw_block_size(draw)
     rows, terms, columns = _blocked_sizes(draw, block_size)
     blocks = block_count(terms, block_size)
     packed = [columns, blocks, block_size * bits // 8]
-    if released_since(draw.schema, 32) and draw.chance(0.02):
+    if draw.has("weight_prepacked") and draw.chance(0.02):
         packed[draw.integer(0, 2)] = 0
-    grouped = bits == 4 and draw.chance(0.12)
+    grouped = draw.chance(0.12 if bits == 4 else 0.02)
     return draw.call(
         draw.tensor(0, row_shape(draw, rows, terms)),
         packed_bytes(draw, tuple(packed)),
@@ -138,39 +147,31 @@ def _per_column_shapes(call: Call, length: int) -> list[Shape]:
     return [(call.attr("N"), length), (call.attr("N") * length,)]
 
 
-def _omission_supported(call: Call) -> bool:
-    if not _is_omitted(call):
-        return True
-    plain = call.optional(3) is None and call.optional(4) is None
-    return released_since(call.schema, 32) and plain and call[2].shape in _per_column_shapes(call, _blocks(call))
-
-
 def _zero_point_shapes(call: Call) -> list[Shape]:
     packed = call[3].dtype == UINT8
     return _per_column_shapes(call, packed_length(_blocks(call), call.attr("bits")) if packed else _blocks(call))
 
 
-def _form_supported(call: Call) -> bool:
-    bits, zero_points = call.attr("bits"), call.optional(3)
-    return (
-        bits in _supported_bits(call.schema)
-        and not call.attr("weight_prepacked")
-        and 0 <= call.attr("accuracy_level") <= _INT8_ACCURACY
-        and (bits == 4 or call.optional(4) is None)
-        and (zero_points is None or zero_points.dtype == UINT8 or (zero_points.dtype == call[0].dtype and bits != 8))
-    )
+def _parameter_rules(index: int, name: str, shapes: Callable[[Call], list[Shape]], described: str) -> list[Rule]:
+    """For an input that an omitted projection does not use, and that may then be empty."""
+
+    def allowed(call: Call) -> list[Shape]:
+        return [call[index].shape] if _is_omitted(call) and not call[index].size else shapes(call)
+
+    return excused(_is_omitted, *_stored(index, name, allowed, described))
 
 
 def _groups_in_range(call: Call, count: int | None = None) -> bool:
-    return call.optional(4) is None or bool(call[4][:count].min() >= 0 and call[4][:count].max() < _blocks(call))
+    if call.optional(4) is None or _is_omitted(call):
+        return True
+    return bool(call[4][:count].min() >= 0 and call[4][:count].max() < _blocks(call))
 
 
 def _activation_error(call: Call, left: Array) -> Any:
     """How far the kernel may move each element of A, at this accuracy level."""
     level, block_size = call.attr("accuracy_level"), call.attr("block_size")
     if level == _INT8_ACCURACY:
-        peaks = np.maximum.reduceat(np.abs(left), np.arange(0, left.shape[-1], block_size), -1)
-        return repeat_blocks(peaks * (0.51 / 127), block_size, left.shape[-1])
+        return int8_error(np.abs(left), block_size)
     return np.abs(left) * dtypes.epsilon(FLOAT16 if level == 2 else BFLOAT16)
 
 
@@ -188,12 +189,16 @@ def nbits(call: Call) -> Close:
     left, scale = wide(call[0]), wide(call[2]).reshape(columns, -1).take(groups, 1)
     weights = ((codes - offsets) * scale).T
     value = exact_product(left, weights, dtype) + bias
-    # Kernels may multiply by the codes and by the zero points apart, and int8 kernels shift the codes by half a range.
+    # Kernels may multiply by the codes and by the zero points apart, and shift codes by half a range, all in float32.
     sizes = ((np.abs(offsets) + np.maximum(codes, 2.0 ** (bits - 1))) * np.abs(scale)).T
-    slack = _activation_error(call, left) @ np.abs(weights) if call.attr("accuracy_level") > 1 else 0.0
+    slack = np.abs(left) @ sizes * (summation_ulps(terms, FLOAT) * dtypes.epsilon(FLOAT))
+    if zero_points is not None and zero_points.dtype != UINT8:
+        slack = slack + np.abs(left) @ np.abs(offsets * scale).T * dtypes.epsilon(dtype)
+    if call.attr("accuracy_level") > 1:
+        slack = slack + _activation_error(call, left) @ np.abs(weights)
     if sizes.max() > dtypes.largest(dtype):
         raise UnspecifiedError("a dequantised weight overflows")
-    return rounded_sum(value, np.abs(left) @ sizes + np.abs(bias), terms, dtype, slack=slack)
+    return rounded_sum(value, np.abs(left) @ np.abs(weights) + np.abs(bias), terms, dtype, slack=slack)
 
 
 declare(
@@ -202,26 +207,28 @@ declare(
     [
         *_SIZE_RULES,
         Rule("bits-range", lambda call: 2 <= call.attr("bits") <= 8, "bits is from 2 to 8."),
+        one_of("weight_prepacked", 0, 1, 2),
         Assumption(
-            "supported-form",
-            _form_supported,
-            "The CPU kernel supports some widths, raw weights, g_idx with 4 bits, and unpacked zero points under 8.",
+            "weights-raw",
+            lambda call: not call.attr("weight_prepacked"),
+            "The spec does not describe prepacked layouts.",
+        ),
+        *excused(lambda call: True, one_of("accuracy_level", *range(_INT8_ACCURACY + 1))),
+        Rule(
+            "zero_points-type",
+            lambda call: call.optional(3) is None or call[3].dtype in (UINT8, call[0].dtype),
+            "Zero points are packed in bytes, or have the type of A.",
         ),
         *matmul_rules(lambda call: (call[0].shape, (call.attr("K"), call.attr("N")))),
-        Assumption(
-            "omitted-projection",
-            _omission_supported,
-            "Only recent releases take an empty B for a projection that is left out, and may then ignore its scales.",
-        ),
         *_stored(
             1,
             "B",
             lambda call: [call[1].shape if _is_omitted(call) else _packed_shape(call)],
             "a blob for each block of each of N columns",
         ),
-        *_stored(2, "scales", lambda call: _per_column_shapes(call, _blocks(call)), "a value for each block"),
-        *_stored(3, "zero_points", _zero_point_shapes, "a value for each block, padded to whole bytes per column"),
-        *_stored(
+        *_parameter_rules(2, "scales", lambda call: _per_column_shapes(call, _blocks(call)), "a value for each block"),
+        *_parameter_rules(3, "zero_points", _zero_point_shapes, "a value for each block, in whole bytes per column"),
+        *_parameter_rules(
             4,
             "g_idx",
             lambda call: [(call.attr("K"),), (_blocks(call) * call.attr("block_size"),)],
@@ -233,9 +240,10 @@ declare(
             lambda call: _groups_in_range(call, call.attr("K")),
             "Each element of g_idx is the index of a block.",
         ),
-        Assumption("g_idx-padding", _groups_in_range, "The padding of g_idx is not used, but may be checked."),
+        Refusable("g_idx-padding", _groups_in_range, "Nothing says whether the padding of g_idx must name blocks."),
     ],
     nbits,
+    nonfinite=Confined(),
 )
 
 # The values of the sixteen codes of bitsandbytes' FP4 and NF4 types.
@@ -250,7 +258,7 @@ _BNB4_VALUES = (
 
 
 def bnb4_calls(draw: Draw) -> Call:
-    block_size, trans_b = draw.choice(_BLOCK_SIZES), 0 if draw.chance(0.05) else draw.maybe(1)
+    block_size, trans_b = _draw_block_size(draw), 0 if draw.chance(0.05) else draw.maybe(1)
     rows, terms, columns = matrix_sizes(draw, low=1)
     return draw.call(
         draw.tensor(0, row_shape(draw, rows, columns if trans_b == 0 else terms)),
@@ -292,13 +300,16 @@ declare(
             lambda call: all(tensor.size >= length for tensor, length in zip(call.inputs[1:], _bnb4_lengths(call))),
             "B holds N * K codes, and absmax a value for each block of them.",
         ),
-        Assumption(
+        Rule(
             "weights-exact",
             lambda call: call[1].shape + call[2].shape == _bnb4_lengths(call),
-            "B and absmax are vectors with nothing to spare, but runtimes commonly ignore the rest.",
+            "B and absmax are vectors with nothing to spare.",
+            lenient=True,
         ),
     ],
     bnb4,
+    nonfinite=Confined(),
+    constants=(1,),
 )
 
 # By blk_quant_type: the weights in a block, and whether a zero point follows its float32 scale.
@@ -343,14 +354,13 @@ declare(
     "com.microsoft::MatMulFpQ4",
     fpq4_calls,
     [
-        Assumption("cpu-supported", lambda call: cpu_has("avx512vl"), "The kernel exists only for AVX-512."),
-        Assumption("type-known", lambda call: 0 <= call.attr("blk_quant_type") <= 2, "Three types are described."),
+        Rule("type-known", lambda call: 0 <= call.attr("blk_quant_type") <= 2, "blk_quant_type is 0, 1 or 2."),
         has_rank(1, 1, name="B"),
         Rule("B_shape-pair", lambda call: call[2].size == 2 and call[2].min() >= 0, "B_shape holds K and N."),
         Assumption(
             "B_shape-ordinary",
             lambda call: call[2].ndim == 1 and call[2].all(),
-            "B_shape is a vector, and a weight matrix is not empty.",
+            "The spec does not cover a B_shape that is no vector, or a weight matrix without rows or columns.",
         ),
         *matmul_rules(lambda call: (call[0].shape, tuple(call[2].tolist()))),
         Rule(
@@ -360,4 +370,5 @@ declare(
         ),
     ],
     fpq4,
+    nonfinite=Propagates(),
 )

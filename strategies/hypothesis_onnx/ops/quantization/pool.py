@@ -11,7 +11,6 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Shape
 from hypothesis_onnx.ops._windows import as_channels_first, borrowed, in_either_layout, with_channels_last
 from hypothesis_onnx.ops.nn.global_pool import (
-    FEW_SPATIAL_AXES,
     GLOBAL_POOL_RULES,
     draw_image_shape,
     global_average_pool,
@@ -19,13 +18,16 @@ from hypothesis_onnx.ops.nn.global_pool import (
 from hypothesis_onnx.ops.nn.pool import POOL_RULES, average_pool, max_pool, pool_calls
 from hypothesis_onnx.ops.quantization._quantized import (
     dequantized,
-    ordinary_scales,
     per_tensor,
     per_tensor_rules,
     requantized,
+    scale_rules,
 )
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.rules import Assumption, flags
+from hypothesis_onnx.rules import (
+    Rule,
+    flags,
+)
 
 _VECTOR_CHANNELS = (8, 15, 16, 17, 24, 32, 33, 47, 64)
 
@@ -54,7 +56,9 @@ def _quantized_call(draw: Draw, shape: Shape, attrs: dict[str, object], *, optio
     last = draw.maybe(draw.choice((1, 1, 1, 0)), 0.6)
     x = draw.tensor(0, _channels_last_shape(draw, shape) if last else shape)
     x_scale, x_zero_point = per_tensor(draw, x.dtype, optional=optional)
-    y_scale, y_zero_point = per_tensor(draw, x.dtype, near=float(x_scale), optional=optional)
+    y_scale, y_zero_point = per_tensor(
+        draw, x.dtype, near=float(x_scale) / (1024 if draw.chance(0.02) else 1), optional=optional
+    )
     if draw.chance(0.3):
         y_scale = x_scale
     parameters = (x_scale, x_zero_point, y_scale, y_zero_point)
@@ -80,19 +84,9 @@ def _quantized(pool: Callable[[Call], Close]) -> Callable[[Call], Close]:
     return reference
 
 
-def _rescaling_is_supported(call: Call) -> bool:
-    count = math.prod(in_either_layout(call)[0].shape[2:])
-    return bool(2.0**-31 * count < call[1].item() / call[3].item() < 255.9 * count)
-
-
 _PARAMETER_RULES = [
     *per_tensor_rules(1, 2, 3, 4),
-    ordinary_scales(1, 3),
-    Assumption(
-        "rescaling-range",
-        _rescaling_is_supported,
-        "The kernel documents 2**-32 to 256 as its range for x_scale / (y_scale * the image's size).",
-    ),
+    *scale_rules(1, divisor=3),
 ]
 declare(
     "com.microsoft::QLinearAveragePool",
@@ -100,19 +94,21 @@ declare(
     [
         flags("channels_last"),
         *borrowed(POOL_RULES, in_either_layout),
-        FEW_SPATIAL_AXES,
         *_PARAMETER_RULES,
-        Assumption(
+        Rule(
             "parameters-rank",
             lambda call: all(each is None or not each.ndim for each in call.inputs[1:]),
-            "Scales and zero points are scalars, though the kernel also takes vectors of one element.",
+            "Scales and zero points are scalars.",
+            lenient=True,
         ),
     ],
     _quantized(average_pool),
+    extremes=True,
 )
 declare(
     "com.microsoft::QLinearGlobalAveragePool",
     lambda draw: _quantized_call(draw, draw_image_shape(draw), {}, optional=False),
     [flags("channels_last"), *borrowed(GLOBAL_POOL_RULES, in_either_layout), *_PARAMETER_RULES],
     _quantized(global_average_pool),
+    extremes=True,
 )

@@ -4,8 +4,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT
+from hypothesis_onnx.ops.bert._scaled_dot_product import has, single_count
 from hypothesis_onnx.ops.bert.embed_layer_norm import (
-    MASK,
     SEGMENT_IDS,
     SEGMENTS,
     SHAPE_RULES,
@@ -16,10 +16,14 @@ from hypothesis_onnx.ops.bert.embed_layer_norm import (
     WORDS,
     draw_inputs,
     embed_layer_normalization,
-    segments_together,
 )
 from hypothesis_onnx.ops.nn._standardizing import draw_epsilon
-from hypothesis_onnx.rules import Assumption, single_value
+from hypothesis_onnx.rules import (
+    Rule,
+    is_empty,
+)
+
+_SEGMENT_INPUTS = (SEGMENT_IDS, SEGMENTS, SEGMENTS + TO_SCALE, SEGMENTS + TO_ZERO_POINT)
 
 
 def quantized_embedding_calls(draw: Draw) -> Call:
@@ -34,31 +38,19 @@ declare(
     "com.microsoft::QEmbedLayerNormalization",
     quantized_embedding_calls,
     [
-        *SHAPE_RULES,
-        *segments_together(SEGMENTS, SEGMENTS + TO_SCALE, SEGMENTS + TO_ZERO_POINT),
-        Assumption(
-            "segment-quantization-used",
-            lambda call: (
-                call.optional(SEGMENT_IDS) is not None
-                or all(call.optional(SEGMENTS + offset) is None for offset in (TO_SCALE, TO_ZERO_POINT))
-            ),
-            "Without segments, their scale and zero point have no use.",
+        Rule(
+            "segments-together",
+            lambda call: len({has(call, at) for at in _SEGMENT_INPUTS}) == 1,
+            "segment_ids, segment_embedding, and its scale and zero point are all given or all left out.",
+            lenient=lambda call: is_empty(call) or not has(call, SEGMENT_IDS),
         ),
+        *SHAPE_RULES,
         *[
-            single_value(index + offset, name=f"{name}_{part}")[0]
+            rule
             for offset, part in ((TO_SCALE, "scale"), (TO_ZERO_POINT, "zero_point"))
             for index, name in WEIGHTS.items()
+            for rule in single_count(index + offset, name=f"{name}_{part}")
         ],
-        Assumption(
-            "quantization-rank",
-            lambda call: all(each is None or each.ndim <= 1 for each in call.inputs[MASK + 1 :]),
-            "Scales and zero points are scalars or vectors.",
-        ),
-        Assumption(
-            "scales-ordinary",
-            lambda call: all(each is None or abs(each.item()) < 1e6 for each in call.inputs[MASK + 1 :]),
-            "Larger scales overflow float32.",
-        ),
         *VALUE_RULES,
     ],
     embed_layer_normalization,

@@ -9,21 +9,29 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, FLOAT, Array, DType, Shape
-from hypothesis_onnx.ops.math._products import ordinary_factors
+from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.ops.quantization._quantized import (
     RESCALING_ERROR,
     dequantized,
     is_ordinary_scale,
-    ordinary_scales,
     parameter,
     per_tensor,
     per_tensor_rules,
     quantized,
     requantized,
+    scale_rules,
+    scales_usable,
     zero_points,
 )
 from hypothesis_onnx.results import Close, fits
-from hypothesis_onnx.rules import Assumption, Rule, axis_in_range, excused, is_empty
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    axis_in_range,
+    excused,
+    is_empty,
+)
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
@@ -42,9 +50,9 @@ def _operand(draw: Draw, dtype: DType, shape: Shape) -> tuple[Array, Array, Arra
 
 
 def _parameter_rules(*scale_indices: int) -> list[Rule]:
-    """Each of these scales is followed by its zero point."""
+    """Each of these scales is followed by its zero point. The last is the output's."""
     indices = [index + offset for index in scale_indices for offset in (0, 1)]
-    return [*per_tensor_rules(*indices), ordinary_scales(*scale_indices)]
+    return [*per_tensor_rules(*indices), *scale_rules(*scale_indices[:-1], divisor=scale_indices[-1])]
 
 
 def _operands_broadcast(*indices: int) -> Rule:
@@ -69,7 +77,7 @@ def binary_calls(draw: Draw) -> Call:
 def add(call: Call) -> Close:
     _check_size(call, 0, 3)
     # Kernels scale the values and the zero points apart, so the terms span the whole range.
-    terms = 256 * (parameter(call[1]) + parameter(call[4]))
+    terms = 256 * (abs(parameter(call[1])) + abs(parameter(call[4])))
     return requantized(call, dequantized(call, 0) + dequantized(call, 3), 6, call[0].dtype, terms=terms)
 
 
@@ -81,14 +89,15 @@ def mul(call: Call) -> Close:
 _BINARY_RULES = [
     _operands_broadcast(0, 3),
     *_parameter_rules(1, 4, 6),
-    Assumption(
+    Rule(
         "parameters-rank",
         lambda call: not any(each is not None and each.ndim for each in call.inputs[1:3] + call.inputs[4:]),
-        "Scales and zero points are scalars; only some checks take a vector of one element.",
+        "Scales and zero points are scalars.",
+        lenient=True,
     ),
 ]
-declare("com.microsoft::QLinearAdd", binary_calls, _BINARY_RULES, add)
-declare("com.microsoft::QLinearMul", binary_calls, _BINARY_RULES, mul)
+declare("com.microsoft::QLinearAdd", binary_calls, _BINARY_RULES, add, extremes=True)
+declare("com.microsoft::QLinearMul", binary_calls, _BINARY_RULES, mul, extremes=True)
 
 
 def leaky_relu_calls(draw: Draw) -> Call:
@@ -109,10 +118,10 @@ def _probability_parameters(draw: Draw, dtype: DType) -> tuple[Array, Array]:
     return scale, zero_points(draw, dtype) if draw.chance(0.3) else np.array(np.iinfo(dtype).min, dtype)
 
 
-def _quantized_probabilities(call: Call, probabilities: Any, terms: int = 0, drift: Any = 0.0) -> Close:
+def _quantized_probabilities(call: Call, probabilities: Any, terms: int = 0) -> Close:
     scale = parameter(call[3])
     # Exponentials are approximated to an absolute error, and their sum is rounded once per term.
-    error = RESCALING_ERROR * ((4 + probabilities * terms / 8) / scale + 256) + drift
+    error = RESCALING_ERROR * ((4 + probabilities * terms / 8) / abs(scale) + 256)
     return quantized(probabilities / scale, call.optional(4), call[0].dtype, error=error)
 
 
@@ -125,14 +134,24 @@ def sigmoid_calls(draw: Draw) -> Call:
 declare(
     "com.microsoft::QLinearLeakyRelu",
     leaky_relu_calls,
-    [*_parameter_rules(1, 3), ordinary_factors("alpha")],
+    [
+        *_parameter_rules(1, 3),
+        Assumption(
+            "alpha-usable",
+            lambda call: scales_usable((call[1], np.array(call.attr("alpha"))), call[3]),
+            "The spec gives no result for an alpha that is not finite, or that overflows with the scales.",
+        ),
+        Refusable("alpha-ordinary", lambda call: abs(call.attr("alpha")) <= TAME_LIMIT, "alpha is of ordinary size."),
+    ],
     leaky_relu,
+    extremes=True,
 )
 declare(
     "com.microsoft::QLinearSigmoid",
     sigmoid_calls,
     _parameter_rules(1, 3),
     lambda call: _quantized_probabilities(call, 1 / (1 + np.exp(-dequantized(call, 0)))),
+    extremes=True,
 )
 
 
@@ -153,19 +172,18 @@ def softmax(call: Call) -> Close:
     powers = np.exp(real - real.max(axes, keepdims=True, initial=-np.inf))
     terms = math.prod(real.shape[each] for each in axes)
     probabilities = powers / powers.sum(axes, keepdims=True)
-    # The kernel works with a whole number of steps per unit, which it rounds down.
-    steps = 1 / parameter(call[3])
-    return _quantized_probabilities(call, probabilities, terms, probabilities * (steps % 1))
+    return _quantized_probabilities(call, probabilities, terms)
 
 
 declare(
     "com.microsoft::QLinearSoftmax",
     softmax_calls,
     [
-        Assumption("opset-known", lambda call: 1 <= call.attr("opset") < 1000, "opset is a version of Softmax."),
+        Refusable("opset-known", lambda call: 1 <= call.attr("opset") < 1000, "opset is a version of Softmax."),
         *excused(is_empty, axis_in_range(), *_parameter_rules(1, 3)),
     ],
     softmax,
+    extremes=True,
 )
 
 
@@ -186,7 +204,13 @@ def where(call: Call) -> Close:
     return requantized(call, np.where(call[0], dequantized(call, 1), dequantized(call, 4)), 7, call[1].dtype)
 
 
-declare("com.microsoft::QLinearWhere", where_calls, [_operands_broadcast(0, 1, 4), *_parameter_rules(2, 5, 7)], where)
+declare(
+    "com.microsoft::QLinearWhere",
+    where_calls,
+    [_operands_broadcast(0, 1, 4), *_parameter_rules(2, 5, 7)],
+    where,
+    extremes=True,
+)
 
 
 def concat_calls(draw: Draw) -> Call:
@@ -228,25 +252,34 @@ declare(
             "Each operand is a tensor of the output's type, a float scale and a zero point of the output's type.",
         ),
         axis_in_range(index=2),
-        Assumption(
-            "operands-not-empty",
-            lambda call: _concat_shapes_match(call) or all(each.size for each in call.inputs[2::3]),
-            "Runtimes commonly skip an empty operand without looking at its shape.",
+        Rule(
+            "shapes-match",
+            _concat_shapes_match,
+            "The operands have one shape, except along the axis.",
+            lenient=lambda call: not all(each.size for each in call.inputs[2::3]),
         ),
-        Rule("shapes-match", _concat_shapes_match, "The operands have one shape, except along the axis."),
         Rule(
             "parameters-single",
             lambda call: all(each.size == 1 for each in _concat_parameters(call)),
             "A per-tensor scale or zero point holds one value.",
         ),
+        Rule(
+            "parameters-scalar",
+            lambda call: all(each.ndim <= 1 for each in _concat_parameters(call)),
+            "A per-tensor scale or zero point is a scalar.",
+            lenient=True,
+        ),
         Assumption(
-            "parameters-ordinary",
-            lambda call: (
-                all(each.ndim <= 1 for each in _concat_parameters(call))
-                and all(map(is_ordinary_scale, call.inputs[0::3]))
-            ),
-            "Scales and zero points are scalars, and scales are positive and far from float32's limits.",
+            "scales-usable",
+            lambda call: all(scales_usable([each], call[0]) for each in call.inputs[3::3]),
+            "The spec gives no result for a division by a scale of 0, or for scales that overflow when combined.",
+        ),
+        Refusable(
+            "scales-ordinary",
+            lambda call: all(map(is_ordinary_scale, call.inputs[0::3])),
+            "The spec does not say that a scale may be negative, zero or extreme.",
         ),
     ],
     concat,
+    extremes=True,
 )

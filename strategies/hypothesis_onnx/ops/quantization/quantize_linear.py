@@ -8,7 +8,8 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOATS, INT32, INTEGERS, UINT8, Array, DType, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, INTEGERS, UINT8, Array, DType, Shape
+from hypothesis_onnx.generation.values import TAME_FLOAT_STYLES
 from hypothesis_onnx.ops.quantization._quantized import (
     RESCALING_ERROR,
     block_count,
@@ -18,10 +19,15 @@ from hypothesis_onnx.ops.quantization._quantized import (
     zero_points,
 )
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
-from hypothesis_onnx.rules import Assumption, Rule, flags
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    flags,
+)
 
 # Beyond every quantised type, yet finite, so that an error bound can be added to it.
 _FAR_OUT_OF_RANGE = 2.0**40
+_PRECISIONS = (FLOAT, FLOAT16, BFLOAT16, DOUBLE)
 
 
 class Layout(NamedTuple):
@@ -53,6 +59,8 @@ def _layout(draw: Draw) -> Layout:
 
 
 def _zero_points(draw: Draw, dtype: DType, shape: Shape) -> Array:
+    if dtype in FLOATS and draw.chance(0.03):
+        return draw.tensor(dtype, shape, between=(-2, 2))
     return zero_points(draw, dtype, shape) if dtype in INTEGERS and dtype != INT32 else np.zeros(shape, dtype)
 
 
@@ -93,13 +101,6 @@ def _zero_point_fits(call: Call) -> bool:
     return zero_point.shape == call[1].shape or (_is_per_tensor(zero_point) and _is_per_tensor(call[1]))
 
 
-def _zero_point_supported(call: Call) -> bool:
-    zero_point = call.optional(2)
-    if zero_point is None or (zero_point.dtype in INTEGERS and zero_point.dtype != INT32):
-        return True
-    return not wide(zero_point).any()
-
-
 def _output_dtype_allowed(call: Call) -> bool:
     code, allowed = call.attr("output_dtype", 0), call.schema.types[call.schema.outputs[0].type]
     return not code or (code in dtypes.BY_CODE and dtypes.TENSOR_TYPE[dtypes.BY_CODE[code]] in allowed)
@@ -110,12 +111,13 @@ _RULES = [
     Assumption(
         "blocks-need-scales",
         lambda call: not _block_size(call) or not _is_per_tensor(call[1]) or call[1].ndim == call[0].ndim == 1,
-        "block_size is used only for blocked quantisation, so beside a single scale it may be ignored or refused.",
+        "The spec describes block_size only for blocked quantisation, not beside a single scale.",
     ),
-    Assumption(
+    Rule(
         "per-axis-declared",
         lambda call: _is_per_tensor(call[1]) or call.attr("axis") is not None,
-        "Without an axis the scale is a scalar, but runtimes commonly take axis 1.",
+        "Without an axis the scale is a scalar.",
+        lenient=True,
     ),
     Rule(
         "axis-range",
@@ -128,14 +130,12 @@ _RULES = [
         "The scale is a scalar, has one element per index of the axis, or has x's shape with one element per block.",
     ),
     Rule("zero-point-shape", _zero_point_fits, "The zero point has the shape of the scale."),
-    Assumption(
-        "output-dtype-fits", lambda call: abs(call.attr("output_dtype", 0)) < 2**31, "A type's code has 32 bits."
-    ),
     Rule("output-dtype-allowed", _output_dtype_allowed, "output_dtype is one of the output's types."),
-    Assumption(
-        "zero-point-unused",
-        _zero_point_supported,
-        "The zero point of int32 is supposed to be 0, and that of a float type is usually not used.",
+    Rule(
+        "int32-symmetric",
+        lambda call: call.schema.domain or call.optional(2) is None or call[2].dtype != INT32 or not call[2].any(),
+        "The zero point of int32 is 0.",
+        lenient=True,
     ),
 ]
 
@@ -167,7 +167,7 @@ def quantize_calls(draw: Draw) -> Call:
         block_size=layout.block_size,
         output_dtype=dtypes.CODE[target] if named else None,
         saturate=draw.maybe(draw.integer(0, 1), 0.7 if target in FLOATS else 0.1),
-        precision=draw.maybe(dtypes.CODE[scale_type], 0.05),
+        precision=draw.maybe(dtypes.CODE[draw.choice((scale_type, scale_type, *_PRECISIONS))], 0.05),
     )
 
 
@@ -206,8 +206,13 @@ def quantize(call: Call) -> Close:
         free = free | (np.abs(wide(call[0])) > dtypes.largest(precision))
         rounding = np.abs(wide(call[0].astype(precision)) - wide(call[0])) / np.abs(scale)
         error = error + np.where(np.isfinite(rounding), rounding, 0)
+    if precision != FLOAT and call[1].dtype != precision:
+        drift = np.abs(wide(np.asarray(scale).astype(precision)) / scale - 1)
+        free, error = free | ~(drift < 0.5), error + np.where(drift < 0.5, 2 * drift * np.abs(steps), 0)
     if dtype in FLOATS:
-        return _to_small_float(call, steps, error, dtype, free)
+        offset = _spread(call, 2)
+        error = error + np.where(offset == 0, 0, np.abs(steps + offset) * dtypes.epsilon(precision))
+        return _to_small_float(call, steps + offset, error, dtype, free | ~np.isfinite(offset))
     undefined = np.isnan(steps)
     steps, error = np.where(undefined, 0, steps), np.where(undefined, 0, error)
     return quantized(steps, np.asarray(_spread(call, 2)), dtype, error=error, free=free | undefined)
@@ -223,8 +228,8 @@ _QUANTIZE_RULES = [
     flags("saturate"),
     Assumption(
         "precision-known",
-        lambda call: call.attr("precision", 0) in (0, dtypes.CODE[FLOAT], dtypes.CODE[call[1].dtype]),
-        "The spec does not list the precisions that a runtime offers beyond that of the scale.",
+        lambda call: call.attr("precision", 0) in (0, *[dtypes.CODE[each] for each in (*_PRECISIONS, call[1].dtype)]),
+        "The spec does not say how to divide in a type that is neither the scale's nor a float of 16 bits or more.",
     ),
 ]
 declare("QuantizeLinear", quantize_calls, _QUANTIZE_RULES, quantize, extremes=True)
@@ -260,7 +265,7 @@ def dynamic_calls(draw: Draw) -> Call:
     shape = (40_000,) if draw.chance(0.005) else _data_shape(draw)
     # A range of 255 gives a scale of 1, which puts halves on ties.
     between = draw.choice(((0, 0), (0, 255), (-127.5, 127.5), (-255, 0))) if draw.chance(0.15) else None
-    return draw.call(draw.tensor(0, shape, between=between), outputs=3)
+    return draw.call(draw.tensor(0, shape, between=between, style=draw.choice(TAME_FLOAT_STYLES)), outputs=3)
 
 
 def dynamic_step(data: Array) -> float:
@@ -281,4 +286,16 @@ def dynamic_quantize(call: Call) -> tuple[Close, Close, Close]:
     return result, Close(np.asarray(step), FLOAT), zero_point
 
 
-declare("DynamicQuantizeLinear", dynamic_calls, (), dynamic_quantize)
+declare(
+    "DynamicQuantizeLinear",
+    dynamic_calls,
+    [
+        Assumption(
+            "range-finite",
+            lambda call: np.isfinite(call[0].max(initial=0) - call[0].min(initial=0)),
+            "The spec gives no scale for data whose range is NaN or overflows.",
+        )
+    ],
+    dynamic_quantize,
+    extremes=True,
+)

@@ -9,6 +9,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, INT32, INT64, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._grouped_heads import (
     PAST_KEY,
     draw_operands,
@@ -28,7 +29,12 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     within,
 )
 from hypothesis_onnx.results import affordable
-from hypothesis_onnx.rules import Assumption, Rule, has_rank, has_shape
+from hypothesis_onnx.rules import (
+    Assumption,
+    Rule,
+    has_rank,
+    has_shape,
+)
 
 _ROWS, _COLUMNS, _TOTAL, _KEY_TOTALS, _COS = range(5, 10)
 
@@ -45,6 +51,7 @@ def _draw_layouts(draw: Draw, count: int, blocks: int) -> tuple[Array, Array]:
 
 def sparse_calls(draw: Draw) -> Call:
     batch, size, block = draw.integer(1, 2), draw.choice((8, 16, 16, 32)), draw.choice((16, 16, 16, 32))
+    size = 12 if draw.chance(0.01) else size
     total = draw.choice((1, 3, block + 1, 2 * block + 2, block, block + 3))
     length = draw.choice((1, total, 1, min(total, 3)))
     shortest = draw.choice((total, 1 if length == total else length))
@@ -130,20 +137,16 @@ declare(
         not_empty(1),
         has_shape(PAST_KEY, partial(past_shape, 1), name="past_key", described="(batch, kv_num_heads, length, head)"),
         Assumption(
-            "caches-returned",
-            lambda call: call.wants(1) and call.wants(2),
-            "The present outputs share the memory of the past inputs.",
-        ),
-        Assumption(
             "caches-distinct",
             lambda call: call[PAST_KEY] is not call[PAST_KEY + 1],
             "Both caches are updated in place, so one tensor cannot serve as both.",
         ),
         Rule("block-positive", lambda call: call.attrs["sparse_block_size"] > 0, "A block holds at least one token."),
-        Assumption(
+        Rule(
             "block-known",
             lambda call: call.attrs["sparse_block_size"] in (16, 32, 64, 128),
-            "The documented block sizes are 16, 32, 64 and 128.",
+            "sparse_block_size is 16, 32, 64 or 128.",
+            lenient=True,
         ),
         has_rank(_ROWS, 2, name="block_row_indices"),
         has_rank(_COLUMNS, 2, name="block_col_indices"),
@@ -157,13 +160,15 @@ declare(
         Rule("total-range", _total_fits, "total_sequence_length covers the query, and fits the cache and the layout."),
         has_shape(_KEY_TOTALS, lambda call: call[0].shape[:1], name="key_total_sequence_lengths", described="(batch)"),
         Rule("key-totals-range", _key_totals_fit, "Each key length covers the new tokens and is at most the total."),
-        Assumption(
+        Rule(
             "total-reached",
             lambda call: call[_KEY_TOTALS].max() == number(call, _TOTAL),
             "total_sequence_length is the largest of the key lengths.",
+            lenient=True,
         ),
         Assumption("layout-causal", _is_causal_layout, "A layout lists each block once, and none in the future."),
     ],
     sparse_attention,
+    nonfinite=Confined(0),
     shared_buffers={3: 1, 4: 2},
 )

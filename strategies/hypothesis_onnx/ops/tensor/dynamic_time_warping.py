@@ -10,8 +10,12 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array
+from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.results import Satisfying, affordable, wide
-from hypothesis_onnx.rules import Assumption, Rule
+from hypothesis_onnx.rules import (
+    Refusable,
+    Rule,
+)
 
 
 def time_warping_calls(draw: Draw) -> Call:
@@ -36,13 +40,14 @@ def time_warping(call: Call) -> Satisfying:
     longest = sum(costs.shape)
     # Half an ulp for each addition along two paths, whose partial sums grow to `longest` of the largest cost.
     error = longest**2 * float(np.abs(costs).max()) * dtypes.epsilon(FLOAT) / 2
+    overflows = not np.abs(costs).sum() < dtypes.largest(FLOAT)
     lowest = _lowest_cost(costs.tolist())
 
     def is_cheapest_path(path: Array, _: list[Any]) -> bool:
         moves = np.diff(path)
         spans = path.size and not path[:, 0].any() and tuple(path[:, -1] + 1) == costs.shape
         connected = ((moves == 0) | (moves == 1)).all() and moves.any(0).all()
-        return bool(spans and connected and costs[path[0], path[1]].sum() <= lowest + error)
+        return bool(spans and connected and (overflows or costs[path[0], path[1]].sum() <= lowest + error))
 
     # Paths of different lengths can tie.
     return Satisfying(INT32, (2, -1), is_cheapest_path)
@@ -57,7 +62,9 @@ declare(
             lambda call: call[0].ndim == 2 or (call[0].ndim == 3 and len(call[0]) == 1),
             "The input has shape M x N or 1 x M x N.",
         ),
-        Assumption("input-non-empty", lambda call: call[0].size, "An empty matrix has no path."),
+        Rule("input-non-empty", lambda call: call[0].size, "The path starts at (0, 0), so there is one.", lenient=True),
+        Refusable("costs-ordinary", lambda call: is_tame(call[0]), "The spec does not cover NaN or huge costs."),
     ],
     time_warping,
+    extremes=True,
 )

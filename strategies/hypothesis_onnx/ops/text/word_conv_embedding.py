@@ -7,9 +7,16 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, INT32
+from hypothesis_onnx.dtypes import FLOAT, INT32, Array
+from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.results import Close, affordable, fits, wide
-from hypothesis_onnx.rules import Assumption, Rule, has_shape, rank_between
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    has_shape,
+    rank_between,
+)
 
 
 def word_conv_embedding_calls(draw: Draw) -> Call:
@@ -28,9 +35,15 @@ def word_conv_embedding_calls(draw: Draw) -> Call:
     )
 
 
+def _odd_words(call: Call) -> Array:
+    unknown = ((call[0] < 0) | (call[0] >= len(call[3]))).any(axis=1, keepdims=True)
+    gapped = ((call[0][:, 1:] > 0) & (call[0][:, :-1] == 0)).any(axis=1, keepdims=True)
+    return np.asarray(unknown | gapped)
+
+
 def word_conv_embedding(call: Call) -> Close:
     """Embed each word's characters, convolve along the word, and keep each filter's largest tanh."""
-    characters, (filters, _, window, features) = call[0], call[1].shape
+    characters, (filters, _, window, features) = call[0].clip(0, len(call[3]) - 1), call[1].shape
     fits((len(characters), filters), FLOAT)
     starts = np.arange(characters.shape[1] - window + 1)
     affordable((len(characters) + 1) * len(starts) * (window * features + filters))
@@ -42,7 +55,7 @@ def word_conv_embedding(call: Call) -> Close:
     y = np.where(in_word[..., None], np.tanh(columns @ weights + bias), -np.inf).max(axis=1)
     scale = (np.abs(columns) @ np.abs(weights) + np.abs(bias)).max(axis=1) + 1
     # The documentation gives no embedding for a word without characters.
-    return Close(y, FLOAT, ulps=4 + math.sqrt(window * features), scale=scale, free=lengths == 0)
+    return Close(y, FLOAT, ulps=4 + math.sqrt(window * features), scale=scale, free=(lengths == 0) | _odd_words(call))
 
 
 def _sizes_agree(call: Call) -> bool:
@@ -62,7 +75,7 @@ declare(
             lambda call: (
                 (call[0].ndim, call[1].ndim, call[3].ndim) == (2, 4, 2) and call[1].shape[1] == 1 and len(call[1])
             ),
-            "The documentation gives no shapes; the kernel ignores further axes, and what no filter reads.",
+            "The spec gives no shapes, so further axes have no meaning.",
         ),
         has_shape(
             1,
@@ -77,16 +90,12 @@ declare(
             lambda call: call[1].size and call[3].size and call[1].shape[2] <= call[0].shape[1],
             "There are filters and embeddings, and the window fits the longest word.",
         ),
-        Assumption(
-            "words-padded",
-            lambda call: (call[0] >= 0).all() and not ((call[0][:, 1:] > 0) & (call[0][:, :-1] == 0)).any(),
-            "A word is positive characters followed by zeros.",
-        ),
-        Assumption(
-            "characters-range",
-            lambda call: call[0].max(initial=0) < len(call[3]),
-            "The documentation does not say what a character without an embedding stands for.",
+        Refusable(
+            "words-described",
+            lambda call: not _odd_words(call).any(),
+            "A word is characters that have embeddings, followed by zeros. Other words are left open.",
         ),
     ],
     word_conv_embedding,
+    nonfinite=Confined(1, 2),
 )

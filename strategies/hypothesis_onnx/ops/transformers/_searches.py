@@ -1,4 +1,4 @@
-"""References for greedy search, sampling and beam search over the models of `language_models`."""
+"""References for greedy search, sampling and beam search over the models of `_language_models`."""
 
 from typing import Any
 
@@ -170,6 +170,7 @@ def sampling(call: Call) -> Satisfying:
 
     def could_be_sampled(sequences: Array, _: list[Any]) -> bool:
         words = sequences.clip(0, decoder.vocabulary - 1)
+        words[:, : decoder.start] = decoder.prompt
         # A padding token may be a sampled word or may stand for the end, so both readings are followed.
         going = (sequences[:, : decoder.start] == decoder.prompt).all(1)
         ended = stuck = np.zeros_like(going)

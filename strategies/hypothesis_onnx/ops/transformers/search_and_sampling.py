@@ -10,16 +10,25 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, INT32, TENSOR_TYPE, Array, Shape
+from hypothesis_onnx.ops.bert._scaled_dot_product import within
 from hypothesis_onnx.ops.bert.ngram_repeat_block import in_vocabulary
 from hypothesis_onnx.ops.transformers._language_models import GPT, T5, WHISPER, draw_model
 from hypothesis_onnx.ops.transformers._searches import beam_search, given, greedy_search, prompt, sampling, setting
-from hypothesis_onnx.rules import Assumption, Rule, flags, one_of
+from hypothesis_onnx.rules import (
+    Assumption,
+    Refusable,
+    Rule,
+    flags,
+    one_of,
+)
 
 _VOCABULARIES = (11, 8, 16, 17, 11, 33, 8, 16, 17, 24, 6, 65, 11, 24, 33, 257)
 _SETTINGS = (
     *("max_length", "min_length", "num_beams", "num_return_sequences", "length_penalty", "repetition_penalty"),
     *("logits_processor", "temperature", "seed"),
 )
+# The models add tokens up in float32.
+_LARGEST_TOKEN = 2**16
 _TASK_TOKENS = ("translate", "transcribe", "start_of_lm", "no_speech", "no_timestamps")
 
 
@@ -83,11 +92,11 @@ class _Request:
 
 
 def greedy_calls(draw: Draw) -> Call:
-    return _Request(draw, GPT).call()
+    return _Request(draw, T5 if draw.chance(0.01) else GPT).call()
 
 
 def sampling_calls(draw: Draw) -> Call:
-    request = _Request(draw, GPT)
+    request = _Request(draw, T5 if draw.chance(0.01) else GPT)
     custom = draw.choice((None, 1, 0))
     request.inputs["seed"] = request.integer(draw.choice((1, 0, 7, 2**31 - 1))) if draw.chance() else None
     request.inputs["presence_mask"] = request.mask((request.batch, request.vocabulary), 0.5 if custom else 0)
@@ -165,7 +174,7 @@ def _feeds_suit_family(call: Call) -> bool:
 
 
 def _special_tokens_known(call: Call) -> bool:
-    names = ["eos_token_id", "pad_token_id"]
+    names = ["eos_token_id"]
     if call.attr("model_type") != GPT and given(call, "decoder_input_ids") is None:
         names.append("decoder_start_token_id")
     if call.wants(4):
@@ -173,11 +182,22 @@ def _special_tokens_known(call: Call) -> bool:
     return all(0 <= call.attr(name, -1) < _logits_width(call) for name in names)
 
 
+def _tokens(call: Call) -> list[Array]:
+    """Those that a model may be fed besides its own."""
+    return [ids for ids in (call[0], prompt(call), np.array(call.attrs["pad_token_id"])) if ids.dtype.kind == "i"]
+
+
+def _tokens_usable(call: Call) -> bool:
+    if setting(call, "repetition_penalty", 1) != 1 or call.attr("no_repeat_ngram_size"):
+        return all(in_vocabulary(ids, _logits_width(call)) for ids in _tokens(call))
+    return all(within(ids, -_LARGEST_TOKEN, _LARGEST_TOKEN) for ids in _tokens(call))
+
+
 def _batch_by_vocabulary(name: str) -> Rule:
     return _shaped(name, lambda call: (len(call[0]), _logits_width(call)), "(batch_size, vocab_size)")
 
 
-def _shared_rules(longest: int) -> list[Rule]:
+def _shared_rules() -> list[Rule]:
     return [
         Assumption("logits-declared", _logits_width, "The decoder declares the width of its logits."),
         Assumption(
@@ -188,7 +208,7 @@ def _shared_rules(longest: int) -> list[Rule]:
         Assumption(
             "single-precision",
             partial(_all_given, _SETTINGS, lambda tensor: tensor.dtype != FLOAT16),
-            "The CPU kernels take only float32.",
+            "The spec does not say which type the scores have where the settings' is not that of the logits.",
         ),
         Rule(
             "input_ids-rank",
@@ -205,10 +225,11 @@ def _shared_rules(longest: int) -> list[Rule]:
             partial(_all_given, _SETTINGS, lambda tensor: tensor.size == 1),
             "Lengths, counts, penalties and the other settings have shape (1).",
         ),
-        Assumption(
+        Rule(
             "settings-flat",
             partial(_all_given, _SETTINGS, lambda tensor: tensor.ndim <= 1),
             "A setting is a scalar or has shape (1).",
+            lenient=True,
         ),
         Assumption(
             "inputs-non-empty",
@@ -223,7 +244,7 @@ def _shared_rules(longest: int) -> list[Rule]:
         Assumption(
             "vocab_size-whole",
             lambda call: call.attr("vocab_size", -1) in (-1, _logits_width(call)),
-            "Logits that are wider than the vocabulary are supported only on GPUs.",
+            "The spec does not say what logits beyond vocab_size stand for.",
         ),
         _shaped("vocab_mask", lambda call: (_logits_width(call),), "(vocab_size)"),
         _batch_by_vocabulary("prefix_vocab_mask"),
@@ -239,18 +260,21 @@ def _shared_rules(longest: int) -> list[Rule]:
             lambda call: setting(call, "repetition_penalty", 1) > 0,
             "repetition_penalty accepts values greater than 0.",
         ),
-        Assumption(
-            "lengths-supported",
-            lambda call: 0 <= setting(call, "min_length", 0) < setting(call, "max_length") <= longest,
-            f"min_length is less than max_length, which the kernel limits to {longest}.",
+        Refusable(
+            "min_length-ordinary",
+            lambda call: 0 <= setting(call, "min_length", 0) < setting(call, "max_length"),
+            "min_length is a length under max_length.",
         ),
         Assumption("special-tokens-known", _special_tokens_known, "The special tokens belong to the vocabulary."),
         Assumption(
+            "tokens-usable",
+            _tokens_usable,
+            "The spec does not say how a token outside the vocabulary is penalised, or what a huge one does.",
+        ),
+        Refusable(
             "tokens-known",
-            lambda call: all(
-                in_vocabulary(ids, _logits_width(call)) for ids in (call[0], prompt(call)) if ids.dtype.kind == "i"
-            ),
-            "The prompt's tokens belong to the vocabulary.",
+            lambda call: all(in_vocabulary(ids, _logits_width(call)) for ids in _tokens(call)),
+            "The prompt and the padding belong to the vocabulary.",
         ),
         Assumption(
             "masks-binary",
@@ -263,7 +287,7 @@ def _shared_rules(longest: int) -> list[Rule]:
         ),
         Assumption(
             "ngram-size-plain",
-            lambda call: 0 <= call.attr("no_repeat_ngram_size") < 2**31,
+            lambda call: call.attr("no_repeat_ngram_size") >= 0,
             "no_repeat_ngram_size is 0 or a length.",
         ),
         Assumption(
@@ -278,11 +302,9 @@ def _shared_rules(longest: int) -> list[Rule]:
     ]
 
 
-_DECODER_ONLY = Assumption(
-    "decoder-only", lambda call: call.attr("model_type") == GPT, "The kernel implements only decoder-only models."
-)
+_TEXT_MODEL = one_of("model_type", GPT, T5)
 _BEAM_RULES = (
-    *_shared_rules(4096),
+    *_shared_rules(),
     Rule(
         "returned-within-beams",
         lambda call: 1 <= setting(call, "num_return_sequences") <= setting(call, "num_beams"),
@@ -294,9 +316,7 @@ _BEAM_RULES = (
         "logits_processor accepts values from 0.",
     ),
     Assumption(
-        "beams-supported",
-        lambda call: setting(call, "num_beams") <= 128 and _logits_width(call) > 1,
-        "The kernel takes up to 128 beams, and ranks two continuations for each.",
+        "words-to-rank", lambda call: _logits_width(call) > 1, "The spec does not say how beams share one word."
     ),
     Assumption(
         "timestamps-known",
@@ -304,20 +324,20 @@ _BEAM_RULES = (
             not setting(call, "logits_processor")
             or 0 < call.attr("beginning_timestamp_token_id", 0) < _logits_width(call)
         ),
-        "The only logits processor is Whisper's, which needs the first timestamp's token.",
+        "The spec describes no logits processor; timestamps at least need the first of their tokens.",
     ),
     flags("early_stopping"),
 )
 
-declare("com.microsoft::GreedySearch", greedy_calls, [_DECODER_ONLY, *_shared_rules(16384)], greedy_search)
+declare("com.microsoft::GreedySearch", greedy_calls, [_TEXT_MODEL, *_shared_rules()], greedy_search)
 declare(
     "com.microsoft::Sampling",
     sampling_calls,
     [
-        _DECODER_ONLY,
-        *_shared_rules(16384),
+        _TEXT_MODEL,
+        *_shared_rules(),
         flags("custom"),
-        Assumption("seed-non-negative", lambda call: setting(call, "seed", 0) >= 0, "The kernel wants a seed from 0."),
+        Refusable("seed-non-negative", lambda call: setting(call, "seed", 0) >= 0, "A seed is not negative."),
         Assumption(
             "filter-plain",
             lambda call: (
@@ -332,7 +352,9 @@ declare(
             lambda call: abs(call.attr("presence_penalty")) <= (100 if call.attr("custom") else 0),
             "The presence penalty is moderate, and belongs to custom sampling.",
         ),
-        Assumption("no-debug-output", lambda call: not call.wants(1), "Only debug builds produce filtered_logits."),
+        Assumption(
+            "no-debug-output", lambda call: not call.wants(1), "The spec does not say which step filtered_logits is of."
+        ),
     ],
     sampling,
     deterministic=False,
@@ -350,7 +372,7 @@ declare(
                 not (call.wants(3) or call.attr("decoder_output_cross_qk"))
                 and _all_given(("cross_qk_layer_head", "extra_decoding_ids"), lambda _: False, call)
             ),
-            "Cross attention scores are collected only on GPUs.",
+            "The spec does not say how a decoder hands over cross attention scores, or takes extra ids.",
         ),
     ],
     beam_search,
