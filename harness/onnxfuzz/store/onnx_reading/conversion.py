@@ -46,7 +46,7 @@ def case_from_proto(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
 
 def opaque_case(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> Case:
     """The whole model as one node that no reference knows."""
-    outputs = tuple(port.name for port in model.graph.output)
+    outputs = tuple({port.name: None for port in model.graph.output if port.name not in feeds})
     return _case(model, feeds, (Node(OPAQUE, tuple(feeds), outputs),), {})
 
 

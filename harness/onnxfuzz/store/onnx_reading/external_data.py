@@ -1,6 +1,5 @@
 """The files beside a model that hold its tensors. No path may leave the model's folder."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import onnx
 
 from onnxfuzz.store.forms import check_relative
 from onnxfuzz.store.onnx_reading import LARGEST_MODEL
+from onnxfuzz.store.onnx_reading.parts import parts_of
 
 
 def inside(file: Path, model: Path) -> Path:
@@ -31,7 +31,11 @@ def embed(proto: Any, beside: dict[str, bytes]) -> None:
     """Move external data into its tensors."""
     if missing := [name for name in _locations(proto) if name not in beside]:
         raise ValueError(f"its external data {missing[0]!r} is missing")
-    parts = [(tensor, _part(tensor, beside)) for tensor in _tensors(proto) if tensor.data_location == tensor.EXTERNAL]
+    parts = [
+        (tensor, _part(tensor, beside))
+        for tensor in parts_of(proto, onnx.TensorProto)
+        if tensor.data_location == tensor.EXTERNAL
+    ]
     _check_size(sum(len(part) for _, part in parts))
     for tensor, part in parts:
         tensor.raw_data = bytes(part)
@@ -57,16 +61,10 @@ def _check_size(size: int) -> None:
 
 
 def _locations(proto: Any) -> list[str]:
-    names = [entry.value for tensor in _tensors(proto) for entry in tensor.external_data if entry.key == "location"]
+    names = [
+        entry.value
+        for tensor in parts_of(proto, onnx.TensorProto)
+        for entry in tensor.external_data
+        if entry.key == "location"
+    ]
     return [check_relative(name) for name in dict.fromkeys(names)]
-
-
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    """onnx's own walk misses some, such as the parts of sparse tensors and the defaults of functions."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for each in [value] if hasattr(value, "ListFields") else value:
-                yield from _tensors(each)
