@@ -1,5 +1,6 @@
 """The smaller commands, and bad input."""
 
+import json
 import shutil
 
 import numpy as np
@@ -70,6 +71,19 @@ def test_shrink_keeps_the_failure_and_the_original(cli, tmp_path, corpus):
     assert read_case(original).case.elements == 96
     assert read_case(tmp_path / "case.shrunk.json").case.elements <= 8
     assert cli("shrink", "case.json").returncode == 0
+
+
+def test_shrink_replaces_no_file_and_keeps_notes(cli, tmp_path, corpus):
+    document = json.loads((corpus / "founding" / "mask-second-channel.json").read_text())
+    text = json.dumps({**document, "comment": "from a user", "finding": {"ticket": 7}})
+    for name in ("case.json", "case.shrunk.json"):
+        (tmp_path / name).write_text(text)
+    refused = cli("shrink", "case.json", "--out", "case.json")
+    assert refused.returncode == 2 and "replaces no file" in refused.stderr
+    assert cli("shrink", "case.json", json=True).json["path"] == "case.shrunk-2.json"
+    assert (tmp_path / "case.json").read_text() == (tmp_path / "case.shrunk.json").read_text() == text
+    _, record, notes = read_case(tmp_path / "case.shrunk-2.json")
+    assert (record["ticket"], notes) == (7, {"comment": "from a user"})
 
 
 def test_ops_lists_opsets_types_rules_and_reference(cli):

@@ -73,11 +73,41 @@ def test_minimize_keeps_coverage_and_findings(cli, corpus, tmp_path):
     cli("run", "--ops", "Relu", "--cases", 100, "--seed", 1, "--jobs", 1, "--out", "shard")
     assert cli("corpus", "merge", "shard", corpus / "founding").returncode == 0
     coverage, findings = tmp_path / "onnxfuzz-out" / "coverage", tmp_path / "onnxfuzz-out" / "findings"
+    # Both repeat a case that is there, so they add no block.
+    seed = min(coverage.glob("Relu-*.json"))
+    shutil.copy(seed, coverage / "mine.json")
+    (coverage / "Relu-00000000.json").write_text(json.dumps({**json.loads(seed.read_text()), "note": "keep"}))
     cases_before, findings_before, blocks_before = names(coverage), names(findings), blocks_reached(coverage)
     assert cli("corpus", "minimize", "--dry-run", json=True).json["removed"]
     assert names(coverage) == cases_before
     result = cli("corpus", "minimize", json=True)
     assert len(names(coverage)) == result.json["kept"] < len(cases_before)
     assert names(findings) == findings_before
+    assert {"mine.json", "Relu-00000000.json"} <= set(names(coverage))
     # A few blocks, such as those of hash tables, depend on addresses.
     assert len(blocks_before - blocks_reached(coverage)) < 0.01 * len(blocks_before)
+
+
+def annotated(source, path, note, **keys):
+    document = json.loads(source.read_text())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({**document, "note": note, "finding": {"id": "x", "log": "private", **keys}}))
+
+
+def test_add_and_merge_keep_what_users_wrote(cli, corpus, tmp_path):
+    paths = sorted((corpus / "founding").glob("mask-*.json"), key=lambda path: read_case(path).case.elements)
+    annotated(paths[-1], tmp_path / "all" / "findings" / "x.json", "seen in March", ticket=7)
+    annotated(paths[0], tmp_path / "small.json", "seen in May", owner="kernels")
+    (tmp_path / "all" / "findings" / "y.json").write_text('{"mine": 1}')
+    (tmp_path / "y.json").write_text(json.dumps({**json.loads(paths[1].read_text()), "finding": {"id": "y"}}))
+    for _ in range(2):
+        assert cli("corpus", "merge", "small.json", "y.json", "--out", "all").returncode == 0
+    assert names(tmp_path / "all" / "findings") == ["x.json", "y-2.json", "y.json"]
+    assert (tmp_path / "all" / "findings" / "y.json").read_text() == '{"mine": 1}'
+    merged = tmp_path / "all" / "findings" / "x.json"
+    case, record, notes = read_case(merged)
+    assert case.elements == read_case(paths[0]).case.elements
+    assert (record["ticket"], record["owner"], notes) == (7, "kernels", {"note": ["seen in March", "seen in May"]})
+    assert sys.platform == "win32" or merged.stat().st_mode & 0o777 == 0o600
+    assert cli("corpus", "add", merged).returncode == 0
+    assert read_case(tmp_path / "corpus" / "x.json")[1:] == ({"ticket": 7, "owner": "kernels"}, notes)

@@ -9,6 +9,7 @@ from onnxfuzz.engines.families import WHOLE_MODEL, Families, Scope
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.model_files import ModelReader
+from onnxfuzz.store.onnx_reading import LARGEST_MODEL
 
 QUICKLY = ("--no-guidance", "--jobs", "1", "--seed", "1")
 NETWORK = """
@@ -101,9 +102,9 @@ def test_a_model_that_cannot_be_fuzzed_gets_one_message(cli, tmp_path, text, opt
 
 
 def test_external_data_beyond_the_limit_is_refused_unread(cli, network):
-    model = onnx.load(network, load_external_data=False)
-    model.graph.initializer[-1].dims[0] = 1 << 30
-    network.write_bytes(model.SerializeToString())
+    (data,) = (each for each in network.parent.iterdir() if each != network)
+    with data.open("wb") as file:
+        file.truncate(LARGEST_MODEL + 1)
     result = cli("run", "--model", network, *QUICKLY)
     assert result.returncode == 2
     assert "external data is over the limit" in " ".join(result.stderr.split())

@@ -1,12 +1,13 @@
 """What a user's own file adds to a verdict: the outputs stored with it, and whether the file itself is valid."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx.case import Case, Optional, Sequence
 from hypothesis_onnx.dtypes import BY_NAME, FLOATS
-from hypothesis_onnx.model_file import StoredOutputs, file_of, stored_outputs_of
+from hypothesis_onnx.model_file import StoredOutputs, file_of, plain, stored_outputs_of
 from hypothesis_onnx.results import Satisfying
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.verdict import Judgement, Verdict
@@ -17,7 +18,9 @@ from onnxfuzz.targets import refusals
 _BFLOAT16, _BFLOAT16_RTOL = BY_NAME["bfloat16"], 2**-6
 
 
-def as_given(case: Case, outcome: Outcome, judgement: Judgement) -> Judgement:
+def as_given(
+    case: Case, outcome: Outcome, judgement: Judgement, run: Callable[[Case], Outcome] | None = None
+) -> Judgement:
     """`judgement` is that of the references, which see only the nodes and values."""
     file = file_of(case)
     if file is None:
@@ -28,14 +31,16 @@ def as_given(case: Case, outcome: Outcome, judgement: Judgement) -> Judgement:
         # The optimiser may trust a false declaration. The variations have none, and still judge the kernels.
         judgement = Judgement(Verdict.UNCHECKED)
     stored = stored_outputs_of(case)
-    if stored is None or judgement.is_finding:
-        return judgement
-    if outcome.outputs is not None:
+    if stored and outcome.outputs is not None and not judgement.is_finding:
         return _against_stored(case, stored, outcome.outputs, judgement)
-    starved = outcome.denied_memory or (outcome.refusal and refusals.is_out_of_memory(outcome.refusal))
-    if outcome.refusal and judgement.verdict == Verdict.REJECTED and not (judgement.rule or file.flaw or starved):
-        # No reference knows the case, but its author has seen it run.
-        return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(outcome.refusal))
+    refusal = outcome.refusal
+    if not refusal or judgement.verdict != Verdict.REJECTED or judgement.rule or file.flaw:
+        return judgement
+    if outcome.denied_memory or refusals.is_out_of_memory(refusal):
+        return judgement
+    # No reference knows the case. But its author has seen it run, or the runtime runs the same nodes written anew.
+    if stored or (run and run(plain(case)).outputs is not None):
+        return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal))
     return judgement
 
 
