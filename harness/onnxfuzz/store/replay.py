@@ -31,7 +31,7 @@ class Listing(NamedTuple):
     @property
     def note(self) -> str:
         more = f" and {len(self.skipped) - _MOST_NAMED:,} more" if len(self.skipped) > _MOST_NAMED else ""
-        return f"Not run, being neither a case file nor a model: {', '.join(map(str, self.skipped[:_MOST_NAMED]))}{more}."
+        return f"Not run, as neither a case nor a model: {', '.join(map(str, self.skipped[:_MOST_NAMED]))}{more}."
 
 
 def listing(paths: Iterable[Path]) -> Listing:
