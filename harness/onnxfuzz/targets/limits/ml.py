@@ -59,7 +59,7 @@ lacks(
         "tensor-precision",
         _has_tensor_of_other_precision,
         "Tensor attributes must be double for a double X, and float for any other.",
-        r"Unexpected type",
+        r"Unexpected type|could not unpack tensor attribute \w+_as_tensor",
     ),
     Limit(
         "shared-false-child",

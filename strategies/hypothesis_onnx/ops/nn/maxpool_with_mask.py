@@ -27,7 +27,7 @@ def masked_pool_calls(draw: Draw) -> Call:
 def masked_max_pool(call: Call) -> Close:
     x, mask = call[0], call[1]
     shape, windows = pool_windows(call)
-    if not x.size:
+    if 0 in shape:
         return Close(np.zeros(shape), FLOAT)
     if mask.shape[:2] not in (x.shape[:2], (1, x.shape[1]), (1, 1)):
         raise UnspecifiedError("masks that repeat in turn and masks that broadcast give other results")
