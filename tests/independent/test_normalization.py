@@ -89,6 +89,12 @@ def instance_norm(call):
     return (torch.group_norm(x, x.shape[1], scale, bias, call.attr("epsilon")),)
 
 
+def group_norm(call):
+    x, *parameters = tensors(call, 3)
+    scale, bias = (each.repeat_interleave(x.shape[1] // len(each)) for each in parameters)
+    return (torch.group_norm(x, call.attr("num_groups"), scale, bias, call.attr("epsilon")),)
+
+
 def lrn(call):
     # In a region of even size, PyTorch has the extra channel before the middle and the spec has it after.
     x = tensors(call, 1)[0].flip(1)
@@ -124,6 +130,7 @@ IN_PYTORCH = {
     "com.microsoft::GatedRMSNorm": gated_rms_norm,
     "BatchNormalization": batch_norm,
     "InstanceNormalization": instance_norm,
+    "GroupNormalization": group_norm,
     "LRN": lrn,
     "LpNormalization": lp_norm,
     "MeanVarianceNormalization": mean_variance_norm,

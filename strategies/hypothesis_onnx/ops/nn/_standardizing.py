@@ -7,10 +7,10 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, Array, DType
+from hypothesis_onnx.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, Array, DType
 from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.results import Close
-from hypothesis_onnx.rules import Refusable
+from hypothesis_onnx.rules import Refusable, Rule
 
 # Below this, a sum of squares may underflow float32.
 VANISHING = 1e-30
@@ -19,6 +19,14 @@ EPSILON_USABLE = Refusable(
     "epsilon-usable",
     lambda call: 0 <= call.attr("epsilon") <= TAME_LIMIT,
     "The formula takes any epsilon, but its stated use, to avoid a division by zero, needs a small positive one.",
+)
+
+STASH_TYPES = {1: FLOAT, 10: FLOAT16, 11: DOUBLE, 16: BFLOAT16}
+STASH_IS_FLOAT = Rule(
+    "stash-float",
+    lambda call: call.attr("stash_type", 1) in STASH_TYPES,
+    "stash_type is a floating-point type.",
+    lenient=True,
 )
 
 
@@ -76,4 +84,14 @@ def standardize(
         # It cancels the variance, which magnifies the error of that.
         undefined = ~(np.abs(variance + epsilon) > 8 * noise * (np.sqrt(variance) + noise) + VANISHING)
         noise = noise * np.fmax(np.sqrt(variance) * inverse, 1)
+    if precision == FLOAT16:
+        squares = (variance + mean * mean) * count + abs(epsilon)
+        undefined = undefined | (squares > dtypes.largest(FLOAT16)) | (inverse > 100)
     return Standardized(deviation * inverse, mean, variance, inverse, noise, undefined)
+
+
+def standardize_as_function(x: Array, axes: tuple[int, ...], epsilon: float, precision: DType) -> Standardized:
+    """With the bounds of the spec's functions, whose variance is a difference of two means."""
+    rows = standardize(x, axes, epsilon, precision=precision)
+    noise = rows.noise * (1 + np.fmax(np.abs(rows.mean) * rows.inverse, 0))
+    return rows._replace(noise=noise, undefined=rows.undefined | ~(noise * rows.inverse < 0.25))

@@ -3,20 +3,23 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, Shape
 from hypothesis_onnx.nonfinite import Confined, Propagates
-from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
+from hypothesis_onnx.ops.nn._standardizing import (
+    EPSILON_USABLE,
+    STASH_IS_FLOAT,
+    STASH_TYPES,
+    draw_epsilon,
+    standardize,
+    standardize_as_function,
+)
 from hypothesis_onnx.results import wide
 from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
-
-_STASH_TYPES = {1: FLOAT, 10: FLOAT16, 11: DOUBLE, 16: BFLOAT16}
 
 
 def draw_row_length(draw: Draw) -> int:
@@ -58,16 +61,12 @@ def layer_normalization_calls(draw: Draw) -> Call:
 def layer_normalization(call: Call, *, centered: bool) -> Any:
     x = call[0]
     axes = tuple(range(call.attr("axis") % x.ndim, x.ndim))
-    stash = _STASH_TYPES[call.attr("stash_type")]
+    stash = STASH_TYPES[call.attr("stash_type")]
     precision = stash if stash.itemsize == 2 else FLOAT
-    rows = standardize(wide(x), axes, call.attr("epsilon"), centered=centered, precision=precision)
-    if precision == FLOAT16:
-        squares = (wide(x) ** 2).sum(axes, keepdims=True) + abs(call.attr("epsilon"))
-        rows = rows._replace(undefined=rows.undefined | (squares > dtypes.largest(FLOAT16)) | (rows.inverse > 100))
     if centered and (x.dtype == BFLOAT16 or precision != FLOAT):
-        # These may run as the spec's function, whose variance is a difference of two means.
-        rows = rows._replace(noise=rows.noise * (1 + np.abs(rows.mean) * rows.inverse))
-        rows = rows._replace(undefined=rows.undefined | ~(rows.noise * rows.inverse < 0.25))
+        rows = standardize_as_function(wide(x), axes, call.attr("epsilon"), precision)
+    else:
+        rows = standardize(wide(x), axes, call.attr("epsilon"), centered=centered, precision=precision)
     y = rows.affine(call[1].dtype, wide(call[1]), wide_or(call, 2, 0.0))
     if len(call.outputs) == 1:
         return y
@@ -84,7 +83,7 @@ def _broadcasts_to_input(index: int, name: str) -> Rule:
 
 
 def _statistics_have_stash_type(call: Call) -> bool:
-    stash = f"tensor({dtypes.NAME[_STASH_TYPES[call.attr('stash_type')]]})"
+    stash = f"tensor({dtypes.NAME[STASH_TYPES[call.attr('stash_type')]]})"
     return not any(call.outputs[1:]) or stash in call.schema.types[call.schema.outputs[1].type]
 
 
@@ -97,12 +96,7 @@ _LAYER_RULES = [
     ),
     _broadcasts_to_input(1, "scale"),
     _broadcasts_to_input(2, "B"),
-    Rule(
-        "stash-float",
-        lambda call: call.attr("stash_type") in _STASH_TYPES,
-        "stash_type is a floating-point type.",
-        lenient=True,
-    ),
+    STASH_IS_FLOAT,
     Rule(
         "stash-statistics",
         _statistics_have_stash_type,

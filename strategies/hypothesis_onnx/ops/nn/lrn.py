@@ -55,6 +55,11 @@ declare(
             "spatial-axes", lambda call: call[0].ndim > 2, "The spec does not say that X may have no spatial axis."
         ),
         Refusable(
+            "size-ordinary",
+            lambda call: call.attr("size") < 1 << 28,
+            "The spec does not say that a region may be far wider than any tensor.",
+        ),
+        Refusable(
             "coefficients-positive",
             lambda call: all(0 < call.attr(name) <= TAME_LIMIT for name in ("alpha", "beta", "bias")),
             "The formula takes any alpha, beta and bias, but it normalises only with positive ones.",
