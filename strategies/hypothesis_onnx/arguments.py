@@ -66,8 +66,9 @@ def checked_operators(names: Iterable[Any], catalogue: Catalogue, obstacle: Call
         except UnknownOperatorError as error:
             raise InvalidArgument(str(error)) from None
         if all(map(obstacle, matches)):
-            reason = obstacle(min(matches, key=len))
-            raise InvalidArgument(reason if len(matches) == 1 else f"No operator of {name!r} fits. {reason}")
+            plainest = min(matches, key=len)
+            is_pattern = name.rpartition("::")[2] != plainest.rpartition("::")[2]
+            raise InvalidArgument(f"No operator that matches {name!r} fits. " * is_pattern + str(obstacle(plainest)))
         selected += matches
     return list(dict.fromkeys(selected))
 
@@ -86,7 +87,8 @@ def obstacle_to(request: Request, catalogue: Catalogue, operator: str) -> str | 
     if not can(dtypes=None, ranks=None, large=False):
         every = tuple(range(max(catalogue.newest_opsets.values()) + 1))
         opsets = sorted({each.opset for each in variants_for(operator, Request(opsets=every), catalogue)})
-        return f"{subject} has no kernel in opset {_either(request.opsets)}. Its opsets are {_all(opsets)}."
+        span = f"{opsets[0]} to {opsets[-1]}" if len(opsets) == opsets[-1] - opsets[0] + 1 > 2 else _all(opsets)
+        return f"{subject} has no kernel in opset {_either(request.opsets)}. Its opsets are {span}."
     if not can(ranks=None, large=False):
         types = [name for dtype, name in NAME.items() if can(dtypes=(dtype,), ranks=None, large=False)]
         where = f" in opset {_either(request.opsets)}" if request.opsets else ""

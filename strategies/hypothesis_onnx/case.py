@@ -30,8 +30,10 @@ def _same(first: Any, second: Any) -> bool:
         return isinstance(first, float) and isinstance(second, float) and first.hex() == second.hex()
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_same(value, second[key]) for key, value in first.items())
-    if isinstance(first, list):
-        return type(first) is type(second) and len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, list) and type(first) is not type(second):
+        return False
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
     return bool(first == second)
 
 
@@ -192,6 +194,10 @@ class Case(_ComparedByContents):
     def elements(self) -> int:
         return sum(array.size for value in self.values.values() for array in arrays_in(value))
 
+    def remarks(self) -> list[str]:
+        """What a reader must know of how it runs, besides its nodes, values and settings."""
+        return [f"after {len(self.earlier)} earlier case(s) in the same process"] if self.earlier else []
+
     def __repr__(self) -> str:
         return "\n    ".join(["Case(", *case_lines(self)]) + "\n)"
 
@@ -227,9 +233,7 @@ def case_lines(case: Case) -> list[str]:
     changed = [f"{key} {new}" for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old]
     if changed:
         lines.append(f"with {', '.join(changed)}")
-    if case.earlier:
-        lines.append(f"after {len(case.earlier)} earlier case(s) in the same process")
-    return lines
+    return lines + case.remarks()
 
 
 def _node_text(node: Node) -> str:

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from hypothesis_onnx.case import Case, Delivery, Map, Optional, Port, Sequence, type_of
-from hypothesis_onnx.dtypes import NAME, TENSOR_TYPE
+from hypothesis_onnx.case import Case, Delivery, Map, Optional, Port, Sequence, Sparse, type_of
+from hypothesis_onnx.dtypes import NAME, TENSOR_TYPE, element_dtype
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schemas.catalogue import Catalogue, installed_catalogue
+
+# The checker ties the newer element types to the IR versions that brought them.
+_IR_VERSIONS = {"uint4": 10, "int4": 10, "float4e2m1": 11, "float8e8m0": 12, "uint2": 13, "int2": 13}
+_Dimension = onnx.TensorShapeProto.Dimension
 
 
 class OnnxExample(NamedTuple):
@@ -34,6 +38,11 @@ def to_onnx(case: Case, catalogue: Catalogue | None = None) -> OnnxExample:
     }
     outputs = tuple(map(_declared, case.outputs, expectation.outputs)) if expectation.outputs else case.outputs
     model = onnx.ModelProto.FromString(model_bytes(replace(case, delivery=delivery, outputs=outputs)))
+    for port in model.graph.input:
+        if isinstance(value := case.values[port.name], Sparse):
+            port.type.sparse_tensor_type.shape.dim.extend(_Dimension(dim_value=each) for each in value.shape)
+    types = {*map(type_of, case.values.values()), *(port.type for port in outputs if port.type)}
+    model.ir_version = max([model.ir_version, *(_IR_VERSIONS.get(NAME[element_dtype(each)], 0) for each in types)])
     return OnnxExample(model, {name: _plain(value) for name, value in case.feeds.items()}, expected)
 
 
@@ -69,8 +78,5 @@ def _declared(port: Port, result: Any) -> Port:
         extents = tuple(f"{port.name}_{axis}" if extent < 0 else extent for axis, extent in enumerate(shape))
         return Port(port.name, TENSOR_TYPE[result.dtype], extents)
     if isinstance(result, list):  # of maps
-        keys, values = (NAME[each.dtype] for each in (result[0].keys, result[0].values)) if result else ("", "")
-        return Port(port.name, f"seq(map({keys},{values}))") if result else port
-    if isinstance(result, Optional) or not port.type:
-        return Port(port.name, type_of(result))
-    return port
+        return Port(port.name, f"seq(map({NAME[result[0].keys.dtype]},float))") if result else port
+    return Port(port.name, type_of(result))
