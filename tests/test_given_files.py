@@ -146,6 +146,9 @@ def write_edited_cases(root):
     edits = {
         "annotated": {"note": "mine", "finding": {"ticket": 7}},
         "unsorted": {"nodes": [neg, relu]},
+        "whole-float": {"nodes": [relu | {"op": "Elu", "attrs": {"alpha": 2}}, neg]},
+        "pointed-integers": {"nodes": [relu | {"op": "Transpose", "attrs": {"perm": [0.0]}}, neg]},
+        "attribute": {"nodes": [relu | {"op": "Elu", "attrs": {"alhpa": 0.5}}, neg]},
         "top-key": {"setting": {}},
         "node-key": {"nodes": [relu, neg | {"attributes": {}}]},
         "value-key": {"values": {"x": tensor | {"delivry": "constant"}}},
@@ -198,6 +201,8 @@ def replayed(tmp_path_factory):
         ("forms/linked", "match"),
         ("annotated.json", "match"),
         ("unsorted.json", "match"),
+        ("whole-float.json", "match"),
+        ("pointed-integers.json", "match"),
     ],
 )
 def test_verdict(replayed, path, verdict):
@@ -223,6 +228,7 @@ def test_verdict(replayed, path, verdict):
         ("node-key.json", "unknown key 'attributes'"),
         ("value-key.json", "unknown key 'delivry'"),
         ("operator.json", "no operator ReLU. Did you mean Relu?"),
+        ("attribute.json", "no attribute 'alhpa'. Did you mean 'alpha'?"),
         ("no-opset.json", "lack the domain 'com.microsoft'"),
         ("undefined-input.json", "nothing defines 'X'"),
         ("undefined-output.json", "nothing defines 'z'"),

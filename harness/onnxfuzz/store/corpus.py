@@ -24,7 +24,8 @@ from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Symptom
-from onnxfuzz.triage.worst import UnknownOperatorInCaseError, worst_trial
+from onnxfuzz.triage.spelling import MisspeltError
+from onnxfuzz.triage.worst import worst_trial
 
 _BATCH = 64
 _LONGEST_NAME = 100
@@ -87,7 +88,7 @@ def add(
                 stored = None if is_model(source) else read_case(source, models)
                 trial = worst_trial(harness, [stored.case] if stored else cases_in(source, models))
                 record, notes = (stored.finding, stored.notes) if stored else ({}, {})
-            except UnknownOperatorInCaseError as error:
+            except MisspeltError as error:
                 complain(f"Cannot run {source}: {error}")
                 continue
             except OnnxfuzzError as error:

@@ -12,7 +12,8 @@ from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.forms import DATA_FILE, Form, archive_name, form_of, is_data_set, is_model
 from onnxfuzz.store.model_files import ModelReader, ways_to_run
-from onnxfuzz.triage.worst import UnknownOperatorInCaseError, worst_trial
+from onnxfuzz.triage.spelling import MisspeltError
+from onnxfuzz.triage.worst import worst_trial
 
 _MOST_NAMED = 20
 
@@ -103,7 +104,7 @@ def replay(harness: Harness, paths: Iterable[Path], other: Harness | None = None
                 continue
             try:
                 trial = worst_trial(harness, cases)
-            except UnknownOperatorInCaseError as error:
+            except MisspeltError as error:
                 yield Replayed(path, None, f"Cannot run {path}: {error}")
             else:
                 # An operator that the first runtime has is no misspelling, even if the other lacks it.

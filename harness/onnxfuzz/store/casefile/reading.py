@@ -248,12 +248,18 @@ def _type_name(value: Any) -> TypeName:
 
 
 def _attribute(name: str, value: Any, depth: int) -> Any:
+    if type(value) is list and (kinds := set(map(type, value))) & {float, str}:
+        value = {"floats" if float in kinds else "strings": value}
     if type(value) is list:
         return [_int64(each, f"each entry of {name}") for each in value]
     if type(value) is str:
         return _typed(value, str, name)
     if type(value) is float:
         value = {"float": value}
+    if value is None or type(value) is bool:
+        raise ValueError(
+            f"the attribute {name} must be a number, a string, a list or an object, not {json.dumps(value)}"
+        )
     if type(value) is not dict:
         return _int64(value, name)
     kind = _one_of(

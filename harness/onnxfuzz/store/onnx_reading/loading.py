@@ -42,10 +42,11 @@ def load_stored(file: ModelFile, feeds: Mapping[str, Value], outputs: StoredOutp
 def _binary(path: Path) -> bytes:
     """The runtime reads only the binary form. A text is written in it with nothing added or dropped."""
     form = form_of(path)
-    limit = LARGEST_MODEL if form == Form.BINARY else LARGEST_TEXT
+    is_text = form in (Form.ONNX_TEXT, Form.PROTOBUF_TEXT, Form.JSON)
+    limit = LARGEST_TEXT if is_text else LARGEST_MODEL
     if path.stat().st_size > limit:
         raise ValueError(f"it is over the limit of {limit >> 20} MB")
-    if form == Form.BINARY:
+    if not is_text:
         return path.read_bytes()
     text = path.read_text("utf-8-sig")
     if form == Form.ONNX_TEXT:
