@@ -2,10 +2,13 @@ import json
 import shutil
 
 import pytest
+from building import floats, one_node
 
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.store.baseline import LARGEST_FILE, Baseline, Entry
 from onnxfuzz.store.casefile import read_case
+from onnxfuzz.triage.finding import Finding
 
 OLD = ("--runtime", "1.24.4")
 FILE = "onnxfuzz-baseline.json"
@@ -14,6 +17,13 @@ CRASH = "com.microsoft::MaxpoolWithMask: crash: kernel-rank"
 
 def baseline_of(*signatures):
     return Baseline(Entry(signature, "known") for signature in signatures)
+
+
+def finding_of(signature, **facts):
+    operators, verdict, cause = signature.split(": ", 2)
+    rule = cause if "-" in cause or len(cause) == 1 else None
+    facts |= {"signature": signature, "ops": operators.split("+"), "verdict": Verdict(verdict), "cause": cause}
+    return Finding(id="id", rule=rule, case=one_node("Abs", floats(1)), **facts)
 
 
 @pytest.mark.parametrize(
@@ -28,15 +38,17 @@ def baseline_of(*signatures):
         ("A: accepted-invalid: pads-length", "A: crash: pads-length", False),
         ("A: out-of-bounds: valid", "A: crash: valid", True),
         ("A: crash: valid", "A: hang: valid", False),
+        (f"A: refused-valid: {'x' * 56} nega", f"A: refused-valid: {'x' * 56} negative", True),
+        ("A: refused-valid: nega", "A: refused-valid: negative", False),
     ],
 )
 def test_an_entry_accepts_its_cause_and_nothing_worse(listed, seen, accepted):
-    assert baseline_of(listed).accepts(seen) is accepted
+    assert bool(baseline_of(listed).covering(finding_of(seen))) is accepted
 
 
 def test_only_entries_whose_operators_ran_are_missed():
     baseline = baseline_of("A: crash: x", "A: crash: y", "A: hang: z", "A+B: crash: valid", "B: crash: x")
-    missed = baseline.not_seen(["A: out-of-bounds: x", "A: accepted-invalid: y", "A: hang: z"], ["A"])
+    missed = baseline.not_seen(map(finding_of, ["A: out-of-bounds: x", "A: accepted-invalid: y", "A: hang: z"]), ["A"])
     assert missed == [Entry("A: crash: y", "known")]
 
 
@@ -53,7 +65,7 @@ def test_a_file_with_bom_and_crlf_reads_as_a_clean_one(tmp_path):
         ("{", "not a valid baseline"),
         ("[]", "must be a JSON object"),
         ("{}", "is not a baseline"),
-        ('{"onnxfuzz_baseline": 2}', "Upgrade"),
+        ('{"onnxfuzz_baseline": 3}', "Upgrade"),
         ('{"onnxfuzz_baseline": 1, "accepted": ["A: crash: x"]}', "list of objects"),
         ('{"onnxfuzz_baseline": 1, "accepted": [{"signature": "A: crash: x"}]}', "Entry 1 .* has no reason"),
         ('{"onnxfuzz_baseline": 1, "accepted": [{"signature": "A", "reason": "r"}]}', "OPERATOR: VERDICT: CAUSE"),
@@ -70,7 +82,8 @@ def test_a_bad_file_is_refused(tmp_path, text, message):
 def test_accepted_findings_stop_failing_and_keep_their_reasons(cli, corpus, tmp_path):
     crash, other = corpus / "founding" / "mask-kernel-rank.json", corpus / "founding" / "maxpool-negative-pad.json"
     assert cli("baseline", "accept", crash, "--reason", "first").returncode == 0
-    assert json.loads((tmp_path / FILE).read_text())["accepted"] == [{"signature": CRASH, "reason": "first"}]
+    (entry,) = json.loads((tmp_path / FILE).read_text())["accepted"]
+    assert (entry["signature"], entry["reason"], entry["releases"]) == (CRASH, "first", ["1.24.4"])
     assert cli("replay", crash, other, *OLD, "--baseline", FILE, "--json", "seen.json").returncode == 1
     cli("baseline", "accept", "seen.json", "--reason", "second")
     assert sorted(entry.reason for entry in Baseline.read(tmp_path / FILE).entries) == ["first", "second"]

@@ -26,7 +26,7 @@ def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine):
     result = cli(*REPEATABLE, *arguments, "--jobs", 1, json=True)
     assert result.returncode == 1
     assert result.json["cases"] == sum(result.json["verdicts"].values()) == 6000
-    paths = {finding["signature"]: finding["path"] for finding in result.json["findings"]}
+    paths = {finding["signature"]: finding["path"] for finding in reversed(result.json["findings"])}
     founding = [
         f"{MASK}: out-of-bounds: mask-spatial",
         f"{MASK}: wrong-result: values",
@@ -105,9 +105,9 @@ def test_the_plain_libfuzzer_target_stops_at_a_finding_that_its_input_repeats(tm
         return subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     assert fuzz("-runs=2000", "-seed=1").returncode != 0
-    (crash,) = tmp_path.glob("crash-*")
+    (crash,) = tmp_path.glob("onnxfuzz-out/libfuzzer/crash-*")
     (finding,) = (tmp_path / "onnxfuzz-out" / "findings").iterdir()
-    assert json.loads(finding.read_text())["finding"]["signature"] in fuzz(crash.name).stdout
+    assert json.loads(finding.read_text())["finding"]["signature"] in fuzz(crash).stdout
 
 
 def test_no_telemetry_store_appears_in_a_fresh_home(cli, tmp_path):

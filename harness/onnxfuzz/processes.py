@@ -1,7 +1,9 @@
 """Starting child processes, and ending them whatever state they are in."""
 
 import ctypes
+import math
 import multiprocessing
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 _SIGNAL_ON_PARENT_DEATH, _SIGKILL = 1, 9
 _REPEAT_SECONDS, _POLL_SECONDS = 0.1, 0.001
+_PATIENCE_SECONDS = 1.0
 
 
 class Child(Protocol):
@@ -20,6 +23,36 @@ class Child(Protocol):
 
 
 C = TypeVar("C", bound=Child)
+
+
+class StopRequest:
+    """Ctrl-C, or a signal to end. A CI runner cancels with SIGTERM, which deserves a summary as much as Ctrl-C does.
+
+    It raises `KeyboardInterrupt` until `defer` is called. From then on it waits to be noticed, so that no result is
+    dropped halfway, unless it comes again after a while.
+    """
+
+    def __init__(self) -> None:
+        self.requested = False
+        self._patience: float = 0
+        self._first = 0.0
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            # Under nohup, a closed terminal must stop nothing.
+            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
+                signal.signal(number, self._note)
+
+    def defer(self) -> None:
+        self._patience = _PATIENCE_SECONDS
+
+    def ignore(self) -> None:
+        """For the time that it takes to store a result."""
+        self._patience = math.inf
+
+    def _note(self, *_: object) -> None:
+        self.requested, self._first = True, self._first or time.monotonic()
+        if time.monotonic() - self._first >= self._patience:
+            raise KeyboardInterrupt
 
 
 def end_with_parent(number: int = _SIGKILL) -> None:

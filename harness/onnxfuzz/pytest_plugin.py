@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 _SETTINGS = {
     "runtime": ("VERSION|PYTHON", "The ONNX Runtime to test: a release or an interpreter. Default: the installed one."),
     "provider": ("NAME", "The execution provider."),
-    "baseline": ("FILE", "The findings that are accepted."),
+    "baseline": ("FILE", "The accepted findings. Default: onnxfuzz-baseline.json, if there is one."),
     "out": ("DIR", "Where failing cases are stored. Default: onnxfuzz-out."),
 }
 _QUIET = "Name each finding and never show its case, for logs that others can read."
@@ -46,17 +47,19 @@ def onnxfuzz(pytestconfig: pytest.Config) -> Iterator["Checker"]:
     from onnxfuzz.errors import OnnxfuzzError
     from onnxfuzz.harness import Harness
     from onnxfuzz.runtime.resolve import resolve_runtime
-    from onnxfuzz.store.baseline import Baseline
+    from onnxfuzz.store.baseline import DEFAULT_NAME, Baseline
     from onnxfuzz.testing import Checker
 
     try:
-        accepted = _path(pytestconfig, "baseline")
+        # That is where `onnxfuzz baseline accept` writes it.
+        usual = (folder / DEFAULT_NAME for folder in (pytestconfig.rootpath, pytestconfig.invocation_params.dir))
+        accepted = _path(pytestconfig, "baseline") or next(filter(Path.exists, usual), None)
         baseline = Baseline.read(accepted) if accepted else Baseline()
         runtime = resolve_runtime(_text(pytestconfig, "runtime"), _text(pytestconfig, "provider") or CPU)
     except OnnxfuzzError as error:
         raise pytest.fail.Exception(f"onnxfuzz: {error}", pytrace=False) from None
-    with Harness(runtime) as harness:
-        yield Checker(harness, baseline)
+    with Harness(runtime) as harness, closing(Checker(harness, baseline)) as checker:
+        yield checker
 
 
 # Outermost, so that it sees what Hypothesis's plugin adds to a report.
@@ -66,13 +69,13 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and call.excinfo and "onnxfuzz.testing" in sys.modules:
-        from onnxfuzz.report.terminal import public_name
         from onnxfuzz.testing import findings_in, store_findings
 
         errors = findings_in(call.excinfo.value)
         commands = store_findings(errors, _path(item.config, "out") or item.config.rootpath / "onnxfuzz-out")
         if errors and item.config.getoption("onnxfuzz_quiet"):
-            report.longrepr = "\n".join(public_name(error.finding.signature) for error in errors)
+            # Even a mild finding's rule may be the one that another case crashes on.
+            report.longrepr = "\n".join(f"{'+'.join(each.finding.ops)}: {each.finding.verdict}" for each in errors)
             report.sections = []
         elif commands:
             report.sections.append(("onnxfuzz: reproduce", "\n".join(commands)))

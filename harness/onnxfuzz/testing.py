@@ -1,11 +1,12 @@
 """Tests for pytest: properties of chosen operators, and one test for each stored case."""
 
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import hypothesis
@@ -13,7 +14,13 @@ import pytest
 from hypothesis import strategies as st
 
 from hypothesis_onnx.case import Case, case_lines
+from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.generation.calls import deliver, draw_call
 from hypothesis_onnx.strategies import cases
+from onnxfuzz.campaign.inline import InlineCampaign
+from onnxfuzz.campaign.plan import Plan
+from onnxfuzz.campaign.shortfalls import why_unseen
+from onnxfuzz.engines.families import Scope
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
@@ -23,12 +30,14 @@ from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
+from onnxfuzz.store.gate import Gate
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.worst import worst_trial
 
 _FIRST_LOOK = QUICK._replace(thorough=True)
+_VALID_TRIES, _SWEEP_CASES = 100, 5000
 
 AnyPath = str | os.PathLike[str]
 Test = Callable[..., None]
@@ -39,6 +48,7 @@ class FindingError(AssertionError):
         lines = [*case_lines(finding.case), f"expected  {finding.expected}", f"happened  {finding.happened}"]
         super().__init__("\n  ".join(map(printable, [finding.signature, *lines])))
         self.finding, self.runtime, self.stored_at = finding, runtime, stored_at
+        self.property_of: str | None = None  # the operator whose property test raised it
 
 
 @cache
@@ -47,29 +57,38 @@ def _error_class(signature: str) -> type[FindingError]:
     return type(FindingError.__name__, (FindingError,), {"__module__": __name__})
 
 
-@dataclass(frozen=True)
 class Checker:
     """What the `onnxfuzz` fixture gives."""
 
-    harness: Harness
-    baseline: Baseline = field(default_factory=Baseline)
+    def __init__(self, harness: Harness, baseline: Baseline | None = None) -> None:
+        self.harness, self.baseline = harness, baseline or Baseline()
+        self.gate = Gate(self.baseline, harness.runtime, harness.memory)
+        self._with_more: dict[Baseline, Checker] = {}
+        self._can_run: set[str] = set()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(f"<{self.harness.runtime.title}>")
 
+    def close(self) -> None:
+        self.gate.close()
+        for checker in self._with_more.values():
+            checker.close()
+
     def accepting(self, baseline: Baseline) -> "Checker":
         """A checker that accepts these findings too."""
-        return Checker(self.harness, Baseline([*self.baseline.entries, *baseline.entries]))
+        if baseline not in self._with_more:
+            self._with_more[baseline] = Checker(self.harness, Baseline([*self.baseline.entries, *baseline.entries]))
+        return self._with_more[baseline]
 
-    def cases(self, *operators: str, mutated: bool | None = None) -> st.SearchStrategy[Case]:
+    def cases(self, *operators: str, **constraints: Any) -> st.SearchStrategy[Case]:
         """`hypothesis_onnx.cases`, from the schemas of the runtime under test."""
-        return cases(*operators, mutated=mutated, catalogue=self.harness.catalogue)
+        return cases(*operators, catalogue=self.harness.catalogue, **constraints)
 
     def check(self, case: Case) -> Trial:
         """Raises `FindingError` for a finding that the baseline does not accept."""
         __tracebackhide__ = True
         trial = self.harness.examine(case, _FIRST_LOOK, fresh=False)
-        if self._is_new(trial):
+        if self._new_finding(trial):
             trial = self.harness.examine(case)
         return self._passed(trial)
 
@@ -77,30 +96,33 @@ class Checker:
         """`check` for a case file or a model, as `onnxfuzz replay` judges it."""
         __tracebackhide__ = True
         with closing(ModelReader()) as models:
-            return self._passed(worst_trial(self.harness, cases_in(path, models)), path)
+            trial = worst_trial(self.harness, cases_in(path, models))
+        if reason := why_unseen(path, trial, self.harness):
+            raise OnnxfuzzError(reason)
+        return self._passed(trial, path)
 
-    def _is_new(self, trial: Trial) -> bool:
-        return trial.judgement.is_finding and not self.baseline.accepts(trial.signature)
+    def require_kernel(self, name: str) -> None:
+        """A runtime that runs no case of an operator would pass every property of it."""
+        if name not in self._can_run:
+            catalogue, choices = self.harness.catalogue, Choices(Random(0).random)
+            calls = (draw_call(choices, each, catalogue) for each in catalogue.select([name]) * _VALID_TRIES)
+            trials = (self.harness.examine(deliver(choices, call), QUICK, fresh=False) for call in calls)
+            if all(trial.outcome.refusal and not trial.judgement.is_finding for trial in trials):
+                raise OnnxfuzzError(f"{self.harness.runtime.title} runs no case of {name}.")
+            self._can_run.add(name)
+
+    def _new_finding(self, trial: Trial) -> Finding | None:
+        finding = Finding.of(trial, self.harness.runtime) if trial.judgement.is_finding else None
+        return None if finding is None or self.gate.accepting(finding) else finding
 
     def _passed(self, trial: Trial, stored_at: Path | None = None) -> Trial:
         __tracebackhide__ = True
         faults, self.harness.faults = self.harness.faults, {}
-        if self._is_new(trial):
-            runtime = self.harness.runtime
-            raise _error_class(trial.signature)(Finding.of(trial.culprit or trial, runtime), runtime, stored_at)
+        if finding := self._new_finding(trial):
+            raise _error_class(trial.signature)(finding, self.harness.runtime, stored_at)
         if faults:
             raise OnnxfuzzError("A rule or a reference failed, so nothing was checked:\n" + "".join(faults.values()))
         return trial
-
-
-@dataclass
-class _Drawn:
-    """Keeps Hypothesis from printing every element of a case that the error shows in short."""
-
-    case: Case
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(printable(case_lines(self.case)[0]))
 
 
 def _baseline(path: AnyPath | None) -> Baseline:
@@ -121,8 +143,13 @@ def property_tests(
     @hypothesis.settings(parent, deadline=None, suppress_health_check=patient)
     @hypothesis.given(data=st.data())
     def test_operator(onnxfuzz: Checker, operator: str, data: st.DataObject) -> None:
-        drawn = data.draw(onnxfuzz.cases(operator).map(_Drawn))
-        onnxfuzz.accepting(accepted).check(drawn.case)
+        onnxfuzz.require_kernel(operator)
+        case = data.draw(onnxfuzz.cases(operator))
+        try:
+            onnxfuzz.accepting(accepted).check(case)
+        except FindingError as error:
+            error.property_of = operator
+            raise
 
     test: Test = pytest.mark.parametrize("operator", operators)(test_operator)
     return test
@@ -131,19 +158,23 @@ def property_tests(
 def corpus_tests(folder: AnyPath, *, baseline: AnyPath | None = None) -> Test:
     """A test for each case file and model under a folder. Assign it to a `test_` name."""
     root, accepted = Path(folder).absolute(), _baseline(baseline)
-    paths = case_paths([root])
-    if not paths:
-        raise OnnxfuzzError(f"There is no case file or model in {root}.")
+    # A new project has no cases yet.
+    paths = case_paths([root], warnings.warn) if root.exists() else []
     names = [path.relative_to(root if root.is_dir() else root.parent).as_posix() for path in paths]
+    nothing = pytest.param(root, id="empty", marks=pytest.mark.skip(f"There is no case file or model in {root}."))
+    unsupported: set[Path] = set()
 
-    @pytest.mark.parametrize("path", paths, ids=names)
+    @pytest.mark.parametrize("path", [pytest.param(path, id=name) for path, name in zip(paths, names)] or [nothing])
     def test_case(onnxfuzz: Checker, path: Path) -> None:
-        checker = onnxfuzz.accepting(accepted)
+        checker, runtime = onnxfuzz.accepting(accepted), onnxfuzz.harness.runtime
         trial = checker.replay(path)
-        if trial.judgement.is_finding:
-            pytest.xfail(f"{trial.signature} ({checker.baseline.reason(trial.signature)})")
+        if trial.judgement.is_finding and (entry := checker.gate.accepting(Finding.of(trial, runtime))):
+            pytest.xfail(f"{'+'.join(trial.case.operators)}: {trial.verdict} ({entry.reason})")
         if trial.verdict == Verdict.UNSUPPORTED:
-            pytest.skip(f"{onnxfuzz.harness.runtime.title} has no kernel for this case")
+            unsupported.add(path)
+            if len(unsupported) == len(paths):
+                raise OnnxfuzzError(f"{runtime.title} runs no case of {root}: every one is unsupported.")
+            pytest.skip(f"{runtime.title} lacks what this case needs: {trial.judgement.gap}")
 
     return test_case
 
@@ -155,15 +186,32 @@ def findings_in(error: BaseException) -> list[FindingError]:
     return [error] if isinstance(error, FindingError) else []
 
 
-def store_findings(errors: Iterable[FindingError], out: Path) -> list[str]:
+def store_findings(errors: Sequence[FindingError], out: Path) -> list[str]:
     """Keep the cases that have no file yet. Returns for each the command that replays it, or why there is none."""
     folder, lines = CampaignFolder(out), []
-    for error in errors:
-        try:
+    try:
+        for error in errors:
             if error.stored_at is None:
                 folder.prepare()
                 folder.store_finding(error.finding)
             lines.append(replay_command(error.stored_at or folder.path_of(error.finding), error.runtime))
-        except OnnxfuzzError as failure:
-            lines.append(str(failure))
-    return lines
+        if errors and errors[0].property_of:
+            runtime = errors[0].runtime
+            lines += [
+                replay_command(folder.path_of(each), runtime) for each in _sweep(errors[0].property_of, runtime, folder)
+            ]
+    except OnnxfuzzError as failure:
+        lines.append(str(failure))
+    return list(dict.fromkeys(lines))
+
+
+def _sweep(name: str, runtime: Runtime, folder: CampaignFolder) -> list[Finding]:
+    """Store an operator's other common defects too.
+
+    Hypothesis stops soon after a first failure. If only that one were accepted, the next run would fail for another.
+    """
+    plan = Plan(runtime, Scope(tuple(runtime.catalogue.select([name]))), seed=0, guided=False)
+    with closing(InlineCampaign(plan, folder)) as campaign:
+        for target in plan.targets:
+            campaign.fuzz(target, _SWEEP_CASES)
+        return list(campaign.triage.findings.values())

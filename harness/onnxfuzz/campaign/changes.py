@@ -8,7 +8,7 @@ from typing import Any
 from hypothesis_onnx.case import Case
 from onnxfuzz.files import write_whole
 from onnxfuzz.store.casefile import case_text
-from onnxfuzz.store.folder import CampaignFolder, file_stem, finding_text
+from onnxfuzz.store.folder import CampaignFolder, file_stem, store_finding
 from onnxfuzz.triage.comparison import FIXED, KINDS, REGRESSED, Change
 from onnxfuzz.triage.finding import Finding
 
@@ -40,7 +40,7 @@ class Changes:
         """A finding on one runtime only. The campaign stores a regression as it does any finding."""
         path = self._folder.path_of(finding) if kind == REGRESSED else self._folder.path / FIXED / f"{finding.id}.json"
         if kind == FIXED:
-            write_whole(path, finding_text(finding), durable=True)
+            store_finding(path, finding)
         self._seen[kind, finding.id] = Changed(kind, finding.signature, path, finding)
 
     def add(self, target: str, change: Change, case: Case) -> None:
@@ -48,6 +48,6 @@ class Changes:
         if key not in self._seen:
             digest = hashlib.sha256(repr(key).encode()).hexdigest()[:8]
             path = self._folder.path / "changed" / f"{file_stem(target)}-{digest}.json"
-            write_whole(path, case_text(case))
+            write_whole(path, case_text(case), private=True)
             summary = change.detail or f"{change.before} became {change.after}"
             self._seen[key] = Changed(change.kind, f"{target}: {summary}", path)

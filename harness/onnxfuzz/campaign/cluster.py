@@ -1,5 +1,6 @@
 """Jobs on a Dask cluster. Dask does the scheduling; results come back as values, so no file system is shared."""
 
+import pkgutil
 import threading
 import time
 import uuid
@@ -89,6 +90,7 @@ class ClusterPool:
     def _take_census(self) -> None:
         try:
             present = self._client.nthreads()
+            self._refuse_those_without_onnxfuzz(list(present.keys() - self._threads.keys() - self._refused.keys()))
         except Exception as error:
             raise OnnxfuzzError(f"Lost the Dask scheduler: {error}") from None
         refused = dict(self._refused)
@@ -102,6 +104,14 @@ class ClusterPool:
         for remote, allowed in list(self._in_flight.values()):
             if allowed and present.keys().isdisjoint(allowed):
                 remote.cancel()  # Dask would hold it until a worker of that address came back
+
+    def _refuse_those_without_onnxfuzz(self, newcomers: list[str]) -> None:
+        """Such a worker cannot even read a task, and Dask would only log that."""
+        if newcomers:
+            answers = self._client.run(pkgutil.resolve_name, f"{__name__}:Job", workers=newcomers, on_error="return")
+            for address, answer in answers.items():
+                if isinstance(answer, ImportError):
+                    self._refused[address] = f"it cannot import onnxfuzz: {answer}."
 
     def _deliver(self, remote: Any, future: Future[Any]) -> None:
         from distributed import KilledWorker
@@ -151,7 +161,8 @@ def _localized(plan: Plan, versions: list[str]) -> Plan:
     for runtime, version in zip(found, versions):
         if runtime.version != version:
             raise OnnxfuzzError(f"it has {runtime.title}, and the campaign is for {version}.")
-    return replace(plan, runtime=found[0], against=found[1] if plan.against else None, folder=None)
+    against, accepted_on = (found[1] if each else None for each in (plan.against, plan.accepted_on))
+    return replace(plan, runtime=found[0], against=against, accepted_on=accepted_on, folder=None)
 
 
 def _end_jobs(campaign: str) -> None:

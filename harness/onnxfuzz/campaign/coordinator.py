@@ -10,22 +10,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hypothesis_onnx.declaration import declarations
-from onnxfuzz.campaign.changes import Changes
 from onnxfuzz.campaign.guidance import Guidance
-from onnxfuzz.campaign.plan import Plan, Slice, SliceResult
+from onnxfuzz.campaign.plan import Inquiry, Plan, Slice, SliceResult, Triaged
 from onnxfuzz.campaign.pool import LostTaskError, Pool
 from onnxfuzz.campaign.schedule import Schedule
 from onnxfuzz.campaign.tally import Tally
+from onnxfuzz.campaign.triage_queue import TriageQueue
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.oracle.verdict import Verdict
-from onnxfuzz.store.casefile import CaseFileError, read_case
+from onnxfuzz.processes import StopRequest
 from onnxfuzz.store.folder import CampaignFolder
-from onnxfuzz.triage.comparison import FIXED
-from onnxfuzz.triage.finding import Finding
-from onnxfuzz.triage.ledger import Ledger, Suspect, Symptom
 
 _ATTEMPTS = 3
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.1
 _MOST_LOSSES_IN_A_ROW = 200
 # With this many slices of nothing but repeats for each target, there are no more cases to draw.
 _BARREN_ROUNDS = 20
@@ -40,33 +36,29 @@ class Moment(NamedTuple):
 
 @dataclass
 class _Task:
-    work: Slice | Suspect
-    stored: bool = False  # a finding of an earlier campaign in this folder
-    effort: int = 0  # for shrinking
+    work: Slice | Inquiry
     attempts: int = 0
 
 
 class Campaign:
     def __init__(self, plan: Plan, folder: CampaignFolder, notify: Callable[[str], None]) -> None:
         self.plan, self.folder = plan, folder
-        self.tally, self.ledger = Tally(), Ledger()
-        self.changes = Changes(folder)
+        self.tally, self.triage = Tally(), TriageQueue(plan, folder)
         self.guidance = Guidance(folder, plan.seed)
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
+        self.checks_off: dict[str, str] = {}
         self.timeline: list[Moment] = []
         self.cpu_seconds = self.own_cpu_seconds = self.triage_seconds = 0.0
-        self.slices = 0
+        self.slices = self.lost_slices = self.unconfirmed = 0
         self.interrupted = False
+        self.failure = ""  # what ended the campaign early, other than the user
         self._notify = notify
         self._began, self._ended = time.perf_counter(), 0.0
         self._running: dict[Future[Any], _Task] = {}
-        self._ready: deque[_Task] = deque()
-        # One suspect of a signature is triaged at a time, since its finding may explain those that wait.
-        self._suspects: dict[str, deque[Suspect]] = {}
+        self._retries: deque[_Task] = deque()
         self._out_of_order: dict[int, tuple[Slice, SliceResult | None]] = {}
-        self._absorbed = self._barren = self._losses = self._rechecks = 0
-        self._said_unguided = False
+        self._absorbed = self._barren = self._losses = 0
         # A resumed campaign must not draw the same cases again.
         self._resumed_at = self.guidance.stored if plan.guided else 0
 
@@ -74,48 +66,39 @@ class Campaign:
     def seconds(self) -> float:
         return (self._ended or time.perf_counter()) - self._began
 
-    @property
-    def findings(self) -> list[Finding]:
-        return sorted(self.ledger.findings.values(), key=lambda each: (each.severity, each.id))
-
-    def run(self, start_pool: Callable[[], Pool], on_progress: Callable[["Campaign"], None]) -> None:
-        """Returns when the plan is done, or soon after Ctrl-C."""
+    def run(self, start_pool: Callable[[], Pool], on_progress: Callable[["Campaign"], None], stop: StopRequest) -> None:
+        """Returns when the plan is done, or soon after a request to stop."""
         self.folder.prepare()
         if self.plan.guided or self.plan.count_blocks:
             self.plan.runtime.blocks_file(self._notify)
         declarations()
-        self._recheck_stored_findings()
+        self.plan.runtime.frames([0])  # indexes the names once, for every job
+        self.triage.resume(self._notify)
         pool = start_pool()
+        stop.defer()
         self._began, cpu_before = time.perf_counter(), time.process_time()
         try:
-            while self._dispatch(pool):
+            while not stop.requested and self._dispatch(pool):
                 pool.wait(self._running, _POLL_SECONDS)
                 for future in [each for each in self._running if each.done()]:
                     self._finish(future)
                 self._mark_time()
                 on_progress(self)
         except KeyboardInterrupt:
-            self.interrupted = True
+            pass
+        except OnnxfuzzError as error:
+            if not self.tally.cases:
+                raise
+            self.failure = str(error)
         finally:
+            self.interrupted = stop.requested
+            stop.ignore()
             pool.close()
             self._ended = time.perf_counter()
             self.cpu_seconds = sum(os.times()[:4]) + pool.remote_cpu_seconds
             self.own_cpu_seconds = time.process_time() - cpu_before
             self.timeline.append(self._moment())
-
-    def _recheck_stored_findings(self) -> None:
-        """What an earlier campaign found counts again if this runtime still has it."""
-        for path in self.folder.stored_findings():
-            try:
-                case = read_case(path).case
-            except CaseFileError as error:
-                self._notify(f"Skipped: {error}")
-                continue
-            if self.plan.families.target_of(case) in self.plan.shares:
-                self._ready.append(
-                    _Task(Suspect(Symptom(path.name, Verdict.UNCHECKED, None, frozenset()), case), stored=True)
-                )
-        self._rechecks = len(self._ready)
+            self.unconfirmed = len(self.triage.store_unconfirmed())
 
     @property
     def _fuzzing(self) -> bool:
@@ -129,22 +112,22 @@ class Campaign:
         """Keep every job busy, with one task to spare. Returns whether anything is left to wait for."""
         capacity = pool.capacity
         while len(self._running) < capacity:
-            if self._ready:
-                task = self._ready.popleft()
+            if self._retries:
+                task = self._retries.popleft()
+            elif self.triage.ready:
+                task = _Task(self.triage.ready.popleft())
             elif self._fuzzing:
                 task = _Task(self._next_slice(pool.slice_seconds))
             else:
                 break
-            if isinstance(task.work, Slice):
-                self._running[pool.submit("fuzz", task.work)] = task
-            else:
-                self._running[pool.submit("triage", task.work, task.effort)] = task
-        return bool(self._running) or self._fuzzing
+            self._running[pool.submit("fuzz" if isinstance(task.work, Slice) else "triage", task.work)] = task
+        # A cluster that has lost its last worker would hold its tasks for ever.
+        return bool(self._running and capacity) or self._fuzzing
 
     def _next_slice(self, length: float) -> Slice:
         target, cases, seconds = self.schedule.next(length)
         stream = f"{self.plan.seed} {self.plan.shard} {self._resumed_at} {self.slices}"
-        work = Slice(self.slices, stream, target, cases, seconds, copy.deepcopy(self.ledger.about(target)))
+        work = Slice(self.slices, stream, target, cases, seconds, copy.deepcopy(self.triage.ledger.about(target)))
         self.slices += 1
         if self.plan.guided or self.plan.count_blocks:
             self.guidance.resume(work)
@@ -161,10 +144,14 @@ class Campaign:
             if self._losses > _MOST_LOSSES_IN_A_ROW:
                 raise OnnxfuzzError("The campaign's jobs keep dying. Is the machine out of memory?") from None
             if task.attempts < _ATTEMPTS:
-                self._ready.append(task)
+                self._retries.append(task)
                 return
-        if isinstance(task.work, Suspect):
-            self._triaged(task.work, task.stored, *(result or (None, 0.0)))
+        if result:
+            self._note_health(result)
+        if isinstance(task.work, Inquiry):
+            self.triage_seconds += result.seconds if result else 0.0
+            if (new := self.triage.settle(task.work, result)) and not task.work.source:
+                self.tally.confirm(new.ops[0], new.verdict)
         elif not self.plan.repeatable:
             self._absorb(task.work, result)
         else:
@@ -173,59 +160,31 @@ class Campaign:
                 self._absorb(*self._out_of_order.pop(self._absorbed))
                 self._absorbed += 1
 
+    def _note_health(self, result: SliceResult | Triaged) -> None:
+        self.faults |= result.faults
+        for check in result.checks_off.keys() - self.checks_off.keys():
+            self._notify(f"Running without {check.replace('_', ' ')}: {result.checks_off[check]}.")
+        self.checks_off |= result.checks_off
+
     def _absorb(self, work: Slice, result: SliceResult | None) -> None:
         if result is None:
+            self.lost_slices += 1
             return
         before = self.tally.cases
-        taken = self.tally.add(result, self.plan.cases)
+        taken = self.tally.add(result.counts, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
-        gained = self.guidance.add(result.covering)
         novel = {each.symptom.signature for _, each in result.suspects} - work.knowledge.keys()
-        gains = (gained, len(novel)) if self.plan.guided else (0, 0)
-        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, *gains)
-        self.faults |= result.faults
-        for change in result.changes:
-            self.changes.add(*change)
-        if result.unguided_because and not self._said_unguided:
-            self._said_unguided = True
-            self._notify(f"Running without coverage guidance: {result.unguided_because}.")
         for position, suspect in result.suspects:
             if position < taken:
-                waiting = self._suspects.setdefault(suspect.symptom.signature, deque())
-                waiting.append(suspect)
-                if len(waiting) == 1 and not self._rechecks:
-                    self._triage_next(suspect.symptom.signature)
-
-    def _triage_next(self, signature: str) -> None:
-        waiting = self._suspects[signature]
-        while waiting and self.ledger.explains(waiting[0].symptom):
-            waiting.popleft()
-        if waiting:
-            self._ready.append(_Task(waiting[0], effort=self.ledger.effort_for(waiting[0].symptom)))
-        else:
-            del self._suspects[signature]
-
-    def _triaged(self, suspect: Suspect, stored: bool, finding: Finding | None, seconds: float) -> None:
-        self.triage_seconds += seconds
-        if finding and suspect.change:
-            self.changes.add_finding(suspect.change, finding)
-        if suspect.change == FIXED or (suspect.change and not finding):
-            self.ledger.learn(suspect.symptom, finding)
-        else:
-            if finding and finding.id not in self.ledger.findings:
-                self.folder.store_finding(finding)
-            if self.ledger.record(None if stored else suspect.symptom, finding) and finding and not stored:
-                self.tally.confirm(finding.ops[0], finding.verdict)
-        if stored:
-            self._rechecks -= 1
-            for signature in () if self._rechecks else list(self._suspects):
-                self._triage_next(signature)
-        else:
-            self._suspects[suspect.symptom.signature].popleft()
-            self._triage_next(suspect.symptom.signature)
+                self.triage.add(suspect)
+        gained = self.guidance.add(result.covering)
+        gains = (gained, len(novel)) if self.plan.guided else (0, 0)
+        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, *gains)
+        for change in result.changes:
+            self.triage.changes.add(*change)
 
     def _moment(self) -> Moment:
-        return Moment(round(self.seconds, 2), self.tally.cases, self.guidance.blocks, len(self.ledger.findings))
+        return Moment(round(self.seconds, 2), self.tally.cases, self.guidance.blocks, len(self.triage.findings))
 
     def _mark_time(self) -> None:
         """Moments grow apart as a campaign grows long, so that there are never very many."""

@@ -50,7 +50,7 @@ class Guidance:
     def add(self, covering: list[Covering]) -> int:
         """Keep the cases that reached blocks new to the campaign. Returns how many blocks they gained."""
         gained = 0
-        for target, blocks, tape, fingerprint, text in covering:
+        for target, blocks, tape, fingerprint, text, is_stored in covering:
             hit = np.frombuffer(blocks, np.uint32)
             new = hit[~self._reached[hit]]
             if not new.size:
@@ -58,10 +58,10 @@ class Guidance:
             self._reached[new] = True
             self.blocks += new.size
             self._blocks_of[target] += new.tobytes()
+            gained += 0 if is_stored else new.size
+            self._tapes[target] += [tape] * bool(tape)
             if text is not None:
-                gained += new.size
                 self._cases[target].append(self._folder.store_coverage(target, fingerprint, text))
-                self._tapes[target] += [tape] * bool(tape)
         return gained
 
     def _sample(self, kept: list[T], count: int) -> list[T]:

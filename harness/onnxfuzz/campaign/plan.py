@@ -1,5 +1,6 @@
 """What a campaign is to do, and the pieces of work that it is cut into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,7 +13,8 @@ from onnxfuzz.engines.families import Families, Scope
 from onnxfuzz.harness import DEFAULT_MEMORY, GRAPHS
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import Change
-from onnxfuzz.triage.ledger import Knowledge, Suspect
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,19 @@ class Plan:
     memory: int = DEFAULT_MEMORY
     count_blocks: bool = False  # record coverage even when it guides nothing, to measure what guidance is worth
     against: Runtime | None = None
+    accepted_on: Runtime | None = None  # the release of the baseline, if that is another runtime
+    asked_for: tuple[str, ...] = ()  # the words of `--ops`
     shard: tuple[int, int] = (0, 1)  # which part, counted from 0, of how many
     folder: Path | None = None  # the campaign's, for a job on the same machine
 
     @property
     def runtimes(self) -> list[Runtime]:
-        return [self.runtime, self.against] if self.against else [self.runtime]
+        return [self.runtime, self.earlier] if self.earlier else [self.runtime]
+
+    @property
+    def earlier(self) -> Runtime | None:
+        """The runtime that says whether a failure is new."""
+        return self.against or self.accepted_on
 
     @property
     def families(self) -> Families:
@@ -90,6 +99,7 @@ class Row(NamedTuple):
     accepted: bool  # the runtime returned a result
     verdict: str
     rule: str | None
+    gap: str | None
 
 
 class Covering(NamedTuple):
@@ -97,20 +107,43 @@ class Covering(NamedTuple):
 
     target: str
     blocks: bytes
-    tape: bytes
-    fingerprint: int
-    text: str | None  # None for a stored case
+    tape: bytes = b""
+    fingerprint: int = 0
+    text: str | None = None  # of its file, if it is to be kept
+    is_stored: bool = False  # it came from an earlier campaign
+
+
+class Counts(NamedTuple):
+    rows: list[Row]
+    row_of_case: Array
+    fingerprints: Array
+    in_graphs: set[str]  # the operators of accepted cases of several nodes
 
 
 @dataclass
 class SliceResult:
-    rows: list[Row]
-    row_of_case: Array
-    fingerprints: Array
+    counts: Counts
     suspects: list[tuple[int, Suspect]]  # each with the position of its case
     covering: list[Covering]
     seconds: float
     changes: list[tuple[str, Change, Case]]  # with their targets; those that involve no finding
-    in_graphs: set[str]  # the operators of accepted cases of several nodes
     faults: dict[str, str]
-    unguided_because: str
+    checks_off: dict[str, str]
+
+
+class Inquiry(NamedTuple):
+    """One step of triage for a job to take."""
+
+    suspect: Suspect
+    step: Step
+    effort: int = 0  # for shrinking
+    known_needs: Sequence[frozenset[str]] = ()  # of the findings that may explain it
+    source: Path | None = None  # the file of an earlier campaign that it comes from
+
+
+class Triaged(NamedTuple):
+    finding: Finding | None
+    further: Suspect | None  # another failure that the step came upon
+    seconds: float
+    faults: dict[str, str]
+    checks_off: dict[str, str]

@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 no findings, 1 findings, 2 wrong usage or a failure of the harness."""
+"""The command line. Exit status: 0 a pass, 1 a failure that counts, 2 wrong usage or work that was not done."""
 
 import os
 import sys

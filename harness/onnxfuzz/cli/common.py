@@ -1,7 +1,10 @@
 """Options and output that several commands share."""
 
 import json
+import os
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,22 +15,42 @@ from onnxfuzz.files import write_whole
 from onnxfuzz.report.terminal import say
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 
-console, error_console = Console(highlight=False), Console(highlight=False, stderr=True)
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has seen enough, as `head` has, changes neither the work nor its exit status."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+console, error_console = _Console(highlight=False), _Console(highlight=False, stderr=True)
+
+_SECONDS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    "ms": 0.001,
+}
+_AMOUNT = r"\s*(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*"
 _BYTES = {"": 1 << 20, "m": 1 << 20, "mb": 1 << 20, "mib": 1 << 20, "g": 1 << 30, "gb": 1 << 30, "gib": 1 << 30}
 _SMALLEST_MEMORY = 64 << 20
 
 
-def _quantity(text: str, units: dict[str, int], example: str) -> float:
-    parts = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(text).lower())
-    if not parts or parts[2] not in units or not float(parts[1]):
+def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
+    """Several amounts add up, as in `1h30m`, if each has its unit."""
+    spelled = str(text).lower()
+    parts = re.findall(_AMOUNT, spelled)
+    is_clear = not re.sub(_AMOUNT, "", spelled) and all(
+        unit in units and (unit or len(parts) == 1) for _, unit in parts
+    )
+    if not is_clear or not (total := sum(float(number) * units[unit] for number, unit in parts)):
         raise typer.BadParameter(f"{text!r} is not a positive amount such as {example}.")
-    return float(parts[1]) * units[parts[2]]
+    return total
 
 
 def parse_duration(text: str) -> float:
-    return _quantity(text, _SECONDS, "30s, 10m or 2h")
+    return _quantity(text, _SECONDS, "30s, 10m, 1h30m or 1d")
 
 
 def parse_memory(text: str) -> int:
@@ -64,7 +87,7 @@ DeclareOption = Annotated[
 ]
 AgainstOption = Annotated[
     str | None,
-    typer.Option("--against", metavar="VERSION|PYTHON", help="Run each case there too, and report what differs."),
+    typer.Option("--against", metavar="VERSION|PYTHON", help="Run each case there too. Only a regression then fails."),
 ]
 BaselineOption = Annotated[
     Path | None, typer.Option("--baseline", metavar="FILE", help="Accepted findings, which do not fail the run.")
@@ -102,7 +125,7 @@ def operator_names(given: list[str] | None) -> list[str]:
 
 def write_json(path: Path | None, result: dict[str, Any]) -> None:
     if path:
-        write_output(path, json.dumps(result, indent=1) + "\n")
+        write_output(path, json.dumps(result, indent=1) + "\n", private=True)
 
 
 def write_for_ci(result: dict[str, Any], junit: Path | None, markdown: Path | None) -> None:
@@ -116,8 +139,9 @@ def write_for_ci(result: dict[str, Any], junit: Path | None, markdown: Path | No
         write_output(markdown, job_summary(result))
 
 
-def write_output(path: Path, text: str) -> None:
+def write_output(path: Path, text: str, *, private: bool = False) -> None:
     if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, which must not be replaced
-        path.write_text(text, "utf-8")
+        with suppress(BrokenPipeError):
+            path.write_text(text, "utf-8")
     else:
-        write_whole(path, text)
+        write_whole(path, text, private=private)

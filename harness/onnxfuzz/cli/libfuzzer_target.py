@@ -4,13 +4,15 @@ A confirmed finding is shrunk and stored, and then ends the run as a crash does.
 """
 
 import argparse
+import ctypes
+import os
 import sys
 from pathlib import Path
 from random import Random
 
 from hypothesis_onnx.schemas.catalogue import CPU, UnknownOperatorError
-from onnxfuzz.campaign.job import Job, SliceBench
-from onnxfuzz.campaign.plan import Plan, Slice
+from onnxfuzz.campaign.inline import InlineCampaign
+from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.cli import common
 from onnxfuzz.engines.families import Scope
 from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target, require_atheris
@@ -18,7 +20,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.terminal import show_finding
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
-from onnxfuzz.triage.ledger import Ledger
+from onnxfuzz.store.gate import Gate
 
 _FRESH_SHARE = 0.3
 
@@ -28,34 +30,39 @@ class FindingError(Exception):
 
 
 class PlainTarget:
-    def __init__(self, plan: Plan, folder: CampaignFolder, baseline: Baseline, keep_going: bool) -> None:
-        self._baseline = baseline
-        self._plan, self._folder, self._keep_going = plan, folder, keep_going
-        self._job, self._target, self._ledger = Job(plan), Target(plan.targets), Ledger()
+    def __init__(self, plan: Plan, folder: CampaignFolder, gate: Gate, keep_going: bool) -> None:
+        self._plan, self._folder, self._gate, self._keep_going = plan, folder, gate, keep_going
+        self._campaign, self._target = InlineCampaign(plan, folder), Target(plan.targets)
+        self._has_failed = False
+        self._status: int | None = None
 
     def mutate(self, data: bytes, longest: int, seed: int) -> bytes:
         rng = Random(seed)
         return self._target.mutate(data, rng.choice(self._plan.targets), rng, _FRESH_SHARE)[:longest]
 
     def test_one_input(self, data: bytes) -> None:
-        name = self._target.name_in(data)
-        self._job.knowledge.update(self._ledger.about(name))
-        bench = SliceBench(self._job, Slice(0, "", name, 0, None, self._ledger.about(name)))
-        if self._target.run(bench, data):
+        campaign = self._campaign
+        runner = campaign.job.runner(campaign.slice_of(self._target.name_in(data)))
+        if self._target.run(runner, data):
             self._target.reward()
-        for _, suspect in bench.result().suspects:
-            if self._ledger.explains(suspect.symptom):
-                continue
-            finding, _ = self._job.triage(suspect, self._ledger.effort_for(suspect.symptom))
-            if (
-                self._ledger.record(suspect.symptom, finding)
-                and finding
-                and not self._baseline.accepts(finding.signature)
-            ):
-                self._folder.store_finding(finding)
+        result = runner.result()
+        for check, reason in result.checks_off.items() if self._status is None else ():
+            common.notify(f"Running without {check.replace('_', ' ')}: {reason}.")
+        for where in result.faults.keys() - campaign.faults.keys():
+            common.complain(f"A fault of onnxfuzz left cases unjudged: {where}")
+        for finding in campaign.absorb(result):
+            if not self._gate.accepting(finding):
+                self._has_failed = True
                 show_finding(common.console, finding, self._folder.path_of(finding), self._plan.runtime)
                 if not self._keep_going:
                     raise FindingError(finding.signature)
+        self._end_with(1 if self._has_failed else 2 if campaign.faults or not campaign.accepted_any else 0)
+
+    def _end_with(self, status: int) -> None:
+        """libFuzzer ends by calling exit(0), and no Python runs after that. The last handler of C's is run first."""
+        if status != self._status:
+            libc, self._status = ctypes.CDLL(None), status
+            libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
 def main() -> None:
@@ -70,22 +77,26 @@ def main() -> None:
     parser.add_argument("--declare", action="append", default=[], metavar="FILE|MODULE")
     parser.add_argument("--keep-going", action="store_true", help="store findings and go on")
     options, flags = parser.parse_known_args()
+    # What libFuzzer writes, in its corpus too, can repeat a crash.
+    os.umask(0o077)
+    artifacts = options.out / "libfuzzer"
     try:
         require_atheris()
         baseline = Baseline.read(options.baseline) if options.baseline else Baseline()
         runtime = common.runtime_from(options.runtime, options.provider, options.declare)
+        gate = Gate(baseline, runtime, notify=common.notify)
         scope = Scope(tuple(runtime.catalogue.select(common.operator_names(options.ops))), options.graphs)
-        folder = CampaignFolder(options.out)
-        folder.prepare()
         runtime.blocks_file(common.notify)
-        target = PlainTarget(Plan(runtime, scope, seed=0), folder, baseline, options.keep_going)
-    except (OnnxfuzzError, UnknownOperatorError) as error:
+        plan = Plan(runtime, scope, seed=0, accepted_on=gate.other_release)
+        target = PlainTarget(plan, CampaignFolder(options.out), gate, options.keep_going)
+        artifacts.mkdir(exist_ok=True)
+    except (OnnxfuzzError, UnknownOperatorError, OSError) as error:
         common.complain(str(error))
         sys.exit(2)
     import atheris
 
-    arguments = [sys.argv[0], f"-max_len={LONGEST_INPUT}", "-len_control=0", *flags]
-    atheris.Setup(arguments, target.test_one_input, custom_mutator=target.mutate)
+    own_flags = [f"-max_len={LONGEST_INPUT}", "-len_control=0", f"-artifact_prefix={artifacts}{os.sep}"]
+    atheris.Setup([sys.argv[0], *own_flags, *flags], target.test_one_input, custom_mutator=target.mutate)
     atheris.Fuzz()
 
 

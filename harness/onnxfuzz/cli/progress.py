@@ -32,7 +32,7 @@ class Progress:
             return
         limit = f" of {campaign.plan.seconds:.0f}" if campaign.plan.seconds else ""
         blocks = f", {campaign.guidance.blocks:,} blocks" if campaign.guidance.blocks else ""
-        line = f"{seconds:.0f}{limit} s: {cases:,} cases{blocks}, {len(campaign.ledger.findings)} findings"
+        line = f"{seconds:.0f}{limit} s: {cases:,} cases{blocks}, {len(campaign.triage.findings)} findings"
         if error_console.is_terminal:
             self._live.update(Text(line), refresh=True)
             self._due = seconds + _LIVE_SECONDS

@@ -36,15 +36,27 @@ class Trial:
     def site(self) -> int | None:
         """Where in the runtime's library a fault happened. A time-out strikes anywhere, so it has none."""
         death = self.outcome.death
-        return death.site if death and not death.timed_out else None
+        if death is None:
+            return next(iter(self.outcome.stack), None)
+        return None if death.timed_out else death.site
 
     @cached_property
     def signature(self) -> str:
         """Names the failure in the same words on every build."""
         if self.culprit:
             return self.culprit.signature
-        cause, blamed = self.judgement.rule or self.judgement.detail, self.judgement.blamed
-        return f"{'+'.join(sorted(self.case.operators))}: {self.verdict}: {cause}" + (blamed and f", by {blamed}")
+        blamed = self.judgement.blamed and f", by {self.judgement.blamed}"
+        return f"{'+'.join(sorted(self.case.operators))}: {self.verdict}: {self.cause}{blamed}"
+
+    @property
+    def cause(self) -> str:
+        return self.judgement.rule or self.judgement.detail
+
+    def fails_as(self, other: "Trial") -> bool:
+        """In the same way, and with no more excuse."""
+        mine, theirs = self.judgement, other.judgement
+        has_excuse = mine.lenient > theirs.lenient or mine.doubtful > theirs.doubtful
+        return mine[:3] == theirs[:3] and self.outcome.access == other.outcome.access and not has_excuse
 
     @property
     def expected(self) -> str:

@@ -8,7 +8,8 @@ from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.runtime.releases import RELEASE
-from onnxfuzz.triage.finding import Finding, grouped_by_cause
+from onnxfuzz.triage.defects import defects_of
+from onnxfuzz.triage.finding import Finding
 
 _MOST_CASE_LINES, _MOST_LOG_LINES = 100, 200
 # The order in which they are listed, and their names on the page.
@@ -35,14 +36,14 @@ def entries(stored: StoredCampaign) -> list[Entry]:
     """New findings first, and the worst first among them."""
     interpreter = _interpreter(stored)
     listed = []
-    for group in grouped_by_cause(stored.findings):
+    for group in (defect.findings for defect in defects_of(stored.findings)):
         for finding in group:
             other = stored.summary is not None and finding.id not in stored.listed
             status = "accepted" if finding.id in stored.accepted else "other" if other else "new"
             commands = _commands(stored.folder.path_of(finding), finding, None if other else interpreter)
             listed.append(Entry(finding, status, group[0].id, len(group) - 1, commands))
     order = list(STATUSES)
-    return sorted(listed, key=lambda each: (order.index(each.status), each.finding.severity, each.finding.signature))
+    return sorted(listed, key=lambda each: order.index(each.status))
 
 
 def _interpreter(stored: StoredCampaign) -> str | None:

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
-from onnxfuzz.oracle.verdict import FINDINGS, Verdict
 from onnxfuzz.store.baseline import Baseline
-from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.casefile.reading import LARGEST_FILE
 from onnxfuzz.store.folder import FOLDER_FORMAT, CampaignFolder
+from onnxfuzz.store.gate import Gate
+from onnxfuzz.store.records import read_finding
 from onnxfuzz.triage.finding import Finding
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -82,20 +82,6 @@ class _Table(Struct):
     rows: list[list[Any]]
 
 
-class _Record(Struct):
-    signature: str
-    verdict: Verdict
-    rule: str | None = None
-    expected: str = ""
-    happened: str = ""
-    runtime: str = ""
-    provider: str = ""
-    site: Count | None = None
-    within_padding: bool = False
-    log: str = ""
-    blamed: str = ""
-
-
 @dataclass
 class StoredCampaign:
     folder: CampaignFolder
@@ -119,7 +105,8 @@ class StoredCampaign:
         paths = folder.stored_findings()
         for each in paths:
             try:
-                stored.findings.append(_read_finding(each))
+                _require_file(each)
+                stored.findings.append(read_finding(each))
             except OnnxfuzzError as error:
                 stored.errors[each] = str(error)
         if summary := stored.summary:
@@ -131,10 +118,10 @@ class StoredCampaign:
 
     def apply(self, baseline: Baseline) -> None:
         """In place of the one that the campaign ran with."""
-        self.accepted = {each.id for each in self.findings if baseline.accepts(each.signature)}
+        self.accepted = {each.id for each in self.findings if Gate(baseline).accepting(each)}
         if self.summary:
-            absent = baseline.not_seen((each.signature for each in self.findings), self.summary.operators_tried)
-            self.summary.not_seen = [NotSeen(*entry) for entry in absent]
+            absent = baseline.not_seen(self.findings, self.summary.operators_tried)
+            self.summary.not_seen = [NotSeen(*entry[:2]) for entry in absent]
 
     def as_result(self) -> dict[str, Any]:
         """In the form of `run --json`, with every finding in the folder."""
@@ -174,16 +161,3 @@ def _rows(table: _Table) -> list[list[Any]]:
         raise ValueError(f"each row must fill the columns, which must include {', '.join(Row.__struct_fields__)}")
     positions = [table.columns.index(name) for name in Row.__struct_fields__]
     return [[row[position] for position in positions] for row in table.rows]
-
-
-def _read_finding(path: Path) -> Finding:
-    """The file's name is the finding's id, since that is what leads a reader back to the file."""
-    _require_file(path)
-    case, recorded, _ = read_case(path)
-    if recorded.get("verdict") not in FINDINGS:
-        raise OnnxfuzzError(f"{path} holds a case, but no finding.")
-    try:
-        record = msgspec.convert(recorded, _Record)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise OnnxfuzzError(f"{path} holds a damaged finding: {error}.") from None
-    return Finding(id=path.stem, ops=case.operators, case=case, **msgspec.structs.asdict(record))

@@ -1,29 +1,45 @@
-"""A campaign's result as plain data: the content of `--json` and of `campaign.json`."""
+"""The result of a campaign or a replay as plain data: the content of `--json` and of `campaign.json`."""
 
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
-from onnxfuzz.store.baseline import Baseline, against_baseline
+from onnxfuzz.campaign.shortfalls import needing_guards, shortfalls
+from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.store.baseline import Baseline
+from onnxfuzz.store.gate import Gate
+from onnxfuzz.triage.comparison import REGRESSED
+from onnxfuzz.triage.defects import defects_of, named_record
+from onnxfuzz.triage.finding import Finding
+
+_CHECKS = ("guard_pages", "coverage", "stacks")
 
 
-def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:
-    plan, tally = campaign.plan, campaign.tally
+def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
+    plan, tally, triage = campaign.plan, campaign.tally, campaign.triage
     kernels = plan.runtime.catalogue.kernels
     operators = [target for target in plan.targets if target in kernels]
     meant_valid, not_accepted = tally.meant_valid()
     accepted = tally.accepted_operators
-    findings = [{**each.record, "path": str(campaign.folder.path_of(each))} for each in campaign.findings]
-    changes = [each.record for each in campaign.changes.all]
+    findings = list(triage.findings.values())
+    listing = _listing(findings, campaign.folder.path_of, gate, compared=bool(plan.against))
+    changes = triage.changes.all
+    # A kernel that has gone is a regression too, though it is no finding.
+    fails = any(not each.get("accepted") for each in listing["findings"]) or any(
+        each.kind == REGRESSED and not each.finding for each in changes
+    )
+    checks_off = campaign.checks_off
+    cannot_tell = needing_guards(campaign) if "guard_pages" in checks_off else []
     return {
-        **against_baseline(findings, baseline, [*tally.by_operator, *tally.in_graphs]),
-        **({"against": plan.against.version, "changes": changes} if plan.against else {}),
-        "runtime": plan.runtime.version,
-        "provider": plan.runtime.provider,
-        "runtime_arguments": plan.runtime.arguments,
+        **standing(fails, shortfalls(campaign, gate.baseline if gate else Baseline())),
+        **({"not_seen": gate.not_seen(findings, [*tally.by_operator, *tally.in_graphs])} if gate else {}),
+        **({"against": plan.against.version, "changes": [each.record for each in changes]} if plan.against else {}),
+        **tested(plan.runtime, checks_off, coverage=plan.guided or plan.count_blocks),
         "engine": plan.engine,
         "seed": plan.seed,
-        "guided": plan.guided,
+        "guided": plan.guided and "coverage" not in checks_off,
         "interrupted": campaign.interrupted,
         "seconds": round(campaign.seconds, 3),
         "cpu_seconds": round(campaign.cpu_seconds, 3),
@@ -33,8 +49,14 @@ def summarize(campaign: Campaign, baseline: Baseline | None) -> dict[str, Any]:
         "cases": tally.cases,
         "verdicts": dict(tally.verdicts.most_common()),
         "operators": {operator: dict(counts) for operator, counts in tally.by_operator.items()},
-        "findings": findings,
-        "unconfirmed": campaign.ledger.unconfirmed,
+        **listing,
+        "fixed": [
+            {key: record[key] for key in ("id", "defect", "title", "runtime")}
+            for record in map(named_record, triage.no_longer_failing)
+            if record["signature"] and record["id"] not in cannot_tell
+        ],
+        "gaps": [{"operator": op, "gap": gap, "cases": count} for (op, gap), count in tally.gaps.most_common()],
+        "unconfirmed": campaign.unconfirmed,
         "blocks": campaign.guidance.blocks,
         "kernels": sum(len(kernels[operator]) for operator in operators),
         "kernels_run": len(tally.kernels_run),
@@ -53,3 +75,41 @@ def details(campaign: Campaign) -> dict[str, Any]:
         "columns": [*Row._fields, "cases"],
         "rows": [[*row, count] for row, count in campaign.tally.rows.items() if count],
     }
+
+
+def standing(fails: bool, shortfalls: Iterable[str]) -> dict[str, Any]:
+    """The exit status. It is 0 only if nothing counts against the work, and all of the work was done."""
+    reasons = list(shortfalls)
+    return {"status": 1 if fails else 2 if reasons else 0, "reasons": reasons}
+
+
+def tested(runtime: Runtime, checks_off: Mapping[str, str], *, coverage: bool) -> dict[str, Any]:
+    return {
+        "runtime": runtime.version,
+        "provider": runtime.provider,
+        "runtime_arguments": runtime.arguments,
+        "released": runtime.is_release,
+        "checks": {check: check not in checks_off and (coverage or check != "coverage") for check in _CHECKS},
+        "checks_off": dict(checks_off),
+    }
+
+
+def excused(finding: Finding, gate: Gate | None, *, compared: bool) -> dict[str, bool]:
+    """With a baseline or another runtime, whether a finding is one that does not count."""
+    if gate is None and not compared:
+        return {}
+    return {"accepted": (compared and not finding.regressed) or bool(gate and gate.accepting(finding))}
+
+
+def _listing(
+    findings: list[Finding], path_of: Callable[[Finding], Path], gate: Gate | None, *, compared: bool
+) -> dict[str, Any]:
+    defects, records = [], []
+    for defect in defects_of(findings):
+        own = [
+            named_record(each) | {"path": str(path_of(each))} | excused(each, gate, compared=compared)
+            for each in defect.findings
+        ]
+        defects.append(defect.record | {"accepted": all(each.get("accepted") for each in own)})
+        records += own
+    return {"defects": defects, "findings": records}

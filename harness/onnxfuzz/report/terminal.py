@@ -14,7 +14,8 @@ from onnxfuzz.oracle.verdict import FATAL, FINDINGS, VERDICTS
 from onnxfuzz.report.text import plural, printable
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import KINDS, REGRESSED
-from onnxfuzz.triage.finding import Finding, grouped_by_cause
+from onnxfuzz.triage.defects import defects_of
+from onnxfuzz.triage.finding import Finding
 
 if TYPE_CHECKING:
     from onnxfuzz.campaign.coordinator import Campaign
@@ -52,8 +53,8 @@ def show_evidence(console: Console, case: Case, expected: str, happened: str) ->
 def show_campaign(console: Console, campaign: "Campaign", result: dict[str, Any], verbose: bool, quiet: bool) -> None:
     """`result` is the campaign's summary, which says what a baseline accepts."""
     accepted = {each["id"] for each in result["findings"] if each.get("accepted")}
-    findings = [finding for finding in campaign.findings if finding.id not in accepted]
-    groups = grouped_by_cause(findings)
+    findings = [finding for finding in campaign.triage.findings.values() if finding.id not in accepted]
+    groups = [defect.findings for defect in defects_of(findings)]
     if quiet:
         for finding in findings:
             say(console, public_name(finding.signature), verdict_style(finding.verdict))
@@ -75,7 +76,10 @@ def show_campaign(console: Console, campaign: "Campaign", result: dict[str, Any]
         say(console, SECURITY_NOTE)
     noun = "new finding" if "not_seen" in result else "finding"
     outcome = f"{plural(len(findings), noun)} with {plural(len(groups), 'cause')}, in {campaign.folder.findings}"
-    say(console, outcome if findings else f"No {noun}s.", "bold red" if findings else "bold green")
+    for reason in result["reasons"]:
+        say(console, reason, "yellow")
+    if findings or not result["status"]:
+        say(console, outcome if findings else f"No {noun}s.", "bold red" if findings else "bold green")
 
 
 def public_name(signature: str) -> str:
@@ -94,7 +98,7 @@ def show_baseline(console: Console, accepted: int, not_seen: list[dict[str, str]
 
 
 def _show_changes(console: Console, campaign: "Campaign", against: Runtime, verbose: bool) -> None:
-    changes = campaign.changes.all
+    changes = campaign.triage.changes.all
     regressions = [each for each in changes if each.kind == REGRESSED]
     for each in regressions[: None if verbose else _SHOWN_IN_FULL]:
         if each.finding:
@@ -168,8 +172,6 @@ def _show_totals(console: Console, campaign: "Campaign", verbose: bool, quiet: b
     accepted = tally.accepted_operators
     if never := [each for each in plan.targets if each in plan.runtime.catalogue.kernels and each not in accepted]:
         say(console, f"No accepted case for {plural(len(never), 'operator')}: {_listed(never, 20)}.")
-    if campaign.ledger.unconfirmed:
-        say(console, f"{plural(campaign.ledger.unconfirmed, 'failure')} did not repeat in a fresh worker.")
 
 
 def _listed(names: Iterable[str], limit: int = 4) -> str:

@@ -23,8 +23,8 @@ from onnxfuzz.store.forms import is_model
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.finding import Finding
-from onnxfuzz.triage.ledger import Symptom
 from onnxfuzz.triage.spelling import MisspeltError
+from onnxfuzz.triage.symptom import Symptom
 from onnxfuzz.triage.worst import worst_trial
 
 _BATCH = 64

@@ -10,9 +10,17 @@ from onnxfuzz.harness import PATIENT, Budget, Harness
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.spread import loosely, ulps_after
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import Judgement, Verdict, is_deterministic
+from onnxfuzz.oracle.verdict import FATAL, Judgement, Verdict, is_deterministic
 
 REGRESSED, FIXED, CHANGED = KINDS = ("regressed", "fixed", "changed")
+# The mildest first. Which verdict of a grade a defect gets can depend on what lies in memory.
+_GRADES = (
+    (Verdict.WRONG_ERROR,),
+    (Verdict.ACCEPTED_INVALID, Verdict.REFUSED_VALID),
+    (Verdict.WRONG_RESULT, Verdict.UNSTABLE),
+    (Verdict.HANG, Verdict.MEMORY),
+    FATAL,
+)
 
 
 class Change(NamedTuple):
@@ -22,13 +30,22 @@ class Change(NamedTuple):
     detail: str = ""  # how outputs differ, where the verdicts do not
 
 
+def is_worse(after: Trial, before: Trial) -> bool:
+    """Whether a case fails now and did not, or fails in a graver way."""
+    return gravity(after.verdict) > gravity(before.verdict)
+
+
+def gravity(verdict: Verdict) -> int:
+    return next((grade for grade, alike in enumerate(_GRADES, 1) if verdict in alike), 0)
+
+
 def change_between(before: Trial, after: Trial) -> Change | None:
     old, new = before.verdict, after.verdict
-    if Verdict.UNSUPPORTED in (old, new):
-        # What one runtime cannot run says nothing of the other's defects, but losing a kernel breaks models.
-        return None if old == new else Change(REGRESSED if old == Verdict.MATCH else CHANGED, old, new)
-    if before.judgement.is_finding != after.judgement.is_finding:
-        return Change(REGRESSED if after.judgement.is_finding else FIXED, old, new)
+    if is_worse(after, before) or (old, new) == (Verdict.MATCH, Verdict.UNSUPPORTED):
+        return Change(REGRESSED, old, new, (after.judgement.gap and f"it lacks {after.judgement.gap}") or "")
+    # A runtime that cannot run a case has not fixed it.
+    if before.judgement.is_finding and not after.judgement.is_finding and new != Verdict.UNSUPPORTED:
+        return Change(FIXED, old, new)
     if old != new:
         return Change(CHANGED, old, new)
     detail = _output_change(before, after)
@@ -50,7 +67,7 @@ def _output_change(before: Trial, after: Trial) -> str:
 
 
 class OnlyFailingOn(Harness):
-    """A harness that sees a finding only where another runtime is fine, so that shrinking keeps the contrast."""
+    """A harness that sees a finding only where another runtime does better, so that shrinking keeps the contrast."""
 
     def __init__(self, failing: Harness, fine: Harness) -> None:
         self._failing, self._fine = failing, fine
@@ -62,6 +79,6 @@ class OnlyFailingOn(Harness):
         trial = self._failing.examine(case, budget, fresh=fresh)
         if trial.judgement.is_finding:
             other = self._fine.examine(case, budget._replace(blaming=False), fresh=fresh)
-            if other.judgement.is_finding or other.verdict == Verdict.UNSUPPORTED:
+            if not is_worse(trial, other):
                 return replace(trial, judgement=Judgement(Verdict.UNCHECKED), culprit=None)
         return trial

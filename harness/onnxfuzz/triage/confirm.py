@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import QUICK, Harness
+from hypothesis_onnx.model_file import file_of
+from onnxfuzz.harness import PATIENT, QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.triage.finding import Finding
@@ -16,12 +17,9 @@ _FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True, blaming=Fal
 
 def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -> Finding | None:
     """Confirm a case in a fresh worker and shrink it. `history` ran before it, in the process where it failed."""
-    trial = harness.examine(case, _FIRST_LOOK)
-    if not trial.judgement.is_finding:
-        found = _with_history(harness, case, history)
-        if found is None:
-            return None
-        trial = found
+    trial = first_failure(harness, case, history)
+    if trial is None:
+        return None
     trial = trial.culprit or trial
     shrunk = Shrinker(harness, trial, effort).shrink()
     # What is stored must fail when it is replayed, so it gets a replay's limits.
@@ -37,6 +35,12 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
         return None
     confirmed = confirmed.culprit or confirmed
     return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
+
+
+def first_failure(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:
+    """The case failing in a fresh worker: alone, or after as little of its history as it needs."""
+    trial = harness.examine(case, PATIENT if file_of(case) else _FIRST_LOOK)
+    return trial if trial.judgement.is_finding else _with_history(harness, case, history)
 
 
 def _is_steady(harness: Harness, trial: Trial) -> bool:

@@ -2,95 +2,107 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.generation.graphs.parts import is_composite
+from onnxfuzz.native.frame import Frame
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import VERDICTS, Verdict
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.resolve import Runtime
-from onnxfuzz.triage.traits import graph_traits, traits
+from onnxfuzz.triage.symptom import Symptom, telling_traits
 
-# These have neither a rule, a message nor a place in the code to tell two causes apart.
-TOLD_BY_TRAITS = (Verdict.WRONG_RESULT, Verdict.UNSTABLE)
+_MOST_FRAMES = 16
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Finding:
     id: str
     signature: str
     ops: list[str]
     verdict: Verdict
-    rule: str | None
-    expected: str
-    happened: str
-    runtime: str
-    provider: str
-    site: int | None  # of a fault, as an offset in this build's library
-    within_padding: bool  # an over-read that the alignment padding of the runtime's own buffers would hide
-    log: str  # a sanitizer's report, or whatever else the process printed as it died
-    case: Case
+    rule: str | None = None
+    cause: str = ""  # the end of the signature, less the pass at fault
     blamed: str = ""  # the optimiser pass at fault
+    kind: str = ""  # of the expectation
+    premise: str = ""  # the sentence of the broken rule, or the point that the spec leaves open
+    expected: str = ""
+    happened: str = ""
+    lenient: bool = False  # the breach of the rule is harmless
+    doubtful: bool = False  # the spec does not settle the point
+    runtime: str = ""
+    provider: str = ""
+    released: bool = True  # the runtime is the wheel that its version names, so it can be asked again
+    regressed: bool = False  # the runtime that the campaign compared with is free of it
+    at_load: bool = False
+    access: str | None = None  # read or write, for a stray access
+    site: int | None = None  # of a fault, as an offset in this build's library
+    frames: list[Frame] = field(default_factory=list)  # innermost first
+    within_padding: bool = False  # an over-read that the alignment padding of the runtime's own buffers would hide
+    log: str = ""  # a sanitizer's report, or whatever else the process printed as it died
+    report: str | None = None  # the address of a public report
+    history: dict[str, Any] | None = None  # what `bisect` found
+    case: Case
+    symptom: Symptom | None = None  # of the shrunk case; no file holds it
 
     @classmethod
     def of(cls, trial: Trial, runtime: Runtime, *, within_padding: bool = False) -> "Finding":
-        operators = trial.case.operators
-        apart = sorted(_needs(trial.case, trial.verdict)) if trial.verdict in TOLD_BY_TRAITS else trial.site
-        digest = hashlib.sha256(repr((trial.signature, apart, runtime.version, runtime.provider)).encode())
+        trial = trial.culprit or trial
+        judgement, outcome, expectation = trial.judgement, trial.outcome, trial.expectation
+        ending = outcome.death or outcome.refusal
+        finding = cls(
+            id="",
+            signature=trial.signature,
+            ops=trial.case.operators,
+            verdict=trial.verdict,
+            rule=judgement.rule,
+            cause=trial.cause,
+            blamed=judgement.blamed,
+            kind=expectation.kind,
+            premise=expectation.rules[0].source if expectation.rules else expectation.reason,
+            expected=trial.expected,
+            happened=trial.happened,
+            lenient=judgement.lenient,
+            doubtful=judgement.doubtful,
+            runtime=runtime.version,
+            provider=runtime.provider_spec,
+            released=runtime.is_release,
+            at_load=bool(ending and not ending.at_run),
+            access=outcome.access,
+            site=trial.site,
+            frames=[] if trial.timed_out else runtime.frames(outcome.stack[:_MOST_FRAMES]),
+            within_padding=within_padding,
+            log=outcome.death.log if outcome.death else "",
+            case=trial.case,
+            symptom=Symptom.of(trial),
+        )
         # Operators' names come from strangers' models too, and this one becomes a file's name.
         name = re.sub(r"\W", "", trial.case.nodes[-1].op_type, flags=re.ASCII)[:40]
-        return cls(
-            f"{name}-{trial.verdict}-{digest.hexdigest()[:8]}",
-            trial.signature,
-            operators,
-            trial.verdict,
-            trial.judgement.rule,
-            trial.expected,
-            trial.happened,
-            runtime.version,
-            runtime.provider_spec,
-            trial.site,
-            within_padding,
-            trial.outcome.death.log if trial.outcome.death else "",
-            trial.case,
-            trial.judgement.blamed,
-        )
+        finding.id = f"{name}-{trial.verdict}-{digest(*finding._particulars)}"
+        return finding
 
     @property
-    def severity(self) -> float:
-        """Lower is worse."""
-        return VERDICTS.index(Verdict.HANG) + 0.5 if self.within_padding else VERDICTS.index(self.verdict)
+    def _particulars(self) -> tuple[object, ...]:
+        place = self.frames[0].start if self.frames else self.site
+        flags = (self.lenient, self.doubtful, self.access)
+        return self.signature, self.premise, place, sorted(self.traits), flags, self.runtime, self.provider
 
-    @property
-    def needs(self) -> frozenset[str]:
-        """The traits without which a failure has another cause."""
-        return _needs(self.case, self.verdict)
+    def tell_apart(self, mark: object) -> None:
+        """Give it an id of its own, among findings that are otherwise alike."""
+        self.id = f"{self.id.rpartition('-')[0]}-{digest(self.id, mark)}"
 
     @property
     def record(self) -> dict[str, Any]:
         """Everything but the case, as JSON holds it."""
-        return {name: value for name, value in vars(self).items() if name != "case"}
+        facts = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("case", "symptom")}
+        return facts | {"frames": [frame._asdict() for frame in self.frames]}
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        """Those without which a failure has another cause."""
+        return telling_traits(self.case, self.verdict)
 
 
-def _needs(case: Case, verdict: str) -> frozenset[str]:
-    return graph_traits(case) if is_composite(case) else traits(case) if verdict in TOLD_BY_TRAITS else frozenset()
-
-
-def grouped_by_cause(findings: list[Finding]) -> list[list[Finding]]:
-    """Findings that share a place in the code, or an operator's rule or signature. The worst come first."""
-    groups: list[list[Finding]] = []
-    group_of: dict[object, list[Finding]] = {}
-    for finding in sorted(findings, key=lambda each: (each.severity, each.id)):
-        keys: list[object] = [(*finding.ops, finding.rule) if finding.rule else finding.signature]
-        if finding.site is not None:
-            keys.insert(0, finding.site)
-        elif finding.verdict == Verdict.REFUSED_VALID or finding.blamed:
-            keys.append(finding.signature.partition(": ")[2])
-        group = next((group_of[key] for key in keys if key in group_of), None)
-        if group is None:
-            groups.append(group := [])
-        group.append(finding)
-        for key in keys:
-            group_of.setdefault(key, group)
-    return groups
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:8]

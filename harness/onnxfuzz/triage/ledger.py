@@ -1,46 +1,35 @@
-"""Which failures are already explained, so that each cause is confirmed and shrunk once."""
+"""Which failures are worth triage. It grows rarer for a signature as it keeps meeting the same, and never stops."""
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
-from onnxfuzz.triage.finding import TOLD_BY_TRAITS, Finding
-from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
-from onnxfuzz.triage.traits import graph_traits, traits
-
-# Templates give one defect a place in the code for each type, so a signature's findings are capped.
-_MOST_FINDINGS = {**dict.fromkeys(FATAL, 4), **dict.fromkeys(TOLD_BY_TRAITS, 10)}
-_MOST_ATTEMPTS = {Verdict.HANG: 3, Verdict.MEMORY: 4, **dict.fromkeys(FATAL, 8), **dict.fromkeys(TOLD_BY_TRAITS, 24)}
-_USUAL_ATTEMPTS = 14
+from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.symptom import TOLD_BY_TRAITS, Symptom
 
 
-class Symptom(NamedTuple):
-    """What a failure looks like before it is shrunk."""
+class Step(Enum):
+    NEW = auto()  # no finding could explain it, so it is confirmed and shrunk
+    CHECK = auto()  # a finding may explain it, so it runs again without what that finding needs
+    SECOND_LOOK = auto()  # it is shrunk all the same, since a case can have all that one defect needs and show another
+    RECHECK = auto()  # a stored finding is confirmed again
+    LOOK = auto()  # a stored suspect runs again, to learn its symptom
 
-    signature: str
-    verdict: Verdict
-    site: int | None
-    traits: frozenset[str]
-    in_graph: bool = False  # whether a graph showed it, be it through one node's fault
 
-    @classmethod
-    def of(cls, trial: Trial) -> "Symptom":
-        if trial.culprit:
-            return cls.of(trial.culprit)._replace(in_graph=True)
-        if is_composite(trial.case):
-            # Most of a graph's operators have no part in its failure, so they are traits and not its signature.
-            refusal, blamed = trial.outcome.refusal, trial.judgement.blamed
-            cause = f"{trial.verdict}: at run, by {blamed}" if blamed and refusal and refusal.at_run else ""
-            signature = f"{GRAPHS}: {cause or trial.signature.partition(': ')[2]}"
-            return cls(signature, trial.verdict, trial.site, graph_traits(trial.case), True)
-        telling = traits(trial.case) if trial.verdict in TOLD_BY_TRAITS else frozenset()
-        return cls(trial.signature, trial.verdict, trial.site, telling)
+# How many of each step a signature gets before they grow rare. Deaths are dear, and time-outs dearer.
+_USUAL_STEPS = {Step.NEW: 8.0, Step.CHECK: 0.0, Step.SECOND_LOOK: 0.5}
+_STEPS = {
+    **dict.fromkeys(FATAL, _USUAL_STEPS | {Step.NEW: 10.0, Step.SECOND_LOOK: 0.4}),
+    **dict.fromkeys(TOLD_BY_TRAITS, _USUAL_STEPS | {Step.NEW: 16.0, Step.CHECK: 16.0, Step.SECOND_LOOK: 3.0}),
+    **dict.fromkeys((Verdict.HANG, Verdict.MEMORY), _USUAL_STEPS | {Step.NEW: 2.0, Step.SECOND_LOOK: 0.1}),
+}
 
 
 class Suspect(NamedTuple):
@@ -48,75 +37,64 @@ class Suspect(NamedTuple):
     case: Case
     history: tuple[Case, ...] = ()
     change: str = ""  # with two runtimes: regressed or fixed, if only one of them fails
+    luck: float = 0.0  # from 0 to 1, and the same for the same case: the lower, the likelier its triage
+
+    @classmethod
+    def of(cls, trial: Trial, change: str = "") -> "Suspect":
+        symptom = Symptom.of(trial)
+        if change:  # a defect of both runtimes must not explain this one away
+            symptom = symptom._replace(signature=f"{symptom.signature} ({change})")
+        luck = zlib.crc32(str(Encoded.of(trial.case).fingerprint).encode()) / 2**32
+        return cls(symptom, trial.case, (), change, luck)
+
+
+class _Explanation(NamedTuple):
+    place: tuple[object, ...]
+    needs: frozenset[str]
+    opset: int  # the oldest that is known to fail
 
 
 @dataclass
 class Knowledge:
     """What triage has learnt of one signature."""
 
-    explained: set[tuple[int | None, frozenset[str]]] = field(default_factory=set)
-    findings: int = 0
-    attempts: int = 0
+    verdict: Verdict
+    explanations: set[_Explanation] = field(default_factory=set)
+    taken: Counter[Step] = field(default_factory=Counter)
 
-    def second_look(self, symptom: Symptom) -> Symptom | None:
-        """A symptom that only its traits explain, in a form that nothing does.
+    def needs_met_by(self, symptom: Symptom) -> list[frozenset[str]]:
+        """What each of the findings that could explain a symptom needs."""
+        return [
+            needs
+            for place, needs, opset in self.explanations
+            if place == symptom.place and needs <= symptom.traits and opset <= symptom.opset
+        ]
 
-        Traits are coarse: a case may have all that a known defect needs, and yet fail for another.
-        """
-        unexplained = symptom._replace(site=-1 - self.attempts)
-        return unexplained if symptom.verdict in TOLD_BY_TRAITS and not self.explains(unexplained) else None
+    def step_for(self, suspect: Suspect) -> Step | None:
+        steps = (Step.SECOND_LOOK, Step.CHECK) if self.needs_met_by(suspect.symptom) else (Step.NEW,)
+        free = _STEPS.get(suspect.symptom.verdict, _USUAL_STEPS)
+        return next((step for step in steps if suspect.luck < (free[step] / (self.taken[step] + 1)) ** 3), None)
 
-    def explains(self, symptom: Symptom) -> bool:
-        excess = self.attempts - _MOST_ATTEMPTS.get(symptom.verdict, _USUAL_ATTEMPTS)
-        if symptom.signature.startswith(f"{GRAPHS}: "):
-            # Many defects may share this signature, so triage grows rarer but never stops.
-            if excess >= 0 and zlib.crc32(repr(sorted(symptom.traits)).encode()) % (2 + excess) ** 2:
-                return True
-        elif excess >= 0 or self.findings >= _MOST_FINDINGS.get(symptom.verdict, 1):
-            return True
-        return any(site == symptom.site and needed <= symptom.traits for site, needed in self.explained)
+    def learn(self, symptom: Symptom, step: Step, finding: Finding | None) -> None:
+        self.taken[step] += 1
+        if finding:
+            self.explain(symptom, finding)
+
+    def explain(self, symptom: Symptom, finding: Finding) -> None:
+        opset = min(symptom.opset, finding.case.opsets.get(finding.case.nodes[0].domain, 0))
+        self.explanations.add(_Explanation(symptom.place, finding.traits & symptom.traits, opset))
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.findings: dict[str, Finding] = {}
-        self.unconfirmed = 0
-        self._by_operator: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
+        self._by_subject: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
 
-    def about(self, operator: str) -> dict[str, Knowledge]:
+    def about(self, target: str) -> dict[str, Knowledge]:
         """By signature. Every target of graphs shares one record, with the one-node failures seen in graphs."""
-        return self._by_operator[GRAPHS if operator.startswith(GRAPHS) else operator]
+        return self._by_subject[GRAPHS if target.startswith(GRAPHS) else target]
 
-    def explains(self, symptom: Symptom) -> bool:
-        knowledge = self._knowledge(symptom.signature)
+    def knowledge(self, symptom: Symptom) -> Knowledge:
+        known = self._by_subject[symptom.subject].setdefault(symptom.signature, Knowledge(symptom.verdict))
         if symptom.in_graph:
-            self._by_operator[GRAPHS][symptom.signature] = knowledge
-        return knowledge.explains(symptom)
-
-    def effort_for(self, symptom: Symptom) -> int:
-        """A further place for a known crash is mostly another type's copy of it, and deaths are dear."""
-        again = symptom.verdict in FATAL and self._knowledge(symptom.signature).findings
-        return CAMPAIGN_EFFORT // 3 if again else CAMPAIGN_EFFORT
-
-    def learn(self, symptom: Symptom, finding: Finding | None) -> None:
-        """Note what a symptom turned out to be."""
-        knowledge = self._knowledge(symptom.signature)
-        knowledge.attempts += 1
-        if finding:
-            knowledge.explained.add((symptom.site, finding.needs & symptom.traits))
-
-    def record(self, symptom: Symptom | None, finding: Finding | None) -> bool:
-        """Learn from a symptom and keep its finding. Returns whether that is a new one."""
-        if symptom:
-            self.learn(symptom, finding)
-            self.unconfirmed += not finding and symptom.verdict not in (Verdict.HANG, Verdict.MEMORY)
-        if finding is None or finding.id in self.findings:
-            return False
-        self.findings[finding.id] = finding
-        knowledge = self._knowledge(finding.signature)
-        knowledge.findings += 1
-        knowledge.explained.add((finding.site, finding.needs))
-        return True
-
-    def _knowledge(self, signature: str) -> Knowledge:
-        return self._by_operator[signature.partition(": ")[0]].setdefault(signature, Knowledge())
+            self._by_subject[GRAPHS][symptom.signature] = known
+        return known

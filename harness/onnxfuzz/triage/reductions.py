@@ -156,13 +156,19 @@ def _without_entries(case: Case, axis: int, count: int) -> Case:
     return _with_attributes(_with_values(case, {name: each[kept(len(each))] for name, each in lists.items()}), edit)
 
 
+def _smaller_magnitudes(number: int) -> list[int]:
+    """Small ones first: halving a large number takes more steps than the effort allows."""
+    ladder = (0, 1, 2, 3, 5, 9, 65, 1025, 65537, number // 2) if number > 8 else (0, *_smaller(number))
+    return [each for each in ladder if each < number]
+
+
 def _simpler_lists(numbers: list[int]) -> Iterator[list[int]]:
     if len(numbers) > 2:
         yield [min(each, 1) for each in numbers]
         yield [min(each, 0) for each in numbers]
     for index, number in enumerate(numbers[:_PARAMETER_SIZE]):
         sign = 1 if number > 0 else -1
-        for magnitude in (0, *_smaller(abs(number))[: 3 if abs(number) > 8 else 4]) if number else ():
+        for magnitude in _smaller_magnitudes(abs(number)):
             yield [*numbers[:index], sign * magnitude, *numbers[index + 1 :]]
 
 
@@ -199,8 +205,8 @@ def rounder_values(case: Case) -> Iterator[Case]:
                 yield _with_values(case, {name: simpler})
 
 
-def usual_kernel(case: Case, catalogue: Catalogue) -> Iterator[Case]:
-    """Float, and the newest opset. These select another copy of the kernel's code."""
+def usual_type(case: Case) -> Iterator[Case]:
+    """Float, which selects another copy of the kernel's code."""
     if any(node.subgraphs for node in case.nodes):
         return
     tensors = _tensors(case)
@@ -209,8 +215,15 @@ def usual_kernel(case: Case, catalogue: Catalogue) -> Iterator[Case]:
             alike = {name: tensor for name, tensor in tensors.items() if tensor.dtype == dtype}
             if all(math.prod(filter(None, tensor.shape)) < 2**56 for tensor in alike.values()):
                 yield _with_values(case, {name: tensor.astype(FLOAT) for name, tensor in alike.items()})
-    if len(case.nodes) == 1 and (variants := catalogue.variants(case.nodes[0].operator)):
-        yield replace(case, opsets=case.opsets | {case.nodes[0].domain: variants[0].opset})
+
+
+def older_opsets(case: Case, catalogue: Catalogue) -> Iterator[Case]:
+    """The oldest first. A case of an old opset runs on more releases, so it tells more of a defect's history."""
+    node = case.nodes[0]
+    if len(case.nodes) == 1 and not node.subgraphs:
+        for opset in sorted({variant.opset for variant in catalogue.variants(node.operator)}):
+            if opset < case.opsets.get(node.domain, 0):
+                yield replace(case, opsets=case.opsets | {node.domain: opset})
 
 
 REDUCTIONS: tuple[Reduction, ...] = (

@@ -1,7 +1,6 @@
 """Shrink a concrete case for as long as it fails in the same way."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice, takewhile
 
 import numpy as np
@@ -12,7 +11,7 @@ from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.pruning import fewer_nodes
-from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, smaller_extents, usual_kernel
+from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, older_opsets, smaller_extents, usual_type
 
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
 CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
@@ -27,7 +26,7 @@ class Shrinker:
     def __init__(self, harness: Harness, trial: Trial, effort: int) -> None:
         self._harness = harness
         self._effort = effort
-        self.best = trial
+        self.best, self._first = trial, harness.expectation(trial.case)
         budget = (
             _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=trial.verdict == Verdict.UNSTABLE)
         )
@@ -36,19 +35,30 @@ class Shrinker:
 
     def shrink(self) -> Trial:
         """The simplest failing trial that the effort allows. It has yet to be confirmed alone."""
-        retyping = partial(usual_kernel, catalogue=self._harness.catalogue)
         with np.errstate(all="ignore"):
             while self._effort > 0:
                 before = self.best
                 self._remove_nodes()
                 if self.best.case.elements > _LARGE:
                     self._apply(smaller_extents)
-                self._apply(retyping, moves_code=True)
+                self._apply(usual_type, moves_code=True)
                 for reduction in REDUCTIONS:
                     self._apply(reduction)
                 if self.best is before:
                     break
+            self._lower_opset()
         return self.best
+
+    def _lower_opset(self) -> None:
+        """An older version may have a defect of its own, so it must do the very same."""
+        best = self.best
+        for case in older_opsets(best.case, self._harness.catalogue):
+            if self._is_expected_alike(case):
+                trial = self._harness.examine(case, self._budget, fresh=False)
+                same = trial.fails_as(best) and trial.site == best.site
+                if same and (best.verdict != Verdict.WRONG_RESULT or trial.happened == best.happened):
+                    self.best = trial
+                    return
 
     def _remove_nodes(self) -> None:
         """Positions mean nothing once a node has gone, so each success starts again with the boldest."""
@@ -82,7 +92,7 @@ class Shrinker:
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
-        alike = trial.judgement[:3] == self.best.judgement[:3] and (moves_code or trial.site == self.best.site)
+        alike = trial.fails_as(self.best) and (moves_code or trial.site == self.best.site)
         if trial.culprit or not (alike or self._is_root_cause(trial)):
             return False
         self.best = trial
@@ -90,9 +100,10 @@ class Shrinker:
 
     def _is_expected_alike(self, case: Case) -> bool:
         """A case that breaks another rule, or is no longer valid, cannot fail in the same way and need not run."""
-        new, old = self._harness.expectation(case), self.best.expectation
+        new, old = self._harness.expectation(case), self._first
         rule = new.rules[0].name if new.rules else None
-        return rule == self.best.judgement.rule and (new.may_be_valid or not old.may_be_valid)
+        keeps_kind = new.may_be_valid or (not old.may_be_valid and new.reason == old.reason)
+        return rule == self.best.judgement.rule and keeps_kind
 
     def _is_root_cause(self, trial: Trial) -> bool:
         """Whether fewer nodes show the wrong value that a later node only stumbles over, in words of its own."""

@@ -1,42 +1,66 @@
 """What sets a case apart from the plainest call of its operator.
 
-A shrunk case has only the traits that its defect needs. So a new wrong result that lacks one of them has another cause.
+A shrunk case has only the traits that its defect needs. So a new failure that lacks one of them has another cause.
 """
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, arrays_in
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME
-from hypothesis_onnx.generation.graphs.parts import inlined
+from hypothesis_onnx.case import Case, Strings, arrays_in
+from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME, Array
+from hypothesis_onnx.generation.graphs.parts import inlined, is_composite
+from hypothesis_onnx.generation.values import is_tame
+
+EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
+OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
+_LARGEST_ORDINARY_INTEGER = 1 << 24
+_MODE_LENGTHS = range(3, 24)
 
 
 def traits(case: Case) -> frozenset[str]:
-    found: set[str] = set()
-    for node in case.nodes:
-        found.add(node.operator)
-        found.update(
-            f"{name}={value}" if type(value) is str and len(value) < 24 else name for name, value in node.attrs.items()
-        )
-        if len(case.nodes) == 1:
-            found.update(f"input {index}" for index, name in enumerate(node.inputs[:16]) if name)
-            found.update(f"output {index}" for index, name in enumerate(node.outputs[:4]) if name)
-    for position, array in enumerate(array for value in case.values.values() for array in arrays_in(value)):
+    if is_composite(case):
+        # Shrinking seldom rids a graph of every attribute and type that it does not need.
+        return frozenset([*inlined(case).operators, *case.operators, *unusual_values(case) & {EMPTY}])
+    node = case.nodes[0]
+    found = {trait for name, value in node.attrs.items() for trait in _of_attribute(name, value)}
+    found.update(f"input {index}" for index, name in enumerate(node.inputs[:16]) if name)
+    found.update(f"output {index}" for index, name in enumerate(node.outputs[:4]) if name)
+    for position, array in enumerate(_arrays(case)):
         if array.dtype != FLOAT and (array.dtype in FLOATS or not position):
             found.add("integers" if array.dtype in INTEGERS else NAME[array.dtype])
-        if not array.size:
-            found.add("empty")
-        elif array.dtype in FLOATS and not np.isfinite(array).all():
-            found.add("non-finite")
-    if case.settings.optimization != "none":
-        found.add("optimised")
-    if case.settings.threads > 1:
-        found.add("threads")
-    if "constant" in case.delivery.values():
-        found.add("constants")
-    return frozenset(found)
+    session = (case.settings.optimization != "none", case.settings.threads > 1, "constant" in case.delivery.values())
+    return frozenset(found | unusual_values(case) | {trait for trait, has in zip(SESSION_TRAITS, session) if has})
 
 
-def graph_traits(case: Case) -> frozenset[str]:
-    """Coarser traits for a graph, which shrinking seldom rids of every attribute and type that it does not need."""
-    empty = any(not array.size for value in case.values.values() for array in arrays_in(value))
-    return frozenset([*inlined(case).operators, *case.operators, *["empty"] * empty])
+def unusual_values(case: Case) -> set[str]:
+    """What a case holds that real models and their data seldom do."""
+    arrays = _arrays(case)
+    for value in (value for node in case.nodes for value in node.attrs.values()):
+        if type(value) is np.ndarray or (np.size(value) and np.asarray(value).dtype.kind in "if"):
+            arrays.append(np.asarray(value))
+    return {trait for array in arrays if (trait := _unusual(array))}
+
+
+def _arrays(case: Case) -> list[Array]:
+    return [array for value in case.values.values() for array in arrays_in(value)]
+
+
+def _unusual(array: Array) -> str | None:
+    if not array.size:
+        return EMPTY
+    if array.dtype in FLOATS and not is_tame(array):
+        return EXTREME if np.isfinite(array).all() else NON_FINITE
+    is_wide = array.dtype.kind in "iu" and array.dtype.itemsize >= 4
+    return EXTREME if is_wide and max(int(array.max()), -int(array.min())) > _LARGEST_ORDINARY_INTEGER else None
+
+
+def _of_attribute(name: str, value: Any) -> Iterator[str]:
+    """An attribute is there, or names modes. Labels, which are text too, say nothing of the code that runs."""
+    if type(value) is str and len(value) in _MODE_LENGTHS:
+        yield f"{name}={value}"
+        return
+    yield name
+    if type(value) is Strings:
+        yield from (f"{name}={each}" for each in set(value) if len(each) in _MODE_LENGTHS and each[0].isupper())

@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -20,16 +19,18 @@ from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
 from onnxfuzz.engines.families import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.processes import StopRequest
 from onnxfuzz.report.summary import details, summarize
 from onnxfuzz.report.terminal import show_campaign
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
+from onnxfuzz.store.gate import Gate
 
 _DEFAULT_SECONDS = 60.0
 
 
 def command(
-    ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Operators to fuzz. Default: all.")] = None,
+    ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Names or patterns. Default: all.")] = None,
     time: Annotated[
         float | None, typer.Option(parser=common.parse_duration, metavar="60s", help="How long to run. Default: 60s.")
     ] = None,
@@ -65,15 +66,13 @@ def command(
     """Run a fuzzing campaign."""
     if engine is EngineName.atheris:
         require_atheris()
-        if cluster:
-            raise OnnxfuzzError("libFuzzer can start only once in a process, so --cluster needs the default engine.")
     accepted = Baseline.read(baseline) if baseline else None
     tested = common.runtime_from(runtime, provider, declare)
+    gate = Gate(accepted, tested, memory, common.notify) if accepted else None
+    names = common.operator_names(ops)
     plan = Plan(
         runtime=tested,
-        scope=Scope(
-            tuple(tested.catalogue.select(common.operator_names(ops))), graphs, model and model.absolute(), memory
-        ),
+        scope=Scope(tuple(tested.catalogue.select(names)), graphs, model and model.absolute(), memory),
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,
@@ -82,24 +81,30 @@ def command(
         memory=memory,
         count_blocks=count_blocks,
         against=common.runtime_from(against, provider, declare) if against else None,
+        accepted_on=gate.other_release if gate and not against else None,
+        asked_for=tuple(names),
         shard=_parse_shard(shard),
         folder=out.absolute(),
     )
-    campaign = Campaign(plan, CampaignFolder(out), common.notify)
-    # A CI runner cancels with SIGTERM, which deserves a summary as much as Ctrl-C does.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    with Progress() as progress:
-        campaign.run(lambda: _start_pool(plan, jobs, cluster), progress)
-    summary = summarize(campaign, accepted)
-    show_campaign(common.console, campaign, summary, verbose, quiet)
-    campaign.folder.store_summary(summary | details(campaign))
-    common.write_json(json, summary)
-    common.write_for_ci(summary, junit, markdown)
+    campaign, stop = Campaign(plan, CampaignFolder(out), common.notify), StopRequest()
+    try:
+        with Progress() as progress:
+            campaign.run(lambda: _start_pool(plan, jobs, cluster), progress, stop)
+    except KeyboardInterrupt:
+        raise OnnxfuzzError("Interrupted before any case was judged.") from None
+    summary = summarize(campaign, gate)
+    if gate:
+        gate.close()
     from onnxfuzz.report.html import write_report
 
-    common.notify(f"Report: {write_report(out)}")
-    raise typer.Exit(0 if all(finding.get("accepted") for finding in summary["findings"]) else 1)
+    # Nothing is printed until all is stored: a reader may close the pipe at any line.
+    campaign.folder.store_summary(summary | details(campaign))
+    report = write_report(out)
+    common.write_json(json, summary)
+    common.write_for_ci(summary, junit, markdown)
+    show_campaign(common.console, campaign, summary, verbose and not quiet, quiet)
+    common.notify(f"Report: {report}")
+    raise typer.Exit(summary["status"])
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

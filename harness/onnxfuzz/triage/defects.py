@@ -1,0 +1,75 @@
+"""Defects: findings grouped by what one fix would cure, and ranked by what they do to a user."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.identity import defect_id
+from onnxfuzz.triage.impact import Impact, impact_of, unusual_needs
+from onnxfuzz.triage.titles import title_of
+
+
+@dataclass
+class Defect:
+    id: str
+    title: str
+    impact: Impact
+    needs: list[str]  # what its worst finding needs that real models seldom have
+    findings: list[Finding]  # the worst first
+
+    @property
+    def operators(self) -> list[str]:
+        return list(dict.fromkeys(operator for finding in self.findings for operator in finding.ops))
+
+    @property
+    def doubtful(self) -> bool:
+        return all(finding.doubtful for finding in self.findings)
+
+    @property
+    def regressed(self) -> bool:
+        """Whether the runtime that a campaign compared with is free of it."""
+        return any(finding.regressed for finding in self.findings)
+
+    @property
+    def history(self) -> dict[str, Any] | None:
+        return next((finding.history for finding in self.findings if finding.history), None)
+
+    @property
+    def report(self) -> str | None:
+        return next((finding.report for finding in self.findings if finding.report), None)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        facts = ("id", "title", "impact", "needs", "operators", "doubtful", "regressed", "history", "report")
+        return {name: getattr(self, name) for name in facts} | {"findings": [each.id for each in self.findings]}
+
+
+def named_record(finding: Finding) -> dict[str, Any]:
+    """A finding's record, with what follows from it."""
+    return finding.record | {"defect": defect_id(finding), "title": title_of(finding), "impact": impact_of(finding)}
+
+
+def defects_of(findings: Iterable[Finding]) -> list[Defect]:
+    """Regressions first, and the worst first among each."""
+    groups = defaultdict(list)
+    for finding in sorted(findings, key=_severity):
+        groups[defect_id(finding)].append(finding)
+    defects = [
+        Defect(name, title_of(group[0]), impact_of(group[0]), unusual_needs(group[0]), group)
+        for name, group in groups.items()
+    ]
+    return sorted(defects, key=_urgency)
+
+
+def _severity(finding: Finding) -> tuple[object, ...]:
+    return not finding.regressed, impact_of(finding).rank, len(unusual_needs(finding)), len(finding.traits), finding.id
+
+
+def _urgency(defect: Defect) -> tuple[object, ...]:
+    """Within an impact: what an earlier release did right, what needs least, and what the most models can meet."""
+    was_right = bool(defect.history and defect.history.get("introduced_in"))
+    is_standard = any("::" not in operator for operator in defect.operators)
+    reach = (not is_standard, defect.findings[0].kind != "valid", -len(defect.findings))
+    return not defect.regressed, defect.impact.rank, not was_right, len(defect.needs), reach, defect.id

@@ -1,0 +1,43 @@
+"""What a failure looks like before it is shrunk."""
+
+from typing import NamedTuple
+
+from hypothesis_onnx.case import Case
+from hypothesis_onnx.generation.graphs.parts import is_composite
+from onnxfuzz.harness import GRAPHS
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.triage.traits import traits
+
+# These have neither a rule nor a place in the code to tell two causes apart.
+TOLD_BY_TRAITS = (Verdict.WRONG_RESULT, Verdict.UNSTABLE, Verdict.REFUSED_VALID)
+
+
+class Symptom(NamedTuple):
+    subject: str  # an operator, or all graphs
+    signature: str
+    verdict: Verdict
+    place: tuple[object, ...] = ()  # a finding explains a failure only if all of this is the same
+    traits: frozenset[str] = frozenset()
+    opset: int = 0
+    in_graph: bool = False  # whether a graph showed it, be it through one node's fault
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Symptom":
+        if trial.culprit:
+            return cls.of(trial.culprit)._replace(in_graph=True)
+        case, judgement, outcome = trial.case, trial.judgement, trial.outcome
+        place = (trial.site, outcome.access, trial.expectation.reason, judgement.lenient, judgement.doubtful)
+        telling = telling_traits(case, trial.verdict)
+        if not is_composite(case):
+            opset = case.opsets.get(case.nodes[0].domain, 0) if telling else 0
+            return cls(case.operators[0], trial.signature, trial.verdict, place, telling, opset)
+        # Most of a graph's operators have no part in its failure, so they are traits and not its signature.
+        cause = "at run" if judgement.blamed and outcome.refusal and outcome.refusal.at_run else trial.cause
+        return cls(
+            GRAPHS, f"{GRAPHS}: {trial.verdict}: {cause} {judgement.blamed}", trial.verdict, place, telling, 0, True
+        )
+
+
+def telling_traits(case: Case, verdict: Verdict) -> frozenset[str]:
+    return traits(case) if verdict in TOLD_BY_TRAITS or is_composite(case) else frozenset()

@@ -1,0 +1,59 @@
+"""A title for a finding that a maintainer could file."""
+
+from hypothesis_onnx.generation.graphs.parts import is_composite
+from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.identity import needed_features, place_of
+from onnxfuzz.triage.impact import is_write, unusual_needs
+
+_DEEDS = {
+    Verdict.OUT_OF_BOUNDS: "reads out of bounds",
+    Verdict.CRASH: "crashes",
+    Verdict.HANG: "hangs",
+    Verdict.MEMORY: "exhausts memory",
+    Verdict.UNSTABLE: "returns unwritten memory",
+    Verdict.WRONG_RESULT: "returns wrong values",
+    Verdict.ACCEPTED_INVALID: "accepts a call",
+    Verdict.REFUSED_VALID: "refuses a valid model",
+    Verdict.WRONG_ERROR: "gives the wrong error",
+}
+_MOST_FEATURES = 4
+
+
+def title_of(finding: Finding) -> str:
+    return " ".join(filter(None, (_subject(finding), _deed(finding), _condition(finding))))
+
+
+def _subject(finding: Finding) -> str:
+    names = _joined([operator.rpartition("::")[2] for operator in finding.ops][:_MOST_FEATURES])
+    if finding.blamed:
+        return f"{finding.blamed} on {names}"
+    return f"A graph of {names}" if is_composite(finding.case) else names
+
+
+def _deed(finding: Finding) -> str:
+    deed = "writes out of bounds" if is_write(finding) else _DEEDS[finding.verdict]
+    if finding.verdict == Verdict.WRONG_RESULT and not finding.cause.endswith("values"):
+        return f"returns a wrong {finding.cause.rpartition(' ')[2]}"
+    if finding.verdict == Verdict.HANG and finding.cause == "deadlock":
+        return "deadlocks"
+    if finding.verdict in FATAL and finding.at_load:
+        return f"{deed} at load"
+    place = place_of(finding)
+    return f"{deed} in {'::'.join(place.split('::')[-2:])}" if place else deed
+
+
+def _condition(finding: Finding) -> str:
+    if finding.rule:
+        link = "that breaks" if finding.verdict == Verdict.ACCEPTED_INVALID else "on a call that breaks"
+        return f'{link} "{finding.premise.rstrip(".") or finding.rule}"'
+    if finding.verdict in (Verdict.REFUSED_VALID, Verdict.WRONG_ERROR):
+        return f'with "{finding.cause}"'
+    if finding.premise:
+        return f"where the spec is silent ({finding.premise.rstrip('.')})"
+    features = needed_features(finding) if finding.traits and not is_composite(finding.case) else unusual_needs(finding)
+    return f"with {_joined(features[-_MOST_FEATURES:])}" if features else ""
+
+
+def _joined(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
