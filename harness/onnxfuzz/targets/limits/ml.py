@@ -75,11 +75,13 @@ lacks(
         _has_member_beyond_int32,
         "A set that is too large for a bit mask must hold integers.",
         r"MemberShip values is only implemented for integers",
+        since=(1, 23),  # 1.22 takes it, and 1.24 does not
     ),
     Limit(
         "shared-branch",
         _shares_a_branch,
         "Only a leaf can have several parents.",
         r"contains a cycle or shared internal node",
+        since=(1, 28),  # 1.27 takes it, and 1.32 does not
     ),
 )
