@@ -86,7 +86,7 @@ def gdb_stack(harness, trial):
         script = f"run {folder}/worker.py <{folder}/requests >/dev/null 2>&1"
         commands = (script, "frame apply all -q p/x $pc", "info proc mappings")
         options = [word for command in commands for word in ("-ex", command)]
-        command = ["gdb", "-batch", "-nx", "--readnever", "-iex", "set auto-load off", *options, sys.executable]
+        command = ["gdb", "-batch", "-nx", "-iex", "set auto-load off", *options, sys.executable]
         printed = subprocess.run(command, capture_output=True, text=True).stdout
     spans = re.findall(rf"^\s*(0x\w+)\s+(0x\w+).*{re.escape(str(harness.runtime.library))}$", printed, re.MULTILINE)
     if not spans:
