@@ -1,5 +1,6 @@
 """Each memory check fires. The faults are planted in a real custom-operator library, to test the harness."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"
 def planted(tmp_path):
     """Builds the example with another loop. Returns the arguments that name a case of it and declare it."""
 
-    def plant(code, *flags, guard="after", delivery="undeclared", width=16):
+    def plant(code, *flags, delivery="undeclared", width=16, **settings):
         folder = shutil.copytree(EXAMPLE, tmp_path / "library")
         source = (folder / "scaled_bias.c").read_text()
         assert LOOP in source
@@ -35,7 +36,7 @@ def planted(tmp_path):
         )
         x = np.arange(width, dtype=np.float32)
         case = one_node("ScaledBias", x, x, domain="com.example", opset=1, delivery=delivery)
-        (tmp_path / "case.json").write_text(case_text(replace(case, settings=Settings(guard=guard))))
+        (tmp_path / "case.json").write_text(case_text(replace(case, settings=Settings(**settings))))
         return "case.json", "--declare", folder / "my_operators.py"
 
     return plant
@@ -69,10 +70,61 @@ def test_a_planted_fault_gets_its_verdict(cli, planted, code, options, verdict, 
     assert words in result.get("happened", "")
 
 
+STRAYS = """
+    switch ((int)x.data[0]) {
+    case 1: abort();
+    case 2: memcpy(y, x.data + 1024, *(volatile size_t *)&x.size * 4096); break;
+    case 3: memset((char *)y + 4096, 0, *(volatile size_t *)&x.size * 4096); break;
+    case 4: y[x.size] = 0; break;
+    case 5: y[-1] = 0; break;
+    case 6: b.data[0] = 9; break;
+    case 7: ((volatile float *)0)[4] = 0; break;
+    case 8: __asm__("call 1f; .pushsection .text.bare, \\"ax\\";"
+        "1: push %rbp; xor %ebp, %ebp; mov (%rbp), %eax; .popsection"); break;
+    case 9: { char *to = (char *)y + 4096; __asm__ volatile("rep movsb" :: "D"(to), "S"(x.data), "c"(4L)); } break;
+    case 10: __asm__ volatile("rep movsb" :: "D"(y), "S"(x.data + 1024), "c"(4L)); break;
+    }
+"""
+ACCESSES = [None, "read", "write", "write", "write", "write", "write", "read", "write", "read"]
+REPORT_STACKS = """
+import json, sys
+from dataclasses import replace
+from pathlib import Path
+from onnxfuzz.harness import Harness
+from onnxfuzz.runtime.resolve import resolve_runtime
+from onnxfuzz.store.casefile import read_case
+with Harness(resolve_runtime(declared=[sys.argv[1]])) as harness:
+    case = read_case(Path("case.json")).case
+    for number in range(1, 11):
+        values = {name: value * 0 + number for name, value in case.values.items()}
+        outcome = harness.examine(replace(case, values=values)).outcome
+        print(json.dumps([outcome.access, outcome.stack]))
+"""
+
+
+@GUARDED_HEAP
+def test_every_way_to_go_wrong_in_one_kernel_gives_the_same_stack(planted, tmp_path):
+    """Through the C library, through assembly with no unwinding tables, and for writes that do not fault."""
+    *_, declarations = planted(LOOP + STRAYS, "-include", "string.h", width=5)
+    command = [sys.executable, "-c", REPORT_STACKS, declarations]
+    printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout
+    accesses, stacks = zip(*map(json.loads, printed.splitlines()))
+    assert list(accesses) == ACCESSES
+    assert len(stacks[0]) > 5
+    assert list(stacks) == [stacks[0]] * len(ACCESSES)
+
+
 @pytest.mark.parametrize(("place", "within"), [("x.data[x.size]", True), ("x.data[x.size + 64]", False)])
 def test_a_read_that_padding_would_hide_is_ranked_apart(cli, planted, place, within):
     finding = cli("shrink", *planted(reading(place), width=5), json=True).json
     assert (finding["verdict"], finding["within_padding"]) == ("out-of-bounds", within)
+
+
+def test_a_session_with_the_arena_is_run_more_than_once(cli, planted):
+    arguments = planted(f"{LOOP} static int runs; y[0] += runs++ == 1;", arena=True)
+    (result,) = cli("replay", *arguments, json=True).json["results"]
+    assert result["verdict"] == "unstable"
+    assert "later run" in result["happened"]
 
 
 def test_a_sanitizers_report_is_the_evidence(cli, planted, tmp_path):

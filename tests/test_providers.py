@@ -132,7 +132,7 @@ def test_a_node_that_only_the_optimiser_makes_may_fall_back_too(harness):
 
 def test_a_provider_that_takes_no_node_is_refused_at_once(mock_cuda, monkeypatch):
     monkeypatch.setenv("NO_CUDA_DRIVER", "1")
-    with Harness(mock_cuda) as harness, pytest.raises(OnnxfuzzError, match="cannot run a Relu"):
+    with Harness(mock_cuda) as harness, pytest.raises(OnnxfuzzError, match="runs no model here"):
         harness.examine(one_node("Relu", floats(1)))
 
 

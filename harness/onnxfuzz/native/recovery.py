@@ -55,6 +55,9 @@ class _Checks:
         """The file, and whether it is a guess. Headers are inlined anywhere, and a linker may inline other files."""
         if name in self.home and name in self.names[function]:
             return self.home[name], False
+        owner = (name or "").rpartition("::")[0].rpartition("::")[2].lower()
+        if named_alike := [file for file in self.files[function] if _stem(file) == owner]:
+            return min(named_alike), False
         sources = [file for file, _ in self.files[function].most_common() if not file.endswith(_HEADERS)]
         if not sources:
             return None, False

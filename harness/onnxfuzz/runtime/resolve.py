@@ -25,13 +25,12 @@ from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
 from onnxfuzz.runtime.worker.protocol import REDIRECTED
 from onnxfuzz.targets import other_messages, providers
-from onnxfuzz.targets.providers import PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
+from onnxfuzz.targets.providers import ADAPTERS, PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 # Part of each cache key, to be raised when what is cached changes.
 _CACHE_FORMAT = 2
 _FIND_PACKAGE = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('onnxruntime').origin)"
-_ADAPTERS = {"onnx.backend": "onnx_backend.py", "onnx.reference": "onnx_reference.py", "tract": "tract_runtime.py"}
 
 Notify = Callable[[str], None]
 
@@ -85,6 +84,8 @@ class Runtime:
             "provider_options": providers.passed_on(self.provider_options),
             "plugin": PLUGIN in options and (options[PLUGIN], int(options.get(PLUGIN_DEVICE, 0))),
             "device_fault": self.provider != CPU and other_messages.DEVICE_FAULT,
+            "passes_left_out": providers.passes_left_out(self.provider),
+            "warm_up_model": providers.WARM_UP_MODEL,
             "spare_memory": profile.spare_memory,
             "custom_libraries": list(self.custom_libraries),
             "guarded_heap": profile.guarded_heap,
@@ -182,7 +183,7 @@ def resolve_runtime(
 
         load_declarations(source)
     runtime = Runtime(spec, python, site, None, name, options, tuple(custom.supplied_libraries), sources)
-    if name in _ADAPTERS or name.endswith(".py"):
+    if name in ADAPTERS or name.endswith(".py"):
         return _with_adapter(runtime)
     return _with_provider(replace(runtime, library=_find_library(runtime)))
 
@@ -229,7 +230,7 @@ def _with_provider(runtime: Runtime) -> Runtime:
     if provider is None:
         raise OnnxfuzzError(
             f"onnxruntime {runtime.version} has no provider {name!r}, only {', '.join(available)}."
-            f" A plugin takes NAME:{PLUGIN}=MODULE, and other runtimes are {', '.join(_ADAPTERS)} or FILE.py."
+            f" A plugin takes NAME:{PLUGIN}=MODULE, and other runtimes are {', '.join(ADAPTERS)} or FILE.py."
         )
     options = dict(providers.profile_of(provider).defaults) | options
     return replace(runtime, provider=provider, provider_options=tuple(options.items()))
@@ -237,8 +238,8 @@ def _with_provider(runtime: Runtime) -> Runtime:
 
 def _with_adapter(runtime: Runtime) -> Runtime:
     name = runtime.provider
-    if name in _ADAPTERS:
-        file = str(LAUNCHER.with_name("adapters") / _ADAPTERS[name])
+    if name in ADAPTERS:
+        file = str(ADAPTERS[name])
     else:
         name = file = os.path.abspath(os.path.expanduser(name))
     config = json.dumps({"adapter": file, "provider_options": providers.passed_on(runtime.provider_options)})
@@ -248,8 +249,7 @@ def _with_adapter(runtime: Runtime) -> Runtime:
 
 def worker_environment() -> dict[str, str]:
     # NumPy's thread pool would not survive a fork, and nothing in a worker needs it.
-    # A Rust runtime would spend longer on the backtrace of a refusal than on the case.
-    return {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
+    return {**os.environ, **providers.ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"}
 
 
 def _ask(runtime: Runtime, subject: str, *arguments: str) -> Any:
@@ -311,9 +311,9 @@ def _standard_description() -> dict[str, Any]:
 
 @cache
 def _catalogue(runtime: Runtime) -> Catalogue:
-    """A provider that compiles whole graphs registers no kernels, or only those that copy memory."""
+    """A provider with no kernels of its own is given the CPU's operators."""
     description = runtime.description
     has_kernels = any(
-        each[2] == runtime.provider and not each[1].startswith("Memcpy") for each in description["kernels"]
+        each[2] == runtime.provider and not providers.only_copies(each[1]) for each in description["kernels"]
     )
     return Catalogue(description, runtime.provider if has_kernels else CPU)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis_onnx.dtypes import BFLOAT16, BY_NAME, DOUBLE, FLOAT, FLOAT16, INT32, INT64, DType
@@ -12,6 +13,22 @@ SUFFIX = "ExecutionProvider"
 CUDA, OPENVINO, TENSORRT = (name + SUFFIX for name in ("CUDA", "OpenVINO", "Tensorrt"))
 # Options that are for onnxfuzz, and that no provider sees.
 PLUGIN, PLUGIN_DEVICE, COMPUTES_IN = "plugin", "plugin_device", "computes_in"
+
+# Relu of a float[1], which every release and provider loads. The first session initialises much.
+WARM_UP_MODEL = bytes.fromhex(
+    "080742040a00100d3a2c0a0e0a0178120179220452656c753a005a0f0a0178120a0a08080112040a02080162030a0179120463617365"
+)
+# The ready adapters for other runtimes, by the name that `--provider` takes.
+ADAPTERS = {
+    name: Path(__file__).with_name("adapters") / file
+    for name, file in (
+        ("onnx.backend", "onnx_backend.py"),
+        ("onnx.reference", "onnx_reference.py"),
+        ("tract", "tract_runtime.py"),
+    )
+}
+# A Rust runtime would spend longer on the backtrace of a refusal than on the case.
+ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0"}
 
 Options = tuple[tuple[str, str], ...]
 Narrowed = dict[DType, DType]
@@ -45,6 +62,16 @@ _PROFILES = {
 
 def profile_of(provider: str) -> Profile:
     return _PROFILES.get(provider, Profile())
+
+
+def passes_left_out(provider: str) -> tuple[str, ...]:
+    """Constants are folded by the CPU's kernels, which would answer for the provider under test."""
+    return () if provider == CPU else ("ConstantFolding",)
+
+
+def only_copies(op_type: str) -> bool:
+    """A provider that compiles whole graphs registers no kernels, or only those that copy memory."""
+    return op_type.startswith("Memcpy")
 
 
 def parse_provider(text: str) -> tuple[str, Options]:

@@ -22,10 +22,6 @@ _CPU = "CPUExecutionProvider"
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
-# Relu of a float[1], which every release and provider loads. The first session initialises much.
-WARM_UP_MODEL = bytes.fromhex(
-    "080742040a00100d3a2c0a0e0a0178120179220452656c753a005a0f0a0178120a0a08080112040a02080162030a0179120463617365"
-)
 
 
 class OrtBackend:
@@ -38,8 +34,7 @@ class OrtBackend:
         self.may_sleep = self._provider != _CPU or bool(self._custom_libraries)
         self._plugin_device: Any = None
         self._selection = ([], []) if self._plugin else ([self._provider], [self._provider_options])
-        # Constants are folded by the CPU's kernels, which would answer for the provider under test.
-        self._never_applied = () if self._provider == _CPU else ("ConstantFolding",)
+        self._never_applied, self._warm_up_model = config["passes_left_out"], config["warm_up_model"]
         self._options: dict[tuple[Any, ...], Any] = {}
         self._device = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
         self._run_options = native.RunOptions()
@@ -57,11 +52,11 @@ class OrtBackend:
         except Exception as error:
             # The runtime leaves out a provider that it cannot create, and every case would be unsupported.
             if "CPU EP" in str(error):
-                raise RuntimeError(f"{self._provider} cannot run a Relu here. Check its options and drivers.") from None
+                raise RuntimeError(f"{self._provider} runs no model here. Check its options and drivers.") from None
             raise
 
     def _warm_up(self) -> None:
-        session = self.load(WARM_UP_MODEL, SessionSettings("all", 1, False, True, "after", ()))
+        session = self.load(self._warm_up_model, SessionSettings("all", 1, False, True, "after", ()))
         self.run(session, {"x": np.zeros(1, np.float32)}, ["y"])
 
     def load(self, model: bytes | str, settings: SessionSettings) -> Any:
