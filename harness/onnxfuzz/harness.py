@@ -155,7 +155,7 @@ class Harness:
             trial = Trial(case, expectation, outcome, judge(case, expectation, outcome, own_words=self._own_words))
             if trial.judgement.verdict != Verdict.MATCH:
                 trial = self._reconsidered(trial, budget, earlier)
-            final = as_given(case, outcome, trial.judgement)
+            final = as_given(case, outcome, trial.judgement, lambda other: self.outcome(other, budget))
             return trial if final == trial.judgement else Trial(case, expectation, outcome, final)
         except Exception as error:  # in a reference's own check of an output, or in a limit
             self.note_fault(_subject(case), error)
