@@ -1,4 +1,4 @@
-"""Faults planted in what the runtime returned, to see whether the verdict notices."""
+"""Faults planted in what the runtime or a reference returns, to see whether the verdict notices."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Map, Optional, Sequence, arrays_in
 from hypothesis_onnx.dtypes import BOOL, INTEGERS, STRING
+from hypothesis_onnx.results import Close, Satisfying
 from onnxfuzz.oracle.verdict import judge
 
 
@@ -21,16 +22,16 @@ def tensors_in(outputs):
 
 
 def changed(value, change):
-    """A value, or a list of values, with `change` applied to each tensor in it."""
-    if isinstance(value, list):
-        return [changed(each, change) for each in value]
+    """A value or a result, or several, with `change` applied to each tensor in it."""
+    if isinstance(value, list | tuple):
+        return type(value)(changed(each, change) for each in value)
     if isinstance(value, Sequence):
         return replace(value, items=changed(value.items, change))
     if isinstance(value, Optional):
         return replace(value, value=changed(value.value, change))
     if isinstance(value, Map):
-        return Map(change(value.keys), change(value.values))
-    return change(value) if isinstance(value, np.ndarray) else value
+        return Map(change(value.keys), changed(value.values, change))
+    return change(value) if isinstance(value, np.ndarray | np.generic | Close | Satisfying) else value
 
 
 def spoiled(tensor, error):
@@ -52,7 +53,29 @@ def is_caught(trial, error, dtype=None):
         outputs = changed(
             trial.outcome.outputs, lambda each: spoiled(each, error) if dtype is None or each.dtype == dtype else each
         )
-        try:
-            return judge(trial.case, trial.expectation, replace(trial.outcome, outputs=outputs)).is_finding
-        except Exception:
-            return True
+        return judge(trial.case, trial.expectation, replace(trial.outcome, outputs=outputs)).is_finding
+
+
+def reference_times(reference, factor, plus=0):
+    """A wrong reference. Booleans are flipped, and strings repeated."""
+
+    def forward(values):
+        values = np.asarray(values)
+        if values.dtype in (BOOL, STRING):
+            return np.asarray(~values if values.dtype == BOOL else values * factor, values.dtype)
+        return np.asarray(values.astype(np.float64) * factor + plus).astype(values.dtype)
+
+    def backward(values):
+        if values.dtype in (BOOL, STRING):
+            return forward(values)
+        return np.asarray((values.astype(np.float64) - plus) / factor).astype(values.dtype)
+
+    def change(result):
+        if isinstance(result, Close):
+            return replace(result, value=forward(result.value))
+        if not isinstance(result, Satisfying):
+            return forward(result)
+        check = result.check and (lambda actual, others: result.check(backward(actual), changed(others, backward)))
+        return replace(result, check=check, example=changed(result.example, forward))
+
+    return lambda call: changed(reference(call), change)

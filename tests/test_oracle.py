@@ -103,7 +103,9 @@ def test_an_output_too_large_to_return_is_judged_by_a_sample(harness, misplaced,
     depth = values.LARGEST_RETURNED // 4 + 1
     output = np.zeros((1, depth), np.float32)
     output[0, misplaced or 0] = 1
-    outcome = decode_reply((protocol.RETURNED, [values.from_python(output)], None, 0, 0, False, b""), [], own_words=False)
+    outcome = decode_reply(
+        (protocol.RETURNED, [values.from_python(output)], None, 0, 0, False, b""), [], own_words=False
+    )
     assert type(outcome.outputs[0]) is Unread
     assert judge(one_hot(depth), expect(one_hot(depth), harness.catalogue), outcome).verdict == verdict
 

@@ -16,4 +16,5 @@ def _needs_declared(says: str, *inputs: int) -> Limit:
 _TABLES = "dimension size (is )?known|must have a non null shape"
 lacks("com.microsoft::EmbedLayerNormalization", _needs_declared(_TABLES, *range(7)))
 lacks("com.microsoft::QEmbedLayerNormalization", _needs_declared(_TABLES, *range(7)))
+lacks("com.microsoft::GatherBlockQuantized", _needs_declared("zero_points shape must be known", 3))
 lacks("StringNormalizer", _needs_declared(r"Input shape must have either \[C\]", 0))
