@@ -21,11 +21,9 @@ import onnxruntime
 from hypothesis_onnx import installed_catalogue, model_bytes
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.graphs.composing import draw_graph
-from onnxfuzz.targets.passes import PASSES
+from onnxfuzz.targets.passes import PASSES, RULE_SETS
 
 LOGGED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
-# These two apply the rewrite rules, which the log does not name.
-RULE_SETS = {"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"}
 
 
 def logged(model: bytes, disabled: set[str]) -> list[tuple[str, str]]:

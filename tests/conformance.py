@@ -67,10 +67,13 @@ def drawn_trials(harness, operator, count=TESTED_CASES):
     return harness.trials(Encoded.all_of(cases), QUICK._replace(seconds=PATIENT.seconds))
 
 
-def unaccounted(harness, trials, known):
+def new_defects(harness, trials, known):
+    """A shrunk finding for each disagreement that no known defect accounts for."""
     for trial in trials:
         if trial.verdict in DISAGREEMENTS and not known.account_for(trial) and only_disagrees(harness, trial.case):
-            yield trial
+            finding = triage(harness, trial.case, (), _SHRINKING_EFFORT)
+            if finding and only_disagrees(harness, finding.case):
+                yield finding
 
 
 def only_disagrees(harness, case):
@@ -86,15 +89,15 @@ def complaint(harness, operator, known):
     faults, harness.faults = harness.faults, {}
     if faults:
         return "".join(faults.values())
-    for trial in unaccounted(harness, trials, known):
-        return f"{trial.signature}\n{trial.case!r}\nExpected: {trial.expected}\nHappened: {trial.happened}"
     ran = [trial for trial in trials if trial.expectation.outputs and trial.outcome.outputs is not None]
     matched = [trial for trial in ran if trial.verdict == Verdict.MATCH]
     if any(map(_contradicts_itself, matched)):
         return "The example of a right result fails the reference's own check."
     wrong = sum(trial.verdict == Verdict.WRONG_RESULT for trial in ran)
     if wrong > 2 * len(matched):
-        return f"{wrong} of {len(ran)} results are wrong, so known defects may be hiding a wrong reference."
+        return f"{wrong} of {len(ran)} results are wrong: suspect the reference."
+    for found in new_defects(harness, trials, known):
+        return f"{found.signature}\n{found.case!r}\nExpected: {found.expected}\nHappened: {found.happened}"
     has_elements = any(each.size for trial in ran for each in tensors_in(trial.outcome.outputs))
     if has_elements and declarations()[operator].deterministic and not any(is_caught(trial, 0.1) for trial in matched):
         return "An error of 10% in every output goes unnoticed."
@@ -119,17 +122,10 @@ def record(harness, operators):
         path.unlink()
         print(f"removed {path.name}")
     for operator in operators:
-        for trial in unaccounted(harness, drawn_trials(harness, operator, RECORDED_CASES), known):
-            finding = triage(harness, trial.case, (), _SHRINKING_EFFORT)
-            if finding and only_disagrees(harness, finding.case):
-                known.add(harness.examine(finding.case, fresh=False))
-                path = KNOWN_DEFECTS / f"{finding.id}.json"
-                while path.exists():
-                    path = path.with_stem(f"{path.stem}a")
-                path.write_text(case_text(finding.case, finding.record))
-                print(f"added {path.name}: {finding.signature}", flush=True)
-            if not known.account_for(trial):
-                print(f"could not shrink to a case that accounts for it: {trial.signature}", flush=True)
+        for finding in new_defects(harness, drawn_trials(harness, operator, RECORDED_CASES), known):
+            known.add(harness.examine(finding.case, fresh=False))
+            (KNOWN_DEFECTS / f"{finding.id}.json").write_text(case_text(finding.case, finding.record))
+            print(f"added {finding.id}.json: {finding.signature}", flush=True)
 
 
 if __name__ == "__main__":

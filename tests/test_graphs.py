@@ -4,8 +4,8 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-import onnx
 import pytest
+from building import graph_case
 from hypothesis import given, settings
 
 from hypothesis_onnx import expect, graphs, model_bytes
@@ -20,7 +20,6 @@ from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.spread import Spread
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import case_text, parse_case, read_case
-from onnxfuzz.store.onnx_reading.conversion import case_from_proto
 from onnxfuzz.targets.passes import PASSES, pass_at_fault
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.ledger import Knowledge, Symptom
@@ -31,11 +30,6 @@ PAD_INSIDE_OTHERS = """
 g (float[1,1,4] x) => (float[1,1,5] y) <int64[6] pads = {0,0,1,0,0,1}, float two = {2}> {
     a = Abs(x)  n = Neg(a)  p = Pad(n, pads)  m = MaxPool<kernel_shape=[2]>(p)  d = Mul(m, two)  y = Tanh(d)
 }"""
-
-
-def graph_case(text, opset=17, **feeds):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]>{text}')
-    return replace(case_from_proto(model, feeds), settings=Settings("all"))
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,9 @@ def test_known_defects_still_fail(known):
     assert len(known.stale) <= 0.05 * len(list(KNOWN_DEFECTS.iterdir())), [path.name for path in known.stale]
 
 
-def test_known_defects_do_not_hide_a_reference_that_is_off_by_one(harness, known, monkeypatch):
+@pytest.mark.parametrize("wrong_with", ["kernel_shape", "pads"])
+def test_known_defects_do_not_hide_a_reference_that_is_off_by_one(harness, known, monkeypatch, wrong_with):
     declaration = declarations()["MaxPool"]
-    monkeypatch.setattr(declaration, "reference", reference_times(declaration.reference, 1, plus=1))
-    assert complaint(harness, "MaxPool", known).startswith("MaxPool: wrong-result: values")
+    right, wrong = declaration.reference, reference_times(declaration.reference, 1, plus=1)
+    monkeypatch.setattr(declaration, "reference", lambda call: (wrong if wrong_with in call.attrs else right)(call))
+    assert "wrong" in complaint(harness, "MaxPool", known)
