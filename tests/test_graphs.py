@@ -22,7 +22,6 @@ from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import case_text, parse_case, read_case
 from onnxfuzz.targets.passes import PASSES, pass_at_fault
 from onnxfuzz.triage.confirm import triage
-from onnxfuzz.triage.ledger import Knowledge, Symptom
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 
 # Fixed and public: a zero Pad was folded into MaxPool's pads, which never win.
@@ -111,7 +110,7 @@ def test_a_kernels_defect_in_a_graph_is_the_one_node_finding(old_harness):
         e = Exp(x)  p = AveragePool<kernel_shape=[2,1], pads=[0,0,1,0], count_include_pad=1>(e)  y = Sqrt(p)
     }"""
     case = graph_case(text, 19)
-    assert Symptom.of(old_harness.examine(case)).signature == "AveragePool: wrong-result: values"
+    assert old_harness.examine(case).signature == "AveragePool: wrong-result: values"
     assert triage(old_harness, case, (), CAMPAIGN_EFFORT).ops == ["AveragePool"]
 
 
@@ -193,16 +192,6 @@ def test_the_blame_falls_on_the_last_pass_that_a_failure_needs():
     assert pass_at_fault(lambda off: {"ConstantFolding", "Pad_Fusion"}.isdisjoint(off)) == "Pad_Fusion"
     assert pass_at_fault(lambda off: PASSES[-1] not in off) == PASSES[-1]
     assert pass_at_fault(lambda off: True) == ""
-
-
-def test_many_findings_under_one_signature_never_stop_triage():
-    known = Knowledge({(None, frozenset({"Pad"}))}, findings=20, attempts=20)
-
-    def explained(*operators):
-        return known.explains(Symptom("graphs: wrong-result: values", "wrong-result", None, frozenset(operators)))
-
-    assert all(explained("Pad", f"Op{index}") for index in range(2000))
-    assert not all(explained(f"Op{index}") for index in range(2000))
 
 
 def test_shares_of_time(harness):

@@ -128,6 +128,10 @@ def rejudged(harness, case, outcome):
     return harness.rejudged(harness.examine(replace(case), fresh=False), outcome).judgement
 
 
+def convolution(data, weights):
+    return one_node("Conv", data.reshape(1, 1, -1), weights.reshape(1, 1, -1), strides=[2])
+
+
 def test_a_gist_ends_with_a_whole_word():
     assert gist(Refusal("FAIL", "x" * 55 + " dimension is wrong", True)) == "x" * 55 + " dimension"
 
@@ -148,15 +152,15 @@ def test_a_gist_ends_with_a_whole_word():
     ],
 )
 def test_a_non_finite_input_reaches_its_own_outputs_and_no_others(harness, poison, outputs, verdict):
-    case = one_node("Gemm", floats(poison, 2, 3, 4).reshape(2, 2), floats(1, 1).reshape(2, 1))
+    case = convolution(floats(poison, 2, 3, 4), floats(1, 1))
     assert harness.examine(case, fresh=False).verdict == "match"
-    assert rejudged(harness, case, Outcome([floats(*outputs).reshape(2, 1)])).verdict == verdict
+    assert rejudged(harness, case, Outcome([floats(*outputs).reshape(1, 1, 2)])).verdict == verdict
 
 
 def test_a_kernel_may_skip_nan_whose_weight_is_zero(harness):
-    case = one_node("Gemm", floats(NAN, 2, 3, 4).reshape(2, 2), floats(0, 1).reshape(2, 1))
+    case = convolution(floats(NAN, 2, 3, 4), floats(0, 1))
     for first in (NAN, 2):
-        assert rejudged(harness, case, Outcome([floats(first, 4).reshape(2, 1)])).verdict == "match"
+        assert rejudged(harness, case, Outcome([floats(first, 4).reshape(1, 1, 2)])).verdict == "match"
 
 
 def test_a_harmless_breach_is_a_lenient_finding(harness):

@@ -2,4 +2,4 @@
 
 from onnxfuzz.testing import property_tests
 
-test_matches_reference_or_fails_cleanly = property_tests("OneHot", "ai.onnx::Relu", "Transpose")
+test_matches_reference_or_fails_cleanly = property_tests("Abs", "ai.onnx::Relu", "Transpose")

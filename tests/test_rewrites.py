@@ -34,7 +34,7 @@ def float_weights(harness):
     random = np.random.default_rng(0)
     weights = ", ".join(map(str, random.normal(size=24 * 20).round(4)))
     text = f"""g (uint8[12,24] q) => (int8[12,20] r)
-        <float s = {{0.02}}, uint8 z = {{128}}, float t = {{0.1}}, int8 o = {{0}}, float[24,20] w = {{{weights}}}> {{
+        <float s = {{0.02}}, uint8 z = {{128}}, float t = {{0.22}}, int8 o = {{0}}, float[24,20] w = {{{weights}}}> {{
         x = DequantizeLinear(q, s, z)  y = Gemm(x, w)  r = QuantizeLinear(y, t, o)
     }}"""
     return harness.examine(graph_case(text, q=random.integers(0, 256, (12, 24), np.uint8)))

@@ -108,6 +108,10 @@ class Harness:
         request = self._request(Encoded.of(case), Expectation("valid"), budget)
         return self.worker.run([request])[0]
 
+    def footprint(self, case: Case) -> frozenset[int]:
+        """The native functions that a case enters while it runs."""
+        return self.worker.footprint(self._request(Encoded.of(case), Expectation("valid"), PATIENT))
+
     def rejudged(self, trial: Trial, outcome: Outcome, budget: Budget = PATIENT) -> Trial:
         """A trial as it would have been with another outcome, such as one with a planted fault."""
         with np.errstate(all="ignore"):

@@ -12,11 +12,12 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.results import wide
 from onnxfuzz.oracle.compare import Difference
-from onnxfuzz.oracle.spread import MARGIN, Spread, is_numeric
+from onnxfuzz.oracle.spread import Spread, is_numeric
 
 # Equal values are rounded alike, so only different ones count.
 _FEWEST_VALUES = 16
-_SAMPLES = 16
+# Twice the largest of this many samples is over four standard deviations.
+_SAMPLES, _MARGIN = 32, 2
 
 
 class BiasTest:
@@ -36,7 +37,7 @@ class BiasTest:
             for count in range(_SAMPLES):
                 if count == len(self._samples):
                     self._samples.append(self._spread.rewritten(count))
-                allowed = np.maximum(allowed, MARGIN * np.abs(_leaning(centre, self._samples[count][index])))
+                allowed = np.maximum(allowed, _MARGIN * np.abs(_leaning(centre, self._samples[count][index])))
                 if not np.any(np.abs(leaning) > allowed):
                     break
             else:

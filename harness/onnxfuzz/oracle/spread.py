@@ -29,7 +29,7 @@ RunAlone = Callable[[Node, Mapping[str, Any]], list[Any] | None]
 _Settle = Callable[[str, Call, Any], Any]
 
 # Few samples underestimate a spread, and a rewrite rounds in other places than the graph does.
-MARGIN = 4
+_MARGIN = 4
 # The bound of an approximate rewrite is its worst case, so it needs less.
 _MARGIN_OF_BOUNDS = 1.5
 _ULPS_WITHOUT_REFERENCE, _ULPS_PER_NODE = 32, 16
@@ -87,7 +87,7 @@ class Spread:
         return self._within(slacks)
 
     def _slack(self, index: int) -> Any:
-        return np.maximum(MARGIN * self._reach[index], _MARGIN_OF_BOUNDS * self._approximate_reach[index])
+        return np.maximum(_MARGIN * self._reach[index], _MARGIN_OF_BOUNDS * self._approximate_reach[index])
 
     def _within(self, slacks: list[Any]) -> list[Any]:
         return [
