@@ -1,13 +1,15 @@
 """Whether 30 seconds on 1.24.4 find each founding defect from nothing, and how far each is shrunk.
 
-python benchmarks/founding.py
+python benchmarks/founding.py [ENGINE...]
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
 from running import FOUNDING, campaign
 
+from onnxfuzz.engines.choice import EngineName
 from onnxfuzz.store.casefile import read_case
 
 MASK = "com.microsoft::MaxpoolWithMask"
@@ -22,7 +24,7 @@ DEFECTS = {
 }
 
 if __name__ == "__main__":
-    for engine in ("hypothesis", "atheris"):
+    for engine in sys.argv[1:] or EngineName:
         for seed in (1, 2, 3):
             with tempfile.TemporaryDirectory() as out:
                 options = ("--time", 30, "--runtime", "1.24.4", "--engine", engine, "--seed", seed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, cycle
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,6 +34,8 @@ _DRAWN_FOR_GRAPH, _FRACTIONS = 64, 1 << 16
 _GRAPHS_TO_TRY_OPERATOR = 4
 # A zero takes the node at its position out of the graph. It comes first, so that it is shrunk first.
 _NODE_FLAGS = st.binary(min_size=40, max_size=40)
+# Hypothesis varies an example one draw at a time. With a draw for each choice of a mutant, the others would repeat.
+_MUTATIONS = st.binary(min_size=56, max_size=56)
 
 
 class Family(NamedTuple):
@@ -70,7 +72,7 @@ def cases(
 
 
 def families(*operators: str, catalogue: Catalogue | None = None) -> st.SearchStrategy[Family]:
-    """Cases with several mutants each. That is much faster than an example for each case."""
+    """Cases with several mutants each. That is faster than `cases`, but elements do not shrink."""
     return _families(_Calls(operators or ("*",), Request(), catalogue))
 
 
@@ -144,14 +146,14 @@ def _cases(draw: st.DrawFn, calls: _Calls, mutated: bool | None) -> Case:
 @st.composite
 def _families(draw: st.DrawFn, calls: _Calls) -> Family:
     below = _below(draw)
-    choices, ceilings = OrderedChoices(below), Ceilings(below)
+    choices = OrderedChoices(below)
     with np.errstate(all="ignore"):
         call, variant = _first_success(calls.recipe(choices).draw, below)
         # One to spare, for a mutant that gains an input.
         deliveries, settings = draw_deliveries(choices, len(call.inputs) + 1), draw_settings(choices)
-        original = ceilings.lowered(call.to_case(deliveries, settings), partial(_is_valid, calls.catalogue))
-        mutants = [ceilings.lowered(each, lambda _: True) for each in mutant_cases(choices, call, deliveries, settings)]
-    return Family(original, mutants, variant.kernel)
+        mutations = Choices(cycle(byte / 256 for byte in draw(_MUTATIONS)).__next__)
+        mutants = mutant_cases(mutations, call, deliveries, settings)
+    return Family(call.to_case(deliveries, settings), mutants, variant.kernel)
 
 
 @st.composite

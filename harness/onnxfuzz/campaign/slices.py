@@ -89,9 +89,6 @@ class SliceRunner:
         self._drawn += len(family)
         return self._judge(Waiting.all_of(target, b"", family), damped=damped)
 
-    def add_case(self, target: str, case: Case, *, meant_valid: bool = False) -> None:
-        self._add(target, lambda: [Drawn(case, meant_valid)], b"")
-
     def note_fault(self, target: str, error: Exception) -> None:
         self._harness.note_fault(target, error)
 

@@ -30,4 +30,4 @@ def new_engine(
         return AtherisEngine(seed ^ (0 if repeatable else time.time_ns()), targets)
     from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
 
-    return HypothesisEngine(seed)
+    return HypothesisEngine(families, folder)

@@ -5,6 +5,7 @@ from random import Random
 from typing import Protocol
 
 from hypothesis_onnx.case import Case
+from onnxfuzz.engines.families import Drawn
 from onnxfuzz.oracle.trial import Trial
 
 
@@ -19,7 +20,11 @@ class CaseSink(Protocol):
 
     def add_tape(self, target: str, tape: bytes) -> None: ...
 
-    def add_case(self, target: str, case: Case, *, meant_valid: bool = False) -> None: ...
+    def judge(self, target: str, family: Sequence[Drawn], *, damped: bool = True) -> list[Trial]:
+        """Judge cases at once. If `damped`, some of a kind that is known to kill the worker get no trial."""
+
+    def note_fault(self, target: str, error: Exception) -> None:
+        """Report a strategy that raised."""
 
     def is_news(self, trial: Trial) -> bool:
         """Whether a trial is a failure that the campaign cannot yet explain."""
@@ -32,4 +37,4 @@ class CaseSink(Protocol):
 
 class Engine(Protocol):
     def fuzz(self, sink: CaseSink, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
-        """Fill the bench. The tapes and cases are some of the target's that reached new native code."""
+        """Fill the slice. The tapes and cases are some of the target's that reached new native code."""
