@@ -71,7 +71,8 @@ def lost(folder, cases="200000"):
     if not folder.exists():
         folder.mkdir(parents=True)
         record_raw_failures(folder)
-        sys.argv[1:] = f"run --runtime {OLD} --no-guidance --seed 7 --quiet --cases {cases} --out".split() + [str(folder)]
+        options = ["--runtime", OLD, "--no-guidance", "--seed", "7", "--cases", cases]
+        sys.argv[1:] = ["run", *options, "--quiet", "--out", str(folder)]
         with suppress(SystemExit):
             command_line()
     raw, waited = Counter(), set()

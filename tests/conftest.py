@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,12 @@ def harness():
 
 
 @pytest.fixture(scope="session")
-def old_harness():
-    with Harness(resolve_runtime(OLD_RELEASE)) as running:
-        yield running
+def harness_of():
+    """Gives the harness of a release."""
+    with ExitStack() as stack:
+        yield cache(lambda release: stack.enter_context(Harness(resolve_runtime(release))))
+
+
+@pytest.fixture(scope="session")
+def old_harness(harness_of):
+    return harness_of(OLD_RELEASE)

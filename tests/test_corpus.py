@@ -1,8 +1,9 @@
-"""Every file of `corpus/` shows no new defect on the installed runtime, and on the old release what it records."""
+"""Every file of `corpus/` shows no new defect on the installed runtime, and on its own release what it records."""
 
 from pathlib import Path
 
 import pytest
+from conftest import OLD_RELEASE
 
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.replay import case_paths
@@ -16,9 +17,9 @@ test_installed_runtime_has_no_new_finding = corpus_tests(
 
 
 @pytest.mark.parametrize("path", case_paths([CORPUS]), ids=lambda path: path.relative_to(CORPUS).as_posix())
-def test_old_release_gives_the_recorded_verdict(old_harness, path):
+def test_its_release_gives_the_recorded_verdict(harness_of, path):
     case, recorded, _ = read_case(path)
-    trial = old_harness.examine(case)
+    trial = harness_of(recorded.get("runtime", OLD_RELEASE)).examine(case)
     if recorded:
         assert (trial.verdict, trial.judgement.rule) == (recorded["verdict"], recorded["rule"])
     else:

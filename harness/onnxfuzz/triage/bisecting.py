@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import FINDINGS, Verdict
 from onnxfuzz.runtime.releases import RELEASE, release_key
-from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.worst import worst_trial
 
 # In place of a verdict, for a release that cannot be installed or loaded on this machine.
@@ -42,10 +41,15 @@ class History:
         """Known only when an earlier release runs the case and is free of the defect."""
         return self.first_failing if self.last_good else None
 
+    @property
+    def record(self) -> dict[str, Any]:
+        ends = ("introduced_in", "fixed_in", "first_failing", "last_failing", "last_good")
+        verdicts = {release: found.verdict for release, found in self.probes.items()}
+        return {"verdicts": verdicts, **{name: getattr(self, name) for name in ends}}
 
-def probe(runtime: Runtime, cases: Sequence[Case], memory: int) -> Probe:
-    with Harness(runtime, memory=memory) as harness:
-        trial = worst_trial(harness, cases)
+
+def probe(harness: Harness, cases: Sequence[Case]) -> Probe:
+    trial = worst_trial(harness, cases, check_names=False)
     detail = trial.happened if trial.judgement.is_finding or trial.verdict == Verdict.UNSUPPORTED else ""
     return Probe(trial.verdict, trial.judgement.rule, trial.expectation.kind, detail)
 

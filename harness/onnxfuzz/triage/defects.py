@@ -29,8 +29,10 @@ class Defect:
 
     @property
     def regressed(self) -> bool:
-        """Whether the runtime that a campaign compared with is free of it."""
-        return any(finding.regressed for finding in self.findings)
+        """Whether an earlier runtime is known to be free of it, and no later one."""
+        history = self.history or {}
+        is_open = history.get("introduced_in") and not history.get("fixed_in")
+        return bool(is_open) or any(finding.regressed for finding in self.findings)
 
     @property
     def history(self) -> dict[str, Any] | None:
@@ -68,8 +70,7 @@ def _severity(finding: Finding) -> tuple[object, ...]:
 
 
 def _urgency(defect: Defect) -> tuple[object, ...]:
-    """Within an impact: what an earlier release did right, what needs least, and what the most models can meet."""
-    was_right = bool(defect.history and defect.history.get("introduced_in"))
+    """Within an impact: what needs least, and what the most models can meet."""
     is_standard = any("::" not in operator for operator in defect.operators)
     reach = (not is_standard, defect.findings[0].kind != "valid", -len(defect.findings))
-    return not defect.regressed, defect.impact.rank, not was_right, len(defect.needs), reach, defect.id
+    return not defect.regressed, defect.impact.rank, len(defect.needs), reach, defect.id

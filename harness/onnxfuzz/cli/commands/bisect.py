@@ -1,26 +1,32 @@
 """`onnxfuzz bisect`."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from hypothesis_onnx.case import Case
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.export.subject import recorded_release
+from onnxfuzz.files import write_whole
+from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import say, verdict_style
 from onnxfuzz.runtime.releases import RELEASE, installable_releases, release_key
+from onnxfuzz.store.casefile import case_text, read_case
+from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.model_files import ModelReader
-from onnxfuzz.store.replay import cases_in
+from onnxfuzz.store.replay import case_paths, cases_in, recorded_finding
 from onnxfuzz.triage.bisecting import UNAVAILABLE, Bisection, History, Probe, latest_patches, probe, releases_between
 
 
 def command(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A case file or a model.")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A case file, a model, or a folder of them.")],
     oldest: Annotated[str | None, typer.Option("--from", metavar="VERSION", help="The oldest release to try.")] = None,
     newest: Annotated[str | None, typer.Option("--to", metavar="VERSION", help="The newest release to try.")] = None,
     named: Annotated[
@@ -33,8 +39,10 @@ def command(
     json: JsonOption = None,
 ) -> None:
     """Find the releases that introduced and fixed a defect."""
-    with closing(ModelReader()) as models:
-        cases = cases_in(path, models)
+    # Of a campaign's folder, only the findings have a history.
+    files = case_paths([path / "findings" if (path / "findings").is_dir() else path], common.notify)
+    if not files:
+        raise OnnxfuzzError(f"There is no case file or model in {path}.")
     given = list(dict.fromkeys(filter(None, map(str.strip, (named or "").split(",")))))
     builds = [each for each in given if not RELEASE.fullmatch(each)]
     for build in builds:
@@ -43,27 +51,86 @@ def command(
     wheels = wheels and releases_between(wheels, oldest, newest)
     releases = [*wheels, *builds]
 
-    def try_release(release: str) -> Probe:
-        try:
-            return probe(common.runtime_from(release, CPU, declare), cases, memory)
-        except OnnxfuzzError as error:
-            return Probe(UNAVAILABLE, detail=str(error))
+    results: list[dict[str, Any]] = []
+    errors = []
+    with ExitStack() as stack:
+        models = stack.enter_context(closing(ModelReader()))
+        search = _Search(stack, releases, set(releases) if every or given else latest_patches(wheels), declare, memory)
+        for file in files:
+            try:
+                history = search.history(file, cases_in(file, models), every=every)
+            except OnnxfuzzError as error:
+                if not path.is_dir():
+                    raise
+                common.complain(str(error))
+                errors.append({"path": str(file), "error": str(error)})
+                continue
+            _store(file, history)
+            results.append({"path": str(file), **history.record})
+            _show(history, releases, file.stem if path.is_dir() else None)
+    common.write_json(json, {"results": results, "errors": errors} if path.is_dir() else results[0])
+    for folder in set(filter(None, (_campaign_of(Path(each["path"])) for each in results))):
+        from onnxfuzz.report.html import write_report
 
-    bisection = Bisection(releases, try_release)
-    if every:
-        bisection.try_all()
-    found_on = recorded_release(path) or releases[-1]
-    history = bisection.history(set(releases) if every or given else {*latest_patches(wheels), found_on})
+        common.notify(f"Report: {write_report(folder)}")
+    unjudged = any(set(each["verdicts"].values()) <= {Verdict.UNSUPPORTED, UNAVAILABLE} for each in results)
+    unfixed = any(each["last_failing"] and not each["fixed_in"] for each in results)
+    raise typer.Exit(2 if errors else 1 if unfixed else 2 if unjudged else 0)
+
+
+class _Search:
+    """Keeps a worker for each release, which all the cases of a folder share."""
+
+    def __init__(
+        self, stack: ExitStack, releases: list[str], landmarks: set[str], declare: list[str] | None, memory: int
+    ) -> None:
+        self._stack, self._releases, self._landmarks = stack, releases, landmarks
+        self._declare, self._memory = declare, memory
+        self._harnesses: dict[str, Harness] = {}
+        self._unavailable: dict[str, str] = {}
+
+    def history(self, path: Path, cases: list[Case], *, every: bool) -> History:
+        bisection = Bisection(self._releases, partial(self._probe, cases))
+        if every:
+            bisection.try_all()
+        history = bisection.history({*self._landmarks, recorded_release(path) or self._releases[-1]})
+        if all(found.verdict == UNAVAILABLE for found in history.probes.values()):
+            raise OnnxfuzzError(f"No release could be installed and loaded. {next(iter(self._unavailable.values()))}")
+        return history
+
+    def _probe(self, cases: list[Case], release: str) -> Probe:
+        if release not in self._unavailable:
+            try:
+                if release not in self._harnesses:
+                    runtime = common.runtime_from(release, CPU, self._declare)
+                    self._harnesses[release] = self._stack.enter_context(Harness(runtime, memory=self._memory))
+                return probe(self._harnesses[release], cases)
+            except OnnxfuzzError as error:
+                self._unavailable[release] = str(error)
+        return Probe(UNAVAILABLE, detail=self._unavailable[release])
+
+
+def _campaign_of(file: Path) -> Path | None:
+    folder = CampaignFolder(file.parent.parent)
+    return folder.path if file.parent == folder.findings and recorded_finding(file).get("verdict") else None
+
+
+def _store(file: Path, history: History) -> None:
+    """Only a campaign's own findings are changed."""
+    if _campaign_of(file):
+        case, record, notes = read_case(file)
+        write_whole(file, case_text(case, record | {"history": history.record}, notes), durable=True, private=True)
+
+
+def _show(history: History, releases: list[str], name: str | None) -> None:
+    """A case with a `name` is one of many, and gets one line."""
+    if name:
+        say(console, f"{name}: {_conclusion(history, releases)}")
+        return
     for release, found in history.probes.items():
         notes = "".join((f" ({found.rule})" if found.rule else "", f": {found.detail}" if found.detail else ""))
         say(console, f"{release:8} {found.verdict}{notes}", verdict_style(found.verdict))
-    verdicts = {release: found.verdict for release, found in history.probes.items()}
-    if set(verdicts.values()) == {UNAVAILABLE}:
-        raise OnnxfuzzError("No release could be installed and loaded.")
     say(console, _conclusion(history, releases), "bold")
-    ends = ("introduced_in", "fixed_in", "first_failing", "last_failing")
-    common.write_json(json, {"verdicts": verdicts, **{name: getattr(history, name) for name in ends}})
-    raise typer.Exit(1 if history.last_failing and not history.fixed_in else 0)
 
 
 def _conclusion(history: History, releases: list[str]) -> str:
