@@ -90,6 +90,13 @@ def write_models(root):
         '<domain: "own", opset_import: ["" : 18]> f <a: float = 0.5> (p) => (q) { q = Elu<alpha: float = @a>(p) }'
     )
     with_archive(root / "default", f"g (float[2] x) => (float[2] y) {{ y = own.f(x) }} {function}", -LEFT)
+    classifier = parsed(
+        "g (float[1, 1] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [3]>(x) }"
+    )
+    classifier.opset_import.add(domain="ai.onnx.ml", version=1)
+    with_data(root / "maps", classifier, [("x", floats([1]))])
+    scores = numpy_helper.from_list([{3: np.float32(1.0001)}])
+    (root / "maps" / "test_data_set_0" / "output_0.pb").write_bytes(scores.SerializeToString())
     sparse = parsed(ADD)
     parts = numpy_helper.from_array(floats(3), "w"), numpy_helper.from_array(np.array([1], np.int64))
     sparse.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2]))
@@ -195,6 +202,7 @@ def replayed(tmp_path_factory):
         ("newer-ir", "unsupported"),
         ("default", "match"),
         ("sparse", "match"),
+        ("maps", "match"),
         ("hub/snapshot", "match"),
         *((f"forms/{name}", "match") for name in ("UPPER.ONNX", "CASE.JSON", "a.json", "b.textproto", "c.pb")),
         ("forms/d.onnxtext", "match"),

@@ -10,7 +10,7 @@ from hypothesis_onnx.encoding import differ_only_in_data
 OPAQUE = "Model"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ModelFile:
     content: bytes = field(repr=False)
     # External data, by relative path. The runtime gets a folder with these files and no others.
@@ -42,6 +42,9 @@ class _FileCase(Case):
     """Its nodes and values describe the file for the references. `replace` may make that description untrue."""
 
     source: _Source
+
+    def remarks(self) -> list[str]:
+        return super().remarks() + ["run from the model file's own bytes"] * bool(file_of(self))
 
 
 def from_file(case: Case, file: ModelFile, outputs: StoredOutputs | None = None) -> Case:

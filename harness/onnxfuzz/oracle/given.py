@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Optional, Sequence
+from hypothesis_onnx.case import Case, Map, Optional, Sequence
 from hypothesis_onnx.dtypes import BY_NAME, FLOATS
 from hypothesis_onnx.model_file import StoredOutputs, file_of, plain, stored_outputs_of
 from hypothesis_onnx.results import Satisfying
@@ -47,18 +47,27 @@ def as_given(
 def _against_stored(case: Case, stored: StoredOutputs, outputs: list[Any], judgement: Judgement) -> Judgement:
     compared = [(port.name, actual) for port, actual in zip(case.outputs, outputs) if port.name in stored.values]
     for name, actual in compared:
-        if wrong := difference(_allowing(stored, stored.values[name]), actual, outputs):
+        if wrong := difference(_allowing(stored, _unpacked(stored.values[name])), _unpacked(actual), outputs):
             named = wrong._replace(expected=f"{name} = {wrong.expected}, as stored with the model")
             return Judgement(Verdict.WRONG_RESULT, None, f"stored {wrong.aspect}", named)
     is_whole = len(compared) == len(outputs) and not any(type(actual) is Unread for _, actual in compared)
     return Judgement(Verdict.MATCH) if is_whole else judgement
 
 
-def _allowing(stored: StoredOutputs, value: Any) -> Any:
+def _unpacked(value: Any) -> Any:
+    """As lists of tensors, so that a map's values get a tolerance too."""
     if isinstance(value, Optional):
-        return _allowing(stored, value.value)
-    if isinstance(value, Sequence):
-        return [_allowing(stored, item) for item in value.items]
+        return _unpacked(value.value)
+    if isinstance(value, Map):
+        order = np.argsort(value.keys)
+        return [value.keys[order], value.values[order]] if order.size else []
+    items = value.items if isinstance(value, Sequence) else value
+    return list(map(_unpacked, items)) if isinstance(items, list) else value
+
+
+def _allowing(stored: StoredOutputs, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_allowing(stored, item) for item in value]
     if not isinstance(value, np.ndarray) or value.dtype not in FLOATS:
         return value
     rtol = max(stored.rtol, _BFLOAT16_RTOL) if value.dtype == _BFLOAT16 else stored.rtol

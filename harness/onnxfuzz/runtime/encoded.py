@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from multiprocessing.util import Finalize
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
@@ -15,7 +14,7 @@ from hypothesis_onnx.model_file import ModelFile, file_of
 from onnxfuzz.files import write_whole
 from onnxfuzz.runtime.wire import Feeds, encode_feeds
 
-_COPIES: WeakKeyDictionary[ModelFile, str] = WeakKeyDictionary()
+_COPIES: dict[int, Path] = {}  # the folder of each ModelFile that has one, by its id
 
 
 @dataclass(slots=True)
@@ -64,11 +63,16 @@ class Encoded:
 
 def _copy_on_disk(file: ModelFile) -> str:
     """The runtime loads a private copy, so it sees only files that were checked. The copy lasts as long as `file`."""
-    if file not in _COPIES:
+    if id(file) not in _COPIES:
         folder = Path(tempfile.mkdtemp(prefix="onnxfuzz-model-"))
         # Unlike `weakref.finalize`, this also runs when a job's process ends.
-        Finalize(file, shutil.rmtree, (folder, True), exitpriority=0)
+        Finalize(file, _remove_copy, (id(file), folder), exitpriority=0)
         for name, content in {**file.beside, file.name: file.content}.items():
             write_whole(folder / name, content)
-        _COPIES[file] = str(folder / file.name)
-    return _COPIES[file]
+        _COPIES[id(file)] = folder
+    return str(_COPIES[id(file)] / file.name)
+
+
+def _remove_copy(key: int, folder: Path) -> None:
+    _COPIES.pop(key, None)
+    shutil.rmtree(folder, ignore_errors=True)
