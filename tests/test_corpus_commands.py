@@ -100,8 +100,10 @@ def test_add_and_merge_keep_what_users_wrote(cli, corpus, tmp_path):
     annotated(paths[0], tmp_path / "small.json", "seen in May", owner="kernels")
     (tmp_path / "all" / "findings" / "y.json").write_text('{"mine": 1}')
     (tmp_path / "y.json").write_text(json.dumps({**json.loads(paths[1].read_text()), "finding": {"id": "y"}}))
+    (tmp_path / "z.json").write_text(json.dumps({**json.loads(paths[1].read_text()), "finding": {"unconfirmed": True}}))
     for _ in range(2):
-        assert cli("corpus", "merge", "small.json", "y.json", "--out", "all").returncode == 0
+        assert cli("corpus", "merge", "small.json", "y.json", "z.json", "--out", "all").returncode == 0
+    assert len(names(tmp_path / "all" / "unconfirmed")) == 1
     assert names(tmp_path / "all" / "findings") == ["x.json", "y-2.json", "y.json"]
     assert (tmp_path / "all" / "findings" / "y.json").read_text() == '{"mine": 1}'
     merged = tmp_path / "all" / "findings" / "x.json"

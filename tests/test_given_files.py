@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 
@@ -282,9 +283,14 @@ def test_bisect_and_a_campaign_run_the_file_as_given(cli, tmp_path):
     stored_output_differs(tmp_path / "differs")
     bisected = cli("bisect", "differs/model.onnx", "--releases", OLD_RELEASE, json=True)
     assert bisected.json["verdicts"] == {OLD_RELEASE: "wrong-result"}
-    run = cli("run", "--model", "differs/model.onnx", "--cases", 2, "--jobs", 1, "--no-guidance", json=True)
+    with_data(tmp_path / "external", with_external("w.bin"), [("x", LEFT)], [("y", floats(99, 99))])
+    (tmp_path / "external" / "w.bin").write_bytes(RIGHT.tobytes())
+    (tmp_path / "temp").mkdir()
+    arguments = ("--model", "external/model.onnx", "--cases", 2, "--jobs", 1, "--no-guidance")
+    run = cli("run", *arguments, json=True, env={**os.environ, "TMPDIR": str(tmp_path / "temp")})
     assert run.returncode == 1
-    assert "Sub: wrong-result: stored values" in [each["signature"] for each in run.json["findings"]]
+    assert "Add: wrong-result: stored values" in [each["signature"] for each in run.json["findings"]]
+    assert not list((tmp_path / "temp").glob("onnxfuzz-models-*"))
 
 
 def test_a_finding_that_nodes_can_show_is_stored_in_format_1(cli, tmp_path):

@@ -20,6 +20,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.models.inputs import ModelInputs
 from onnxfuzz.models.scaling import scaled_down
+from onnxfuzz.runtime.encoded import folder_for_copies
 from onnxfuzz.runtime.outcome import Unread
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.model_files import USUAL_SETTINGS, ModelReader
@@ -38,6 +39,7 @@ class ModelSource:
     def __init__(self, path: Path, runtime: Runtime) -> None:
         with closing(ModelReader()) as reader:
             model = reader.read_model(path)
+        folder_for_copies()
         self._catalogue = runtime.catalogue
         self._inputs = ModelInputs(model._replace(cases=[without_constant_nodes(plain(each)) for each in model.cases]))
         self._given, self._is_described = model.cases[0], model.is_described

@@ -5,6 +5,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.util import Finalize
 from pathlib import Path
 
@@ -61,11 +62,19 @@ class Encoded:
         return _copy_on_disk(self.file) if self.file and self.file.beside else self.model
 
 
+@cache
+def folder_for_copies() -> str:
+    """It goes when the process that made it ends. A job cleans nothing up, so its parent must call this first."""
+    folder = tempfile.mkdtemp(prefix="onnxfuzz-models-")
+    # Unlike `weakref.finalize`, this does not run in a forked child.
+    Finalize(None, shutil.rmtree, (folder, True), exitpriority=0)
+    return folder
+
+
 def _copy_on_disk(file: ModelFile) -> str:
     """The runtime loads a private copy, so it sees only files that were checked. The copy lasts as long as `file`."""
     if id(file) not in _COPIES:
-        folder = Path(tempfile.mkdtemp(prefix="onnxfuzz-model-"))
-        # Unlike `weakref.finalize`, this also runs when a job's process ends.
+        folder = Path(tempfile.mkdtemp(dir=folder_for_copies()))
         Finalize(file, _remove_copy, (id(file), folder), exitpriority=0)
         for name, content in {**file.beside, file.name: file.content}.items():
             write_whole(folder / name, content)

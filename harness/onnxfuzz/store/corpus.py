@@ -30,8 +30,19 @@ from onnxfuzz.triage.worst import worst_trial
 _BATCH = 64
 _LONGEST_NAME = 100
 # A corpus is shared, and the rest of a finding's record tells of one build on one machine.
-_SHARED = ("signature", "verdict", "rule", "expected", "happened", "runtime", "provider", "report", "history")
-_OWN_KEYS = {each.name for each in fields(Finding)}
+_SHARED = (
+    "signature",
+    "verdict",
+    "rule",
+    "expected",
+    "happened",
+    "runtime",
+    "provider",
+    "released",
+    "report",
+    "history",
+)
+_OWN_KEYS = {"unconfirmed", *(each.name for each in fields(Finding))}
 # The names that a campaign and `merge` give to the files of `coverage/`.
 _COVERAGE_NAME = re.compile(r"[\w.]+-([0-9a-f]{8}){1,2}\.json")
 
@@ -133,7 +144,7 @@ def merge(paths: Sequence[Path], into: CampaignFolder, complain: Complain) -> Me
         complain(f"{model} is left out: it is a model. `onnxfuzz corpus add` makes a case file of it.")
     into.prepare()
     held: dict[object, _Held] = {}
-    for path, stored in _read_all(case_paths([into.findings, into.coverage]), complain):
+    for path, stored in _read_all(case_paths(filter(Path.exists, _folders_of(into))), complain):
         key = _identity(stored.finding, _digest(stored.case))
         if key not in held or path.stem == key:
             held[key] = _Held(path, stored.case.elements)
@@ -146,7 +157,8 @@ def merge(paths: Sequence[Path], into: CampaignFolder, complain: Complain) -> Me
             repeats += 1
             continue
         if stored.finding:
-            path = into.findings / f"{_safe_name(str(stored.finding.get('id') or f'{source.stem}-{digest}'))}.json"
+            folder = into.unconfirmed if stored.finding.get("unconfirmed") else into.findings
+            path = folder / f"{_safe_name(str(stored.finding.get('id') or f'{source.stem}-{digest}'))}.json"
         else:
             path = into.coverage / f"{_target(source, stored.case)}-{digest}.json"
         held[key] = _Held(unused_path(path), stored.case.elements)
@@ -156,13 +168,17 @@ def merge(paths: Sequence[Path], into: CampaignFolder, complain: Complain) -> Me
     return Merged(findings, coverage, repeats)
 
 
+def _folders_of(campaign: CampaignFolder) -> tuple[Path, ...]:
+    return campaign.findings, campaign.unconfirmed, campaign.coverage
+
+
 def _join(held: _Held, new: StoredCase, into: CampaignFolder) -> _Held:
     """The smaller case stays, with what users added to either. A file that a user named or linked is left alone."""
     is_smaller = new.case.elements < held.elements
     if not (is_smaller or new.notes or users_keys(new.finding)):
         return held
     old = read_case(held.path)
-    is_ours = held.path.parent in (into.findings, into.coverage) and not held.path.is_symlink()
+    is_ours = held.path.parent in _folders_of(into) and not held.path.is_symlink()
     if not is_ours or ("id" in old.finding and held.path.stem != _safe_name(str(old.finding["id"]))):
         return held
     case, record, _ = new if is_smaller else old

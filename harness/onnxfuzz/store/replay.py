@@ -15,6 +15,7 @@ from onnxfuzz.store.model_files import ModelReader, ways_to_run
 from onnxfuzz.triage.spelling import MisspeltError
 from onnxfuzz.triage.worst import worst_trial
 
+_OF_ENGINES = ("hypothesis", "libfuzzer")
 _MOST_NAMED = 20
 
 
@@ -64,7 +65,10 @@ def _add_folder(folder: Path, found: Listing, seen: set[Path], *, beside_model: 
     expected = {"report.html", *(archive_name(model).lower() for model in models)}
     expected |= {"data.json"} if models else set()
     holds_data = beside_model and is_data_set(folder)
+    is_campaign = (folder / "findings").is_dir()
     for entry in entries:
+        if is_campaign and entry.name in _OF_ENGINES:
+            continue
         if entry.is_dir():
             _add_folder(entry, found, seen, beside_model=bool(models))
         elif (holds_data and DATA_FILE.fullmatch(entry.name)) or entry.name == "campaign.json":
