@@ -1,6 +1,7 @@
 """Attention and the other layers of transformer models."""
 
 from hypothesis_onnx.call import Call
+from hypothesis_onnx.dtypes import FLOAT
 from hypothesis_onnx.ops.bert._grouped_heads import head_size
 from onnxfuzz.targets.limits import Limit, lacks
 
@@ -81,6 +82,13 @@ lacks(
         lambda call: call.attr("k_quant_type") != call.attr("v_quant_type"),
         "The CPU kernel quantises keys and values alike.",
         "requires k_quant_type == v_quant_type",
+    ),
+    Limit(
+        "float16-with-quantized-cache",
+        lambda call: call[0].dtype != FLOAT and call.attr("kv_cache_bit_width"),
+        "A quantised cache goes with queries of float32.",
+        "only supports float Q dtype with quantized KV cache",
+        lifted_in=(1, 32),
     ),
     Limit(
         "unaligned-window",

@@ -1,4 +1,4 @@
-"""Quantised operators."""
+"""Quantised operators. `lifted_in` is the first release on which a limit was seen to be gone."""
 
 import math
 from collections.abc import Callable
@@ -32,6 +32,11 @@ def _has_large_blocks(call: Call) -> bool:
     return bool(call.attr("block_size") > 256)
 
 
+def _gathers_out_of_range(call: Call) -> bool:
+    extent = call[0].shape[call.attr("gather_axis")]
+    return bool(((call[1] < -extent) | (call[1] >= extent)).any())
+
+
 lacks("MatMulInteger", _per_tensor_a(2))
 lacks("QLinearMatMul", _per_tensor_a(1, 2))
 lacks("com.microsoft::MatMulIntegerToFloat", _per_tensor_a(4))
@@ -51,6 +56,16 @@ lacks(
         _varies(3),
         "The weights have one zero point.",
         "Non per-tensor quantization is not supported",
+    ),
+)
+lacks(
+    "QLinearConv com.microsoft::QLinearConv",
+    Limit(
+        "per-channel-zero-points",
+        _varies(5),
+        "All channels of the weights have the same zero point.",
+        "zero point of per-channel filter must be same",
+        lifted_in=(1, 27),
     ),
 )
 lacks(
@@ -98,10 +113,17 @@ lacks(
         r"Only [\db, and]+ quantization is supported",
     ),
     Limit(
+        "2-and-8-bits",
+        lambda call: call.attr("bits") != 4,
+        "Weights of 2 and 8 bits are missing, or have only some kernels.",
+        r"Only [\db, and]+ quantization is supported",
+        lifted_in=(1, 27),
+    ),
+    Limit(
         "large-blocks",
         _has_large_blocks,
-        "With 2 bits or g_idx, a block has at most 256 weights.",
-        "block_size must not exceed|does not support block_size >",
+        "A block has at most 256 weights. Later releases take more, but not with 2 bits or g_idx.",
+        "block_size must not exceed|does not support block_size >|Only block sizes",
     ),
     Limit(
         "unpacked-8-bit-zero-points",
@@ -143,5 +165,26 @@ lacks(
         lambda call: call[0].dtype == UINT8 and call.attr("quantize_axis") % call[0].ndim != call[0].ndim - 1,
         "uint8 data is quantised along its last axis.",
         "quantize_axis must be (the )?last dim",
+    ),
+    Limit(
+        "indices-out-of-range",
+        _gathers_out_of_range,
+        "An index out of range is an error, and does not select zeros.",
+        "indices element out of data bounds",
+        lifted_in=(1, 32),
+    ),
+    Limit(
+        "2-bits",
+        lambda call: call.attr("bits") == 2,
+        "Codes have 4 or 8 bits.",
+        "only support bits==4 or 8",
+        lifted_in=(1, 27),
+    ),
+    Limit(
+        "bytes-zero-points",
+        lambda call: call[0].dtype == UINT8 and call.optional(3) is not None,
+        "uint8 data has no zero points.",
+        "zero_points are not supported for uint8_t",
+        lifted_in=(1, 24),
     ),
 )

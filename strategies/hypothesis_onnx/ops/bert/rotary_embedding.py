@@ -214,7 +214,7 @@ _CONTRIB_RULES = [
 _POSITION_RULES = [
     Rule(
         "positions-range",
-        lambda call: within(_positions(call), 0, len(call[2]) - 1),
+        lambda call: within(call[1], 0, len(call[2]) - (1 if call[1].ndim >= 2 else call[0].shape[-2])),
         "Each position is a row of the caches.",
         lenient=is_empty,
     ),
