@@ -65,7 +65,8 @@ class Routing(NamedTuple):
         return self.attrs.get("swiglu_fusion") == 0
 
 
-def draw_routing(draw: Draw, hidden: int, activation: str) -> Routing:
+def draw_routing(draw: Draw, hidden: int, activation: str, *, varied: bool = True) -> Routing:
+    """With `varied`, SwiGLU now and then gives way to a form that few models use."""
     # Kernels take one row, a few and many by different paths, and route on several threads from 1,024.
     count = 1030 if hidden <= 8 and draw.chance(0.01) else draw.extent(high=17)
     experts = draw.integer(1, 4)
@@ -78,7 +79,7 @@ def draw_routing(draw: Draw, hidden: int, activation: str) -> Routing:
             "activation_alpha": draw.maybe(draw.choice((1.702, 0.5))),
             "activation_beta": draw.maybe(draw.choice((1.0, -0.5))),
         }
-    if activation == "swiglu" and draw.has("swiglu_limit_after_activation") and draw.chance(0.06):
+    if varied and activation == "swiglu" and draw.has("swiglu_limit_after_activation") and draw.chance(0.06):
         attrs |= draw.choice(_RARE_FORMS)
     logits = draw.tensor(0, (count, experts), style=draw.choice(("distinct", "normal", "negative", "spread", "ties")))
     return Routing(draw.tensor(0, shape), logits, attrs)

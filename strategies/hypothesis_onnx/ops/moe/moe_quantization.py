@@ -140,7 +140,7 @@ def qmoe_calls(draw: Draw) -> Call:
     step = _size_step(storage)
     hidden, inner = (step * draw.extent(low=1, high=max(48 // step, 1 + (step < _TILE))) for _ in range(2))
     activation = draw.choice(ACTIVATIONS) if _has_many_widths(draw) and not storage.shared else "swiglu"
-    routing = draw_routing(draw, hidden, activation)
+    routing = draw_routing(draw, hidden, activation, varied=storage.bits != 3 and storage.quant_type == "int")
     asymmetric = not storage.shared and draw.chance(0.3)
     first = (routing.experts, routing.fusion_size * inner, hidden)
     mixed = _has_many_widths(draw) and not storage.shared and storage.bits < 8 and draw.chance(0.02)
