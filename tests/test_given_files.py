@@ -15,6 +15,7 @@ from onnx import numpy_helper
 
 from hypothesis_onnx.model_file import file_of
 from onnxfuzz.store.casefile import CaseFileError, case_text, parse_case, read_case, reading, writing
+from onnxfuzz.testing import Checker, FindingError
 
 SUB = "g (float[2] left, float[2] right) => (float[2] y) { y = Sub(left, right) }"
 GATHER = "g (float[3] data, int64[1] idx) => (float[1] y) { y = Gather(data, idx) }"
@@ -306,3 +307,9 @@ def test_no_case_is_written_that_could_not_be_read(monkeypatch):
     monkeypatch.setattr(writing, "LARGEST_CASE", len(text) - 1)
     with pytest.raises(CaseFileError, match="over the limit"):
         case_text(parse_case(text).case)
+
+
+def test_pytest_runs_the_file_as_given(harness, tmp_path):
+    stored_output_differs(tmp_path)
+    with pytest.raises(FindingError, match="stored values"):
+        Checker(harness).replay(tmp_path / "model.onnx")

@@ -18,9 +18,7 @@ from onnxfuzz.targets import refusals
 _BFLOAT16, _BFLOAT16_RTOL = BY_NAME["bfloat16"], 2**-6
 
 
-def as_given(
-    case: Case, outcome: Outcome, judgement: Judgement, run: Callable[[Case], Outcome] | None = None
-) -> Judgement:
+def as_given(case: Case, outcome: Outcome, judgement: Judgement, run: Callable[[Case], Outcome]) -> Judgement:
     """`judgement` is that of the references, which see only the nodes and values."""
     file = file_of(case)
     if file is None:
@@ -39,7 +37,7 @@ def as_given(
     if outcome.denied_memory or refusals.is_out_of_memory(refusal):
         return judgement
     # No reference knows the case. But its author has seen it run, or the runtime runs the same nodes written anew.
-    if stored or (run and run(plain(case)).outputs is not None):
+    if stored or run(plain(case)).outputs is not None:
         return Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal))
     return judgement
 
