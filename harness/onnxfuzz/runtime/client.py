@@ -40,10 +40,6 @@ class Worker:
             self._await_ready()
         return self._checks_off
 
-    @property
-    def unguided_because(self) -> str:
-        return self._checks_off.get("coverage", "")
-
     def run(self, requests: list[Request], *, fresh: bool = False, covered: bytes = b"") -> list[Outcome]:
         """`fresh` starts in a process that has run nothing. `covered` lists blocks that need not be reported."""
         outcomes = self._run(requests, fresh, covered)
