@@ -6,7 +6,7 @@ import re
 KERNEL_BASES = ("onnxruntime::OpKernel", "onnxruntime::GraphTransformer", "onnxruntime::RewriteRule")
 # Its checks compile in the name of their function, as `__PRETTY_FUNCTION__` gives it.
 FUNCTION_TEXT = re.compile(r"[\w:<>,*&{} ()]*?\b(onnxruntime::|Mlas)[\w:<>,*&{}~ ]+(\(\))?\(.*[)\]>t]")
-_PLUMBING = re.compile(r"/core/(framework/|session/|common/|platform/|graph/(graph|model)\.)|/python/|^/")
+_PLUMBING = re.compile(r"/core/(framework/|session/|common/|platform/|util/thread_|graph/(graph|model)\.)|/python/|^/")
 _BUILD_FOLDER = re.compile(r".*?/(?=(include/onnxruntime|onnxruntime/(core|contrib_ops|python|lora)|_deps)/)")
 
 
