@@ -15,6 +15,9 @@ def record(name, verdict="wrong-result", operator="Relu", **changes):
         "id": name,
         "signature": f"{operator}: {verdict}: cause of {name}",
         "ops": [operator],
+        "defect": f"defect-of-{name}",
+        "title": f"title of {name}",
+        "impact": "refusal",
         "verdict": verdict,
         "rule": None,
         "expected": f"wanted of {name}",
@@ -27,7 +30,10 @@ def record(name, verdict="wrong-result", operator="Relu", **changes):
 
 def nasty_record(name="nasty"):
     text = NASTY + CONTROLS
-    return record(name, operator=text, expected=text, happened=text, log=NASTY, provider=text, runtime=text)
+    facts = dict.fromkeys(("operator", "expected", "happened", "provider", "runtime"), text)
+    history = dict.fromkeys(("introduced_in", "fixed_in"), text)
+    frames = [{"function": text, "file": text}]
+    return record(name, **facts, log=NASTY, frames=frames, history=history, report=f"javascript:{text}")
 
 
 def summary_of(records, **changes):
@@ -35,6 +41,7 @@ def summary_of(records, **changes):
     rows = [[each["ops"][0], 14, "tensor(float)", each["verdict"], each["rule"], 1] for each in records]
     return {
         "onnxfuzz_campaign": 1,
+        "status": int(not all(each.get("accepted") for each in records)),
         "runtime": "1.24.4",
         "provider": "CPUExecutionProvider",
         "runtime_arguments": [],
@@ -65,8 +72,11 @@ def write_findings(folder, records):
         case = {
             "onnxfuzz_case": 1,
             "finding": each,
-            "opsets": {"": 14},
-            "nodes": [{"op": each["ops"][0], "inputs": ["x"], "outputs": ["y"]}],
+            "opsets": {"": 14, "com.microsoft": 14},
+            "nodes": [
+                {"op": operator, "inputs": [read], "outputs": [written]}
+                for operator, read, written in zip(each["ops"], "xt", "ty"[-len(each["ops"]) :])
+            ],
             "values": {"x": {"type": "float", "shape": [2], "data": [1.5, -2.0]}},
             "outputs": ["y"],
         }
@@ -91,4 +101,5 @@ def write_nasty_campaign(folder):
         never_accepted=[text],
         faults={text: text},
         not_seen=[{"signature": text, "reason": text}],
+        gaps=[{"operator": text, "gap": text, "cases": 1}],
     )

@@ -300,7 +300,7 @@ def test_text_stays_text_in_the_script_and_the_report(harness):
         markup = [(token.type, [child.type for child in token.children or ()]) for token in tokens]
         return markup, [type(node) for node in ast.walk(ast.parse(source.encode()))]
 
-    assert exported(HOSTILE) == exported("harmless text")
+    assert exported(HOSTILE) == exported("harmless *text*")
 
 
 def test_the_onnx_folder_replays_and_holds_the_right_outputs(cli, corpus, tmp_path):
@@ -365,3 +365,16 @@ def test_a_users_own_file_is_exported_with_its_data_and_stored_outputs(cli, tmp_
     for name in ("model.onnx", "weights"):
         assert (tmp_path / "out/mine" / name).read_bytes() == (tmp_path / "mine" / name).read_bytes()
     assert cli("replay", "out", json=True).json["results"][0]["verdict"] == "wrong-result"
+
+
+@needs_linux
+def test_a_bug_report_has_the_title_the_stack_and_the_releases(cli, corpus, tmp_path):
+    case = json.loads((corpus / "founding" / "mask-spatial-mismatch.json").read_text())
+    history = {"introduced_in": "1.20.0", "fixed_in": "1.25.0"}
+    finding = {"verdict": "out-of-bounds", "signature": "", "runtime": OLD_RELEASE, "history": history}
+    (tmp_path / "case.json").write_text(json.dumps(case | {"finding": finding}))
+    assert cli("export", "case.json", "--format", "report", "--out", "out").returncode == 0
+    report = (tmp_path / "out/case/report.md").read_text()
+    assert "MaxpoolWithMask reads out of bounds" in report.partition("\n")[0]
+    assert "- Releases: began in 1.20.0, fixed in 1.25.0" in report
+    assert re.search(r"^#\d+ .*MaxpoolWithMask", report, re.MULTILINE)

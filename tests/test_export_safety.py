@@ -50,7 +50,7 @@ def test_git_stages_no_reproducer_of_a_crash(cli, corpus, tmp_path):
     # It no longer crashes this runtime, but its file says that it crashed another.
     case = json.loads((corpus / "founding/mask-kernel-rank.json").read_text())
     for name in ("alone", "shared"):
-        (tmp_path / f"{name}.json").write_text(json.dumps(case | {"finding": {"verdict": "crash"}}))
+        (tmp_path / f"{name}.json").write_text(json.dumps(case | {"finding": {"verdict": "crash", "signature": ""}}))
     assert cli("export", "alone.json", "shared.json", "--out", project).returncode == 0
     for command in (["init", "-q"], ["add", "-A"]):
         subprocess.run(["git", *command], cwd=project, check=True)

@@ -8,7 +8,7 @@ from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.export.script import Script
 from onnxfuzz.export.subject import Subject
-from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.report.facts import facts_of, stack_lines
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.report.text import printable
 
@@ -17,26 +17,18 @@ SCRIPT = "repro.py"
 _LONGEST_INLINE = 50_000
 _PLATFORMS = {"Linux": "Linux", "Windows": "Windows", "Darwin": "Mac"}
 _ARCHITECTURES = {"x86_64": "X64", "AMD64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "ARM64": "ARM64"}
+_PLAIN = re.compile(r"""(?!.*www\.)([A-Za-z0-9 ,.;"'()=+/-]|: |(?<=\w)(_|::)(?=[A-Za-z0-9]))*""")
 _UNKNOWN = "Other / Unknown"
-_WHAT_HAPPENS = {
-    Verdict.OUT_OF_BOUNDS: "accesses memory outside a tensor",
-    Verdict.CRASH: "ends the process",
-    Verdict.HANG: "does not end on a small input",
-    Verdict.MEMORY: "takes far too much memory for a small input",
-    Verdict.UNSTABLE: "returns other values from run to run",
-    Verdict.WRONG_RESULT: "returns a wrong result",
-    Verdict.ACCEPTED_INVALID: "returns a result for an invalid input",
-    Verdict.REFUSED_VALID: "refuses a valid input",
-    Verdict.WRONG_ERROR: "refuses with the wrong error",
-}
 
 
 def bug_report(subject: Subject, script: Script) -> str:
     trial, runtime = subject.trial, subject.harness.runtime
-    operators = _span(", ".join(trial.case.operators))
-    title = f"{operators if len(trial.case.nodes) == 1 else f'A graph of {operators}'} {_WHAT_HAPPENS[trial.verdict]}"
-    facts = [*subject.evidence, "", *map(printable, case_lines(trial.case))]
-    description = [f"{title}.", _block("\n".join(facts))]
+    defect = subject.defect
+    lines = [*subject.evidence[1:], "", *map(printable, case_lines(trial.case))]
+    facts = [f"- {label.capitalize()}: {_prose(text)}" for label, text in facts_of(defect).items()]
+    description = ["\n".join(facts), _block("\n".join(lines))]
+    if stack := stack_lines(defect.findings[0].frames):
+        description += ["The stack, innermost call first:", _block("\n".join(map(printable, stack)))]
     if trial.judgement.blamed:
         description.append(f"It begins when the optimiser pass {_span(trial.judgement.blamed)} is enabled.")
     if trial.outcome.death and (log := trial.outcome.death.log.strip()):
@@ -60,7 +52,10 @@ def bug_report(subject: Subject, script: Script) -> str:
         where = f"**Do not open a public issue.** {SECURITY_NOTE}"
     else:
         where = "For a new issue, of the kind General: https://github.com/microsoft/onnxruntime/issues"
-    return "\n\n".join([f"# {title}", where, *(f"### {name}\n\n{text}" for name, text in fields.items())]) + "\n"
+    return (
+        "\n\n".join([f"# {_prose(defect.title)}", where, *(f"### {name}\n\n{text}" for name, text in fields.items())])
+        + "\n"
+    )
 
 
 def _installed_from_a_file() -> bool:
@@ -90,7 +85,12 @@ def _block(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
+def _prose(text: str) -> str:
+    """As it is, to be copied into a form, unless Markdown or GitHub could take any of it for more than text."""
+    return text if _PLAIN.fullmatch(text) else _span(text)
+
+
 def _span(text: str) -> str:
-    text = printable(text)[:200] or " "
+    text = printable(text)[:400] or " "
     fence, space = _fence(text, 1), " " * ("`" in text)
     return f"{fence}{space}{text}{space}{fence}"

@@ -2,15 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL
+from onnxfuzz.report.published import withheld_among
 from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.releases import RELEASE
+from onnxfuzz.store.records import read_finding
 from onnxfuzz.store.replay import recorded_finding
+from onnxfuzz.triage.defects import Defect, defects_of
+from onnxfuzz.triage.finding import Finding
 
 
 def recorded_release(path: Path) -> str | None:
@@ -29,13 +35,22 @@ class Subject:
     name: str  # safe as a file name
     trial: Trial
     harness: Harness
-    was_fatal: bool = False  # where it was found
+    stored: Finding | None = None  # what its file says was found
+    tells_of_a_crash: bool = False  # on another runtime, or with other values
     fixed: Trial | None = None  # on a runtime that does not have the defect
 
     @property
     def is_private(self) -> bool:
         """Whether it may be a vulnerability. Only a newer release can show otherwise, so every crash counts."""
-        return self.was_fatal or self.trial.verdict in FATAL
+        return self.tells_of_a_crash or self.trial.verdict in FATAL
+
+    @cached_property
+    def defect(self) -> Defect:
+        """Only for a trial that is a finding."""
+        finding = Finding.of(self.trial, self.harness.runtime)
+        if self.stored:
+            finding.history, finding.report = self.stored.history, self.stored.report
+        return defects_of([finding])[0]
 
     @property
     def evidence(self) -> list[str]:
@@ -43,7 +58,7 @@ class Subject:
         trial, runtime = self.trial, self.harness.runtime
         lines = [f"Expected: {trial.expected}"]
         if trial.judgement.is_finding:
-            lines = [trial.signature, *lines, f"On {runtime.title}: {trial.happened}"]
+            lines = [self.defect.title, *lines, f"On {runtime.title}: {trial.happened}"]
         return [printable(line) for line in lines]
 
 
@@ -51,9 +66,22 @@ class NotExportableError(Exception):
     """One format cannot hold a case. The others are still written."""
 
 
-def subject_of(path: Path, trial: Trial, harness: Harness, fixed: Trial | None) -> Subject:
+def _stored_finding(path: Path) -> Finding | None:
+    try:
+        return read_finding(path)
+    except OnnxfuzzError:
+        return None
+
+
+def telling_of_crashes(paths: list[Path]) -> set[Path]:
+    """The stored findings among these that a public report would withhold."""
+    stored = {path: finding for path in paths if (finding := _stored_finding(path))}
+    return set(map(Path, withheld_among(each.record | {"defect": str(path)} for path, each in stored.items())))
+
+
+def subject_of(path: Path, trial: Trial, harness: Harness, fixed: Trial | None, *, tells_of_a_crash: bool) -> Subject:
     """A graph that fails in one kernel is exported as that node."""
     stem = path.resolve().parent.name if path.stem == "model" else path.stem
-    name = re.sub(r"[^\w.-]+", "_", stem, flags=re.ASCII).strip(".-")[:100]
-    was_fatal = recorded_finding(path).get("verdict") in FATAL
-    return Subject(name or "case", trial.culprit or trial, harness, was_fatal, None if trial.culprit else fixed)
+    name = re.sub(r"[^\w.-]+", "_", stem, flags=re.ASCII).strip(".-")[:100] or "case"
+    trial, fixed = (trial.culprit, None) if trial.culprit else (trial, fixed)
+    return Subject(name, trial, harness, _stored_finding(path), tells_of_a_crash, fixed)

@@ -1,4 +1,4 @@
-"""The findings of a folder as the page lists them."""
+"""The defects of a folder as the page and `onnxfuzz show` list them."""
 
 import shlex
 from pathlib import Path
@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
+from onnxfuzz.report.conformance import Place
+from onnxfuzz.report.facts import facts_of, stack_lines
+from onnxfuzz.report.published import bare_title, withheld_among
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.runtime.releases import RELEASE
-from onnxfuzz.triage.defects import defects_of
+from onnxfuzz.triage.defects import Defect
 from onnxfuzz.triage.finding import Finding
 
 _MOST_CASE_LINES, _MOST_LOG_LINES = 100, 200
 # The order in which they are listed, and their names on the page.
-STATUSES = {"new": "new", "accepted": "in the baseline", "other": "from another campaign"}
+STATUSES = {"new": "new", "accepted": "accepted", "other": "from another campaign"}
 
 
-class Entry(NamedTuple):
+class Evidence(NamedTuple):
     finding: Finding
-    status: str
-    cause: str  # the id of the worst finding with the same cause, which may be this one
-    related: int  # how many others have that cause
     commands: list[str]
 
     @property
@@ -31,19 +31,52 @@ class Entry(NamedTuple):
     def log(self) -> list[str]:
         return _at_most(self.finding.log.strip().splitlines(), _MOST_LOG_LINES)
 
+    @property
+    def stack(self) -> list[str]:
+        return stack_lines(self.finding.frames)
 
-def entries(stored: StoredCampaign) -> list[Entry]:
-    """New findings first, and the worst first among them."""
+    @property
+    def place(self) -> Place:
+        return Place.of(self.finding.case)
+
+
+class Entry(NamedTuple):
+    defect: Defect
+    status: str
+    evidence: list[Evidence]  # the worst first
+    withheld: bool
+
+    @property
+    def worst(self) -> Finding:
+        return self.defect.findings[0]
+
+    @property
+    def title(self) -> str:
+        return bare_title(self.worst.ops, self.worst.verdict) if self.withheld else self.defect.title
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return facts_of(self.defect)
+
+
+def entries(stored: StoredCampaign, *, public: bool = False) -> list[Entry]:
+    """New defects first, each group in the order of its rank. A `public` list marks what CI would withhold."""
     interpreter = _interpreter(stored)
+    withheld = withheld_among(stored.as_result()["findings"]) if public else set()
+
+    def is_other(finding: Finding) -> bool:
+        return stored.summary is not None and finding.id not in stored.listed
+
     listed = []
-    for group in (defect.findings for defect in defects_of(stored.findings)):
-        for finding in group:
-            other = stored.summary is not None and finding.id not in stored.listed
-            status = "accepted" if finding.id in stored.accepted else "other" if other else "new"
-            commands = _commands(stored.folder.path_of(finding), finding, None if other else interpreter)
-            listed.append(Entry(finding, status, group[0].id, len(group) - 1, commands))
-    order = list(STATUSES)
-    return sorted(listed, key=lambda each: order.index(each.status))
+    for defect in stored.defects:
+        accepted = all(each.id in stored.accepted for each in defect.findings)
+        status = "accepted" if accepted else "other" if all(map(is_other, defect.findings)) else "new"
+        evidence = [
+            Evidence(each, _commands(stored.folder.path_of(each), each, None if is_other(each) else interpreter))
+            for each in defect.findings
+        ]
+        listed.append(Entry(defect, status, evidence, defect.id in withheld))
+    return sorted(listed, key=lambda each: list(STATUSES).index(each.status))
 
 
 def _interpreter(stored: StoredCampaign) -> str | None:

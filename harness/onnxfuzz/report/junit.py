@@ -4,21 +4,26 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxfuzz.oracle.verdict import FINDINGS, Verdict
-from onnxfuzz.report.published import WITHHELD, Publication, PublicFinding
+from onnxfuzz.report.published import WITHHELD, Publication, PublicDefect
 from onnxfuzz.report.terminal import counted
-from onnxfuzz.report.text import printable
+from onnxfuzz.report.text import plural, printable
 
 
 def junit_xml(summary: dict[str, Any]) -> str:
-    """A test for each finding, and one for each operator or replayed file that has none."""
+    """A test for each defect, and one for each operator or replayed file that has none."""
     result = Publication.of(summary)
     suite = Element("testsuite", name=f"onnxfuzz {result.command}")
     properties = SubElement(suite, "properties")
     for name, value in {"runtime": result.runtime, "seed": result.seed, "interrupted": result.interrupted}.items():
         if value is not None:
             _add(properties, "property", name=name, value=str(value))
-    for finding in result.findings:
-        _add_finding(suite, finding)
+    for defect in result.defects:
+        _add_defect(suite, defect)
+    for line in result.lost:
+        _add(_add_test(suite, "regressions", line), "failure", type="regressed", message=line)
+    if result.status and not result.errors and (result.reasons or not (result.new or result.lost)):
+        message = " ".join(result.reasons) or f"The exit status is {result.status}."
+        _add(_add_test(suite, "status", "the work was done"), "error", message=message)
     for path, message in result.errors:
         _add(_add_test(suite, "files", path), "error", message=message)
     for name, verdicts in result.clean.items():
@@ -27,22 +32,34 @@ def junit_xml(summary: dict[str, Any]) -> str:
             _add(test, "skipped", message="The runtime does not support it.")
         elif any(verdict in FINDINGS for verdict in verdicts):
             _add(test, "skipped", message="Its failures did not repeat, or count under another operator.")
+        elif result.status == 2 and not result.errors:
+            _add(test, "skipped", message="Too little was judged to say.")
         _add(test, "system-out", counted(verdicts))
+    for operator, gap, cases in result.gaps:
+        _add(_add_test(suite, f"gaps.{operator}", gap), "skipped", message=f"It refused {plural(cases, 'valid case')}.")
     for signature, reason in result.not_seen:
         _add(_add_test(suite, "baseline", signature), "skipped", message=f"In the baseline, but not seen: {reason}")
-    if result.faults:
-        _add(suite, "system-err", *(f"A fault of onnxfuzz left cases unchecked: {where}" for where in result.faults))
+    faults = [f"A fault of onnxfuzz left cases unchecked: {where}" for where in result.faults]
+    if faults or result.checks_off:
+        _add(suite, "system-err", *faults, *result.checks_off)
     return _document(suite, result.seconds or 0)
 
 
-def _add_finding(suite: Element, finding: PublicFinding) -> None:
-    test = _add_test(suite, f"findings.{finding.operator}", finding.name)
-    title = finding.signature or f"{finding.operator}: {finding.verdict}"
-    lines = [WITHHELD] if finding.withheld else [f"expected  {finding.expected}", f"happened  {finding.happened}"]
-    if finding.accepted:
-        _add(test, "skipped", *lines, message=f"Accepted in the baseline: {title}")
+def _add_defect(suite: Element, defect: PublicDefect) -> None:
+    test = _add_test(suite, f"defects.{'+'.join(sorted(defect.operators))}", defect.id)
+    facts = {
+        "impact": defect.impact,
+        "expected": defect.expected,
+        "happened": defect.happened,
+        "releases": defect.releases,
+        "report": defect.report,
+        "findings": ", ".join(defect.names),
+    }
+    lines = [WITHHELD] * defect.withheld + [f"{label:9} {text}" for label, text in facts.items() if text]
+    if defect.accepted:
+        _add(test, "skipped", *lines, message=f"Accepted: {defect.title}")
     else:
-        _add(test, "failure", *lines, type=finding.verdict, message=title)
+        _add(test, "failure", *lines, type=defect.verdict, message="Regression: " * defect.regressed + defect.title)
 
 
 def _add_test(suite: Element, group: str, name: str) -> Element:

@@ -4,36 +4,47 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from onnxfuzz.report.published import WITHHELD, Publication, PublicFinding
+from onnxfuzz.report.published import WITHHELD, Publication, PublicDefect
 from onnxfuzz.report.terminal import counted
 from onnxfuzz.report.text import clipped, plural, printable
 
 # GitHub drops a summary of over 1 MiB. These keep the longest one under that, at 4 bytes a character.
-_MOST_ROWS, _LONGEST_CELL = 50, 240
-_FINDING_COLUMNS = ("Verdict", "Finding", "Expected", "Happened")
+_MOST_ROWS, _LONGEST_CELL = 50, 200
+_DEFECT_COLUMNS = ("Impact", "Defect", "Expected", "Happened", "Findings")
 # Parsers give up on a very long fence, and then read what it should hold as markup.
 _MANY_BACKTICKS = re.compile("`{9,}")
 
 
 def job_summary(summary: dict[str, Any]) -> str:
     result = Publication.of(summary)
-    blocks = [f"## {'❌' if result.new or result.errors else '✅'} onnxfuzz {result.command}: {result.headline}"]
+    failed = result.status or result.new or result.errors
+    blocks = [f"## {'❌' if failed else '✅'} onnxfuzz {result.command}: {result.headline}"]
+    blocks += map(_literal, [*result.reasons, *result.checks_off][:_MOST_ROWS])
     if result.verdicts:
         blocks.append(_totals(result))
     if result.new:
-        blocks.append(_table(_FINDING_COLUMNS, list(map(_finding_row, result.new))))
+        blocks.append(_table(_DEFECT_COLUMNS, list(map(_defect_row, result.new))))
+    if result.lost:
+        blocks.append(_table(("Regression",), [(line,) for line in result.lost]))
+    if result.fixed:
+        blocks.append(f"Fixed in this build: {plural(result.fixed, 'stored finding')}.")
     if result.errors:
         blocks += ["### Unreadable files", _table(("File", "Why"), result.errors)]
     if result.accepted:
-        rows = list(map(_finding_row, result.accepted))
-        blocks.append(_folded(f"{plural(len(rows), 'finding')} accepted in the baseline", _FINDING_COLUMNS, rows))
+        rows = list(map(_defect_row, result.accepted))
+        blocks.append(_folded(plural(len(rows), "accepted defect"), _DEFECT_COLUMNS, rows))
+    if result.gaps:
+        title = f"{plural(len(result.gaps), 'gap')}: valid models that the runtime says it cannot run"
+        blocks.append(
+            _folded(title, ("Operator", "Gap", "Cases"), [(*gap[:2], f"{gap.cases:,}") for gap in result.gaps])
+        )
     if result.not_seen:
         title = f"{plural(len(result.not_seen), 'signature')} in the baseline but not seen"
         blocks.append(_folded(title, ("Signature", "Reason"), result.not_seen))
     if result.faults:
         title = f"{plural(len(result.faults), 'fault')} of onnxfuzz left some cases unchecked"
         blocks.append(_folded(title, ("Where",), [(where,) for where in result.faults]))
-    if any(finding.withheld for finding in result.findings):
+    if any(defect.withheld for defect in result.defects):
         blocks.append(f"> {WITHHELD} Run onnxfuzz on your own machine to see them.")
     return "\n\n".join(blocks) + "\n"
 
@@ -48,8 +59,11 @@ def _totals(result: Publication) -> str:
     )
 
 
-def _finding_row(finding: PublicFinding) -> tuple[str | tuple[str, ...], ...]:
-    return finding.verdict, (finding.signature or finding.operator, finding.name), finding.expected, finding.happened
+def _defect_row(defect: PublicDefect) -> tuple[str | tuple[str, ...], ...]:
+    impact = ("regression",) * defect.regressed + (defect.impact or defect.verdict,)
+    names = defect.names[0] + f" and {len(defect.names) - 1} more" * (len(defect.names) > 1)
+    history = tuple(filter(None, (defect.releases, defect.report)))
+    return impact, (defect.title, defect.id, *history), defect.expected, defect.happened, names
 
 
 Rows = Sequence[Sequence[str | tuple[str, ...]]]

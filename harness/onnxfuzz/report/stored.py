@@ -1,7 +1,9 @@
 """Read a campaign's folder. It may come from a stranger, so every part is checked and none stops the rest."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,11 +12,15 @@ from msgspec import Meta, Struct
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
+from onnxfuzz.report.published import lost_features
+from onnxfuzz.report.summary import excused, standing
+from onnxfuzz.report.text import plural
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.casefile.reading import LARGEST_FILE
 from onnxfuzz.store.folder import FOLDER_FORMAT, CampaignFolder
 from onnxfuzz.store.gate import Gate
 from onnxfuzz.store.records import read_finding
+from onnxfuzz.triage.defects import Defect, defects_of
 from onnxfuzz.triage.finding import Finding
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -40,11 +46,32 @@ class Row(Struct, array_like=True, gc=False):
 class Listed(Struct):
     id: str
     accepted: bool = False
+    path: str = ""
 
 
 class NotSeen(Struct):
     signature: str
     reason: str
+    ops: list[str] = []
+    verdict: str = ""
+
+
+class Gap(Struct):
+    operator: str
+    gap: str
+    cases: Count
+
+
+class Change(Struct):
+    kind: str
+    summary: str
+    path: str
+
+
+class Fixed(Struct):
+    id: str
+    title: str
+    runtime: str
 
 
 class Summary(Struct):
@@ -71,6 +98,13 @@ class Summary(Struct):
     rows: list[Row]
     operators_in_graphs: list[str] = []
     not_seen: list[NotSeen] = []
+    reasons: list[str] = []
+    checks_off: dict[str, str] = {}
+    against: str | None = None
+    changes: list[Change] = []
+    fixed: list[Fixed] = []
+    gaps: list[Gap] = []
+    allowed: dict[str, dict[str, list[str]]] = {}  # by operator and opset, the types of the first input
 
     @property
     def operators_tried(self) -> set[str]:
@@ -118,20 +152,48 @@ class StoredCampaign:
 
     def apply(self, baseline: Baseline) -> None:
         """In place of the one that the campaign ran with."""
-        self.accepted = {each.id for each in self.findings if Gate(baseline).accepting(each)}
+        gate, compared = Gate(baseline), bool(self.summary and self.summary.against)
+        self.accepted = {
+            each.id
+            for each in self.findings
+            if excused(each, gate, compared=compared and each.id in self.listed)["accepted"]
+        }
         if self.summary:
-            absent = baseline.not_seen(self.findings, self.summary.operators_tried)
-            self.summary.not_seen = [NotSeen(*entry[:2]) for entry in absent]
+            absent = gate.not_seen(self.findings, self.summary.operators_tried)
+            self.summary.not_seen = msgspec.convert(absent, list[NotSeen])
+
+    @cached_property
+    def defects(self) -> list[Defect]:
+        return defects_of(self.findings)
 
     def as_result(self) -> dict[str, Any]:
         """In the form of `run --json`, with every finding in the folder."""
-        result = {"runtime": "", "verdicts": {}, "operators": {}}
+        result: dict[str, Any] = {"runtime": "", "verdicts": {}, "operators": {}}
         if self.summary:
-            result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[]))
-        return result | {
-            "findings": [each.record | {"accepted": each.id in self.accepted} for each in self.findings],
-            "errors": [{"path": str(path), "error": "It is missing or damaged."} for path in self.errors],
-        }
+            result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[], allowed={}))
+        paths = {each.id: each.path for each in self.summary.findings} if self.summary else {}
+        result["findings"] = [
+            each.record | {"defect": defect.id, "accepted": each.id in self.accepted, "path": paths.get(each.id)}
+            for defect in self.defects
+            for each in defect.findings
+        ]
+        result["defects"] = [
+            defect.record | {"accepted": all(each.id in self.accepted for each in defect.findings)}
+            for defect in self.defects
+        ]
+        result["errors"] = [{"path": str(path), "error": "It is missing or damaged."} for path in self.errors]
+        fails = any(not each["accepted"] for each in result["findings"]) or bool(lost_features(result))
+        return result | standing(fails, self._shortfalls())
+
+    def _shortfalls(self) -> Iterator[str]:
+        if self.errors:
+            yield f"{plural(len(self.errors), 'file')} could not be read."
+        if self.summary is None:
+            yield "The folder has no readable campaign.json, so nothing says that its campaign ended."
+        elif self.summary.reasons:
+            yield from self.summary.reasons
+        elif self.summary.interrupted or not self.summary.cases:  # release 0.1 stored no reasons
+            yield "The campaign was interrupted, or judged no case."
 
 
 def _require_file(path: Path) -> None:

@@ -70,7 +70,12 @@ def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
 
 def details(campaign: Campaign) -> dict[str, Any]:
     """What a report needs beyond the summary."""
+    allowed: dict[str, dict[int, tuple[str, ...]]] = {}
+    for operator, opset in sorted({(row.operator, row.opset) for row in campaign.tally.rows}):
+        if schema := campaign.plan.runtime.catalogue.schema(operator, opset):
+            allowed.setdefault(operator, {})[opset] = schema.types[schema.inputs[0].type] if schema.inputs else ("",)
     return {
+        "allowed": allowed,
         "timeline": [moment._asdict() for moment in campaign.timeline],
         "columns": [*Row._fields, "cases"],
         "rows": [[*row, count] for row, count in campaign.tally.rows.items() if count],

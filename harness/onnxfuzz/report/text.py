@@ -1,5 +1,7 @@
 """Strangers' text, made fit to show."""
 
+from collections.abc import Iterable
+
 
 def printable(text: str) -> str:
     """One line, in which each character that would not show as itself is spelled as in Python."""
@@ -12,3 +14,8 @@ def clipped(text: str, limit: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], limit: int) -> str:
+    every = list(names)
+    return ", ".join(every[:limit]) + f" and {len(every) - limit:,} more" * (len(every) > limit)

@@ -12,7 +12,7 @@ from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, console
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.export.bundle import FORMATS, Bundle, export
-from onnxfuzz.export.subject import Subject, recorded_release, subject_of
+from onnxfuzz.export.subject import Subject, recorded_release, subject_of, telling_of_crashes
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE, say, verdict_style
@@ -50,6 +50,7 @@ def command(
     ]
     if not files:
         raise OnnxfuzzError(f"There is no case file or model in {', '.join(map(str, given))}.")
+    telling = telling_of_crashes(files)
     results: list[dict[str, Any]] = []
     errors: list[dict[str, str]] = []
     with ExitStack() as stack:
@@ -70,7 +71,7 @@ def command(
                 harness = harness_for(release)
                 fixed = None if trial.verdict == Verdict.UNSUPPORTED else trial
                 trial = worst_trial(harness, cases)
-            return subject_of(path, trial, harness, fixed)
+            return subject_of(path, trial, harness, fixed, tells_of_a_crash=path in telling)
 
         harness_for(runtime)
         for path in files:

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxfuzz.cli import common
-from onnxfuzz.files import write_whole
-from onnxfuzz.report.html import REPORT_NAME, html_page
+from onnxfuzz.report.html import REPORT_NAME, html_page, write_page
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.report.text import plural
 from onnxfuzz.store.baseline import Baseline
@@ -15,7 +14,9 @@ from onnxfuzz.store.baseline import Baseline
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A campaign's folder.")] = common.DEFAULT_OUT,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help=f"The page. Default: DIR/{REPORT_NAME}.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a copy to share, without crashes' cases.")
+    ] = None,
     junit: common.JunitOption = None,
     markdown: common.MarkdownOption = None,
     baseline: Annotated[
@@ -26,9 +27,11 @@ def command(
     stored = StoredCampaign.read(folder)
     if baseline:
         stored.apply(Baseline.read(baseline))
-    page = html or folder / REPORT_NAME
-    # A link named report.html may have come with the folder, so it is replaced and never followed.
-    (common.write_output if html else write_whole)(page, html_page(stored))
+    page = html
+    if page is None or page.resolve() == (folder / REPORT_NAME).resolve():
+        page = write_page(stored)
+    else:
+        common.write_output(page, html_page(stored, public=True))
     common.write_for_ci(stored.as_result(), junit, markdown)
     for error in stored.errors.values():
         common.complain(error)

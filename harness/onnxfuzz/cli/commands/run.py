@@ -20,8 +20,8 @@ from onnxfuzz.engines.families import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.processes import StopRequest
+from onnxfuzz.report.campaign_view import show_campaign
 from onnxfuzz.report.summary import details, summarize
-from onnxfuzz.report.terminal import show_campaign
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.gate import Gate
