@@ -34,6 +34,9 @@ def float32(number: float) -> float:
 class Choices:
     """Choices that need no operator."""
 
+    # About how many elements the largest tensor of a large call may have. It is 0 for a small call.
+    room = 0
+
     def __init__(self, source: Source) -> None:
         self.fraction = source
 
@@ -72,6 +75,13 @@ class Choices:
         else:
             return low
         return low if extent < low else high if extent > high else extent
+
+    def size(self, small: int, *real: int, axes: int = 1) -> int:
+        """`small`, unless the call is large: then it may be one of the `real` sizes, or lie at a kernel's threshold.
+
+        `axes` is how many axes of one tensor have this size.
+        """
+        return small
 
     def shape(self, min_rank: int = 0, max_rank: int = 4, *, low: int = 0, limit: int = 600) -> Shape:
         """A shape with at most about `limit` elements and no dimension under `low`."""

@@ -15,9 +15,10 @@ from hypothesis_onnx.case import Case, Graph, Node, Value
 from hypothesis_onnx.declaration import Reference, declarations, shared_buffers_of
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape
 from hypothesis_onnx.generation.huge_outputs import HUGE, Coordinates
+from hypothesis_onnx.generation.sizes import bulk_of
 from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.nonfinite import UNTAME
-from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError
+from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisfying, UnspecifiedError, in_proportion_to
 from hypothesis_onnx.rules import Assumption, Rule
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.schemas.signature import broken_schema_rule
@@ -205,7 +206,7 @@ def doubts_about(call: Call) -> list[Rule]:
 
 
 def _results(reference: Reference, call: Call) -> tuple[Any, ...]:
-    outputs = reference(call)
+    outputs = in_proportion_to(partial(bulk_of, call), partial(reference, call))
     return tuple(
         np.asarray(each) if isinstance(each, np.generic) else each
         for each in (outputs if isinstance(outputs, tuple) else (outputs,))

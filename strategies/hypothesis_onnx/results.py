@@ -5,16 +5,21 @@ A plain value must be matched exactly. `Close` allows for rounding, and `Satisfy
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.dtypes import FLOATS, Array, DType, Shape
 
-# References compute no output, and do no work, beyond this many elements.
+T = TypeVar("T")
+
+# References compute no output, and do no work, beyond this many elements. A call with large inputs may take more.
 ELEMENT_LIMIT = 1 << 21
+_WORK_PER_INPUT_ELEMENT, _HIGHEST_LIMIT = 128, 1 << 23
+_input_elements: ContextVar[Callable[[], int]] = ContextVar("input_elements", default=int)
 
 
 @dataclass(slots=True)
@@ -82,15 +87,30 @@ def fits(shape: Sequence[int], dtype: DType) -> Shape:
     """Return an output's shape, or raise if it is too large to compute. Call it before allocating."""
     shape = tuple(map(int, shape))
     count = math.prod(shape)
-    if count > ELEMENT_LIMIT or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
+    if _is_over_limit(count) or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
         raise OversizedError(shape, count * dtype.itemsize)
     return shape
 
 
 def affordable(elements: float) -> None:
     """Raise if an intermediate result or a loop of this size is too much work for a reference."""
-    if elements > ELEMENT_LIMIT:
+    if _is_over_limit(elements):
         raise OversizedError
+
+
+def _is_over_limit(elements: float) -> bool:
+    return elements > ELEMENT_LIMIT and elements > min(
+        _WORK_PER_INPUT_ELEMENT * _input_elements.get()(), _HIGHEST_LIMIT
+    )
+
+
+def in_proportion_to(input_elements: Callable[[], int], reference: Callable[[], T]) -> T:
+    """Run a reference under limits that grow with the size of its call, which is counted only if they are reached."""
+    token = _input_elements.set(input_elements)
+    try:
+        return reference()
+    finally:
+        _input_elements.reset(token)
 
 
 def wide(array: Array) -> Array:

@@ -21,6 +21,7 @@ from hypothesis_onnx.generation.ceilings import Ceilings
 from hypothesis_onnx.generation.graphs.composing import draw_graph, draw_graph_from
 from hypothesis_onnx.generation.graphs.motifs.motif import COMMON
 from hypothesis_onnx.generation.graphs.thinning import thinned
+from hypothesis_onnx.generation.large import deliver_large
 from hypothesis_onnx.generation.mutations import mutate
 from hypothesis_onnx.generation.ordered import Below, OrderedChoices
 from hypothesis_onnx.generation.requests import Recipe, Request, recipe_for
@@ -135,7 +136,7 @@ def _cases(draw: st.DrawFn, calls: _Calls, mutated: bool | None) -> Case:
         call = mutate(OrderedChoices(below), drawn[0]) if is_mutant else drawn[0]
         if not calls.request.is_met_by(call):
             return None
-        case = deliver(OrderedChoices(below), call)
+        case = (deliver_large if calls.request.large else deliver)(OrderedChoices(below), call)
         # Some strategies now and then leave what the spec settles, on purpose.
         return case if mutated is not False or allows(case) else None
 

@@ -18,10 +18,9 @@ from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import DType, element_dtype
 from hypothesis_onnx.generation.calls import call_from_schema
 from hypothesis_onnx.generation.ordered import Below, OrderedChoices
-from hypothesis_onnx.generation.sizes import LARGE, SizedDraw, Steering, TooLargeError
+from hypothesis_onnx.generation.sizes import LARGE, SizedDraw, Steering, TooLargeError, bulk_of
 from hypothesis_onnx.schemas.catalogue import Catalogue, Schema, Variant
 
-_GROWTHS = (256, 32, 4096)
 _DRAWS_PER_STEERING, _DRAWS_BEFORE_GIVING_UP = 12, 200
 
 
@@ -41,7 +40,7 @@ class Request:
             return False
         if self.ranks is not None and not ((arrays := arrays_in(main)) and all(a.ndim in self.ranks for a in arrays)):
             return False
-        return not self.large or max((a.size for each in call.inputs for a in arrays_in(each)), default=0) in LARGE
+        return not self.large or bulk_of(call) in LARGE
 
 
 class Recipe(NamedTuple):
@@ -52,7 +51,10 @@ class Recipe(NamedTuple):
 
     def draw(self, below: Below) -> tuple[Call, Variant] | None:
         choices = OrderedChoices(below)
-        variant, steering = choices.choice(self.variants), choices.choice(self.steerings)
+        steering = choices.choice(self.steerings)
+        # The newest version and the usual types come first, and are what large models hold.
+        count = choices.integer(1, len(self.variants)) if steering.large else None
+        variant = choices.choice(self.variants[:count])
         declaration = declarations().get(variant.schema.operator)
         strategy = declaration.strategy if declaration else call_from_schema
         with suppress(TooLargeError):
@@ -106,7 +108,7 @@ def recipe_for(operator: str, request: Request, catalogue: Catalogue) -> Recipe 
 def _best_steering(variants: list[Variant], request: Request) -> Steering | None:
     # Many strategies put a batch, or a batch and channels, before the first shape that they draw.
     ranks: list[int | None] = [rank - lead for rank in request.ranks or () for lead in range(min(rank, 2) + 1)]
-    options = [Steering(rank, growth) for growth in (_GROWTHS if request.large else (1,)) for rank in ranks or [None]]
+    options = [Steering(rank, request.large) for rank in ranks or [None]]
     hits = {}
     for steering in options:
         hits[steering] = _hits(Recipe(variants, [steering]), request, _DRAWS_PER_STEERING)

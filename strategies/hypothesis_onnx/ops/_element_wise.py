@@ -33,7 +33,7 @@ def erf(x: Array) -> Array:
 
 
 def operand_shape(draw: Draw, min_rank: int = 0) -> Shape:
-    return draw.choice(_LARGE_SHAPES) if draw.chance(0.03) else draw.shape(min_rank, 4, limit=300)
+    return draw.choice(_LARGE_SHAPES) if draw.chance(0.03) and not draw.room else draw.shape(min_rank, 4, limit=300)
 
 
 def operand(draw: Draw, parameter: int | DType, shape: Shape) -> Array:
@@ -42,7 +42,7 @@ def operand(draw: Draw, parameter: int | DType, shape: Shape) -> Array:
         # Vector units lack 64-bit arithmetic, so kernels emulate it or go through float64.
         draw.favour(parameter, "tensor(int64)", 0.15)
     dtype = draw.dtype(parameter) if isinstance(parameter, int) else parameter
-    if dtype not in FLOATS or not draw.chance(0.25):
+    if dtype not in FLOATS or not draw.chance(0.08 if draw.room else 0.25):
         return draw.tensor(dtype, shape)
     return draw.window(_edge_pool(dtype, draw.integer(0, 15)), shape)
 

@@ -11,6 +11,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, Array, DType, Shape
 from hypothesis_onnx.generation.values import TAME_LIMIT
+from hypothesis_onnx.generation.workloads import HEAD_COUNTS, HEAD_SIZES, TOKENS, product_sizes
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, has_rank
 from hypothesis_onnx.shapes import broadcast, broadcastable_to
@@ -23,11 +24,15 @@ _MANY_TERMS = (16, 129, 257, 385, 515, 1025)
 _MANY_COLUMNS = (1, 33, 48, 80, 130, 260)
 _FACTORS = (1.0, 0.5, 2.0, -1.0, 0.0, 0.3, -1.7)
 # BLAS does this many multiplications in the time that other references spend on one element.
-_BLAS_SPEEDUP = 8
+_BLAS_SPEEDUP = 256
+# NumPy multiplies integers without BLAS, so beyond this many products a detour through float64 pays.
+_MANY_PRODUCTS = 1 << 16
 
 
 def matrix_sizes(draw: Draw, *, low: int = 0) -> tuple[int, int, int]:
     """M, K and N."""
+    if draw.room:
+        return product_sizes(draw)
     if draw.chance(0.035):
         terms = draw.choice(_MANY_TERMS)
         rows = min(draw.choice(_MANY_ROWS), 17_000 // terms)
@@ -40,8 +45,18 @@ def row_shape(draw: Draw, rows: int, terms: int) -> Shape:
     return draw.choice(((rows, terms), (rows, terms), (rows, terms), (1, rows, terms), (2, rows, terms), (terms,)))
 
 
+def _batched_shapes(draw: Draw) -> tuple[Shape, Shape]:
+    """The two products of attention, with a matrix for each head. Threads then share out whole matrices."""
+    batch = (draw.choice((1, 1, 2)), draw.size(3, *HEAD_COUNTS))
+    keys, size = draw.size(17, *TOKENS[6:]), draw.size(8, *HEAD_SIZES)
+    terms, columns = draw.permutation((size, keys))
+    return (*batch, draw.choice((keys, 1, 5)), terms), (*broadcastable_to(draw, batch), terms, columns)
+
+
 def operand_shapes(draw: Draw) -> tuple[Shape, Shape]:
     """Shapes that `numpy.matmul` takes."""
+    if draw.room and draw.chance(0.25):
+        return _batched_shapes(draw)
     rows, terms, columns = matrix_sizes(draw)
     left: Shape = (rows, terms)
     right: Shape = (terms, columns)
@@ -126,6 +141,10 @@ def check_size(left: Shape, right: Shape, dtype: DType) -> None:
 def exact_product(left: Array, right: Array, dtype: DType = DOUBLE) -> Array:
     """`left @ right` in the operands' own type. `dtype` is that of the operator's output."""
     check_size(left.shape, right.shape, dtype)
+    if left.dtype.kind in "iu" and (products := left.size * right.shape[-1]) > _MANY_PRODUCTS and right.size:
+        if np.abs(wide(left)).max() * np.abs(wide(right)).max() * left.shape[-1] < 2**53:
+            return np.asarray(wide(left) @ wide(right)).astype(np.int64).astype(np.result_type(left, right))
+        affordable(products / 16)
     return np.asarray(left @ right)
 
 
@@ -133,6 +152,11 @@ def summation_ulps(terms: int, dtype: DType) -> float:
     """The rounding error of a sum of products, relative to the sum of their sizes."""
     # Each rounding is half a step. The worst case would allow anything in 16 bits, where errors add up at random.
     return 4 + terms / 2 if dtype.itemsize > 2 else (3 + math.sqrt(terms)) / 2
+
+
+def adds_exactly(size: Array, dtype: DType, *operands: Array) -> bool:
+    """Whether all terms are whole numbers, and the sum of their sizes too small for any order of adding to round."""
+    return bool(np.all(size * dtypes.epsilon(dtype) <= 1)) and all(np.array_equal(x, np.rint(x)) for x in operands)
 
 
 def finite_sizes(terms: Any) -> Array:

@@ -18,7 +18,7 @@ _HIGHEST_RANK = 32
 def data_shape(draw: Draw, min_rank: int = 0, max_rank: int = 4, *, low: int = 0, limit: int = 300) -> Shape:
     """Mostly a small shape. Now and then its rank outgrows inline storage, or its size is worth splitting up."""
     pick = draw.fraction()
-    if pick < 0.9 or not max_rank:
+    if pick < 0.9 or not max_rank or draw.room:
         return draw.shape(min_rank, max_rank, low=low, limit=limit)
     if pick < 0.97:
         rank = draw.integer(5, 7) if max_rank >= 4 else max_rank

@@ -12,6 +12,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Shape
+from hypothesis_onnx.generation.workloads import activation_shape
 from hypothesis_onnx.ops._interpolation import magnitude
 from hypothesis_onnx.ops.tensor._resize_reference import (
     CROP,
@@ -47,7 +48,13 @@ def _draw_shape(draw: Draw, rank: int, resized: Sequence[int]) -> Shape:
     shape = [draw.choice((1, 1, 2, 3)) if rank < 6 else 1 for _ in range(rank)]
     for axis in resized:
         shape[axis] = draw.integer(1, longest)
-    if rank == 4 and len(resized) == 2 and draw.chance(0.1):
+    if draw.room:
+        # The output is several times the input.
+        grown = activation_shape(draw, min(rank, len(resized) + 2), draw.room >> min(2 * len(resized), 4))
+        channels = [axis for axis in range(rank) if axis not in resized][-2:]
+        for axis, extent in zip([*channels, *resized], grown):
+            shape[axis] = extent
+    elif rank == 4 and len(resized) == 2 and draw.chance(0.1):
         shape[1 if 3 in resized else 3] = draw.choice((4, 8, 16, 17))
     if draw.chance(0.02):
         shape[draw.integer(0, rank - 1)] = 0

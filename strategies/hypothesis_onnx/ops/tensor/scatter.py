@@ -10,7 +10,9 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import BFLOAT16, BOOL, FLOAT16, FLOATS, STRING, Array, Shape
+from hypothesis_onnx.dtypes import BFLOAT16, BOOL, FLOAT16, FLOATS, INT64, STRING, Array, Shape
+from hypothesis_onnx.generation.thresholds import threshold_extent
+from hypothesis_onnx.ops.math._products import adds_exactly
 from hypothesis_onnx.ops.tensor._movement import data_shape
 from hypothesis_onnx.ops.tensor.gather import (
     ELEMENT_RULES,
@@ -26,6 +28,8 @@ from hypothesis_onnx.results import Close, Satisfying, wide
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, has_shape, one_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+# With fewer updates, one thread is done before the next has woken.
+_CROWD = 1 << 16
 
 
 def _reduction(draw: Draw) -> str | None:
@@ -43,7 +47,26 @@ def _distinct(draw: Draw, count: int, shape: Shape) -> Array:
     return keys.argsort()[..., : shape[-1]]
 
 
+def _is_crowded(draw: Draw) -> bool:
+    return bool(draw.room) and draw.has("reduction") and draw.dtype(0) != STRING and draw.chance(0.6)
+
+
+def _crowded_call(draw: Draw, *, by_tuples: bool) -> Call:
+    """Many updates meet in few rows, as when a graph network sums its messages. Threads then write to one place."""
+    rows, width = draw.choice((4, 1, 16, 300)), draw.choice((8, 1, 3, 64, 256))
+    count = threshold_extent(draw, max(draw.room, _CROWD) // width)
+    reduction = draw.choice(("add", "add", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2]))
+    # Small whole numbers add up exactly in any order, and so do products of signs: one lost update shows.
+    between = (-1, 1) if draw.dtype(0).kind not in "ub" else (0, 1)
+    updates = draw.tensor(INT64, (count, width), between=between if reduction in ("add", "mul") else (0, 120))
+    updates = (updates | 1 if reduction == "mul" else updates).astype(draw.dtype(0))
+    indices = indices_into(draw, rows, (count, 1 if by_tuples else width))
+    return draw.call(np.ones((rows, width), updates.dtype), indices, updates, reduction=reduction)
+
+
 def scatter_elements_calls(draw: Draw) -> Call:
+    if _is_crowded(draw):
+        return _crowded_call(draw, by_tuples=False)
     shape = data_shape(draw, 1)
     axis, reduction = draw.maybe(draw.axis(len(shape)), 0.8), _reduction(draw)
     extent = shape[axis or 0]
@@ -59,6 +82,8 @@ def scatter_elements_calls(draw: Draw) -> Call:
 
 
 def scatter_nd_calls(draw: Draw) -> Call:
+    if _is_crowded(draw):
+        return _crowded_call(draw, by_tuples=True)
     shape, reduction = data_shape(draw, 1), _reduction(draw)
     depth = draw.integer(1, len(shape))
     slots = math.prod(shape[:depth])
@@ -94,6 +119,8 @@ def _float_reduction(reduction: str, data: Array, positions: Array, updates: Arr
     if reduction == "mul":
         free |= (value != 0) & (bound(np.minimum, 1) < dtypes.smallest_normal(dtype))
     scale = np.where(np.isfinite(highest), highest, 0) if reduction == "add" else 0.0
+    if reduction == "add" and adds_exactly(highest, dtype, data, updates):
+        repeats = min(repeats, 2)
     return Close(value, dtype, ulps=float(repeats), scale=scale, free=free if repeats > 1 else None)
 
 

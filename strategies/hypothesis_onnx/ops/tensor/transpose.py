@@ -11,7 +11,9 @@ from hypothesis_onnx.rules import (
 
 def transpose_calls(draw: Draw) -> Call:
     shape = data_shape(draw, 0, 5, limit=600)
-    if draw.chance(0.2):  # matrices that fill the tiles of the vectorised kernels, with and without a remainder
+    if (
+        draw.chance(0.2) and not draw.room
+    ):  # matrices that fill the tiles of the vectorised kernels, with and without a remainder
         shape = (*draw.shape(0, 2, limit=4), draw.integer(4, 35), draw.integer(4, 35), *draw.shape(0, 1, limit=4))
     perm = list(range(len(shape)))
     if shape and draw.chance(0.4):  # moving a single axis has its own kernels
