@@ -19,6 +19,8 @@ HIGHEST_RANK = 8
 _ROOMS = tuple(1 << bits for bits in (13, 14, 14, 15, 15, 15, 16, 16, 16, 16, 17, 17, 17, 18, 18, 19, 19, 20))
 _ROOMS += (5 << 19,)
 _MOST_STRINGS = 20_000
+# A strategy may square an extent with NumPy, where no limit of ours can stop it.
+_LONGEST_EXTENT = 1 << 11
 # A strategy that allows less than this is drawing a batch, a kernel or the like, and not its bulk.
 _BULK_EXTENT, _BULK_ELEMENTS = 9, 30
 _USUAL_EXTENT, _LEAST_GROWN = 3, 12
@@ -67,7 +69,8 @@ class SizedDraw(OrderedChoices, Draw):
         if not self.room:
             return super().extent(low=low, high=high)
         most = self._part(0.5, 0.35, 0.5, 0.65, 0.85, 0) if high >= _BULK_EXTENT else self._part(0, 0, 0, 0.3)
-        extent = max(low, 1, threshold_extent(self, most) if most else super().extent(low=low, high=high))
+        grown = threshold_extent(self, min(most, _LONGEST_EXTENT)) if most else super().extent(low=low, high=high)
+        extent = max(low, 1, grown)
         self._spend(extent)
         return extent
 

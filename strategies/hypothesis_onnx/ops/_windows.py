@@ -11,6 +11,7 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import Array, Shape
+from hypothesis_onnx.generation.thresholds import threshold_shape
 from hypothesis_onnx.results import Close, affordable
 from hypothesis_onnx.rules import Assumption, Error, Refusable, Rule, one_of
 
@@ -142,9 +143,15 @@ def draw_windows(
         span = (size - 1) * (dilations[axis] if dilations else 1) + 1
         padding = pads[axis] + pads[axis + rank] if pads else 0
         spare = draw.extent(high=(65, 17, 5)[min(rank, 3) - 1] if axis == rank - 1 else 4 if rank < 3 else 2)
-        spatial.append(max(span - padding, 1) + (0 if draw.chance(0.15) else spare))
+        spatial.append(max(span - padding, 1) + (0 if draw.chance(0.15) or draw.room else spare))
     attrs = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "auto_pad": auto_pad, "pads": pads}
     return tuple(spatial), attrs
+
+
+def large_image(draw: Choices, least: Shape, planes: int) -> Shape:
+    """A spatial shape that fills the room of a large call, which has this many planes of it."""
+    grown = threshold_shape(draw, len(least), max(draw.room // planes, 1))
+    return tuple(map(max, grown, least))
 
 
 def window_attribute_rules(spatial: Extents, kernel: Extents) -> list[Rule]:

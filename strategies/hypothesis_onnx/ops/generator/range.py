@@ -15,7 +15,7 @@ from hypothesis_onnx.rules import Assumption, Rule, single_value
 
 def range_calls(draw: Draw) -> Call:
     dtype = draw.dtype(0)
-    count = draw.integer(1000, 5000) if draw.chance(0.02) else draw.extent(high=257)
+    count = draw.integer(1000, 5000) if draw.chance(0.02) else draw.size(draw.extent(high=257), 4096, 131_072)
     start: float
     delta: float
     if dtype in FLOATS:

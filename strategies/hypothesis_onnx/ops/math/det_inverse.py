@@ -25,6 +25,9 @@ _SQUARE_RULES = (
 def _square_shape(draw: Draw) -> Shape:
     # LU decomposition works in blocks beyond 16 rows.
     side = draw.extent(high=65 if draw.chance(0.15) else 17)
+    if draw.room:
+        side = min(side, 130)
+        return draw.room // 4 // side**2 + 1, side, side
     return (*draw.shape(0, 2, limit=6 if side < 10 else 1), side, side)
 
 

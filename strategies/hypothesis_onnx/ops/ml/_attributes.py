@@ -10,6 +10,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Floats, Strings
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, INT64_MAX, INT64_MIN, STRING, Array, DType
+from hypothesis_onnx.generation.thresholds import threshold_extent
 from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.results import UnspecifiedError
 from hypothesis_onnx.rules import Assumption, Rule, rank_between
@@ -33,6 +34,10 @@ def draw_rows(draw: Draw, features: int, *, many: int = 130) -> tuple[int, ...]:
     """The shape of a batch of examples, or of one example. `many` rows cross the kernel's threshold for batching."""
     if draw.chance(0.12):
         return (features,)
+    if draw.room:
+        return threshold_extent(
+            draw, min(max(draw.room // features, many), 1 << 14) >> draw.choice((0, 0, 3))
+        ), features
     return (many if features < 9 and draw.chance(0.03) else draw.extent(high=17), features)
 
 

@@ -21,6 +21,9 @@ _BRANCHES = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1,
 # Equality with a small whole number is folded into a bit mask of 32 or 64 bits.
 _THRESHOLDS = (1.0, 0.0, 2.0, 3.0, 1.0, 2.0, 0.5, -1.0, 4.0, -2.5, 0.1, 32.0, 33.0, 64.0)
 
+# Rules and references go through a forest's nodes one by one.
+_MOST_SPLITS = 1500
+
 
 @dataclass(slots=True)
 class DrawnNode:
@@ -41,12 +44,22 @@ class DrawnForest:
     roots: list[int] = field(default_factory=list)
 
 
+def _large_sizes(draw: Draw) -> tuple[int, int, int, int]:
+    """Features, rows, trees and the splits of each: boosted stumps, or a few deep trees, on one row or on a table."""
+    trees, rows = draw.choice((81, 100, 1, 3, 10, 79, 80, 200)), draw.choice((1, 2, 50, 51, 128, 129, 300, 2000))
+    splits = min(draw.choice((1, 3, 7, 31, 255)), max(min(draw.room // 64, _MOST_SPLITS) // trees, 1))
+    return draw.choice((4, 30, 100, 784)), min(rows, max(4 * draw.room // (trees * splits), 1)), trees, splits
+
+
 def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
     """A forest that uses the first `modes` modes, and examples that often meet its thresholds."""
     features, rows, trees = draw.choice((1, 2, 1, 3, 9)), draw.extent(high=17), draw.integer(1, 3)
+    splits = 1
     # Kernels split the work by rows beyond 50 and 128, and by trees beyond 80.
     if draw.chance(0.08):
         rows, trees = draw.choice(((51, trees), (130, trees), (51, 1), (130, 5), (1, 81)))
+    if draw.room:
+        features, rows, trees, splits = _large_sizes(draw)
     if draw.dtype(0) in FLOATS:
         style = draw.choice(("whole", "whole", "whole", "ties", "ties", "normal", "special"))
     else:
@@ -59,14 +72,16 @@ def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
         forest.roots.append(len(nodes))
         leaves = [len(nodes)]
         nodes.append(DrawnNode(tree))
-        for _ in range(draw.choice((1, 2, 1, 3, 5, 0 if bare_leaves else 1)) if trees < 9 else 1):
+        for _ in range(
+            draw.choice((1, 2, 1, 3, 5, 0 if bare_leaves else 1)) if trees < 9 and not draw.room else splits
+        ):
             mode = draw.integer(0, modes - 1) if only_mode is None else only_mode
             branch = DrawnNode(tree, mode, draw.integer(0, features - 1), draw.choice(_THRESHOLDS))
             branch.true, branch.false = len(nodes), len(nodes) + 1
             nodes[leaves.pop(-draw.integer(1, len(leaves)))] = branch
             leaves += (branch.true, branch.false)
             nodes += (DrawnNode(tree), DrawnNode(tree))
-        if trees < 9 and draw.chance(0.15):
+        if (trees < 9 or draw.room) and draw.chance(0.15):
             _add_chain(draw, nodes, leaves[-1], features)
     return forest
 
@@ -79,13 +94,16 @@ def _add_chain(draw: Draw, nodes: list[DrawnNode], at: int, features: int) -> No
     if draw.chance(0.3):
         nodes[shared] = DrawnNode(tree, 0, draw.integer(0, features - 1), 1.0, shared + 1, shared + 2)
         nodes += (DrawnNode(tree), DrawnNode(tree))
-    for step in range(draw.integer(2, 5)):
+    for step in range(draw.choice((2, 5, 33, 70)) if draw.room and not tree else draw.integer(2, 5)):
         # A later test may have a child of its own.
         if step > 1 and draw.chance(0.4):
             shared = len(nodes)
             nodes.append(DrawnNode(tree))
         links = (len(nodes), shared) if mode == NOT_EQUAL else (shared, len(nodes))
-        nodes[at], at = DrawnNode(tree, mode, feature, draw.choice(_THRESHOLDS), *links), len(nodes)
+        nodes[at], at = (
+            DrawnNode(tree, mode, feature, draw.choice(_THRESHOLDS) if step < 5 else step, *links),
+            len(nodes),
+        )
         nodes.append(DrawnNode(tree))
 
 
@@ -150,7 +168,8 @@ def reached_leaves(forest: Forest, examples: Array) -> Array:
 
 def aggregated(counts: Array, targets: Array, weights: Array, width: int, function: str, trees: int) -> Scores:
     """Scores from votes, each with a target and a weight. `counts` says how often each example casts each vote."""
-    affordable(max(len(counts), 1) * max(len(targets), 1) * width)
+    affordable(max(len(counts), 1) * max(len(targets), 1) * width / (8 if function in ("SUM", "AVERAGE") else 1))
+    affordable(max(len(counts), len(targets)) * width)
     aimed = targets[:, None] == np.arange(width)
     if function in ("SUM", "AVERAGE"):
         table = aimed * weights[:, None] / (trees if function == "AVERAGE" else 1)

@@ -104,7 +104,7 @@ def regressor_calls(draw: Draw) -> Call:
 
 
 def classifier_calls(draw: Draw) -> Call:
-    width = draw.choice((3, 2, 2, 3, 4, 5))
+    width = draw.choice((3, 2, 2, 3, 4, 17 if draw.room else 5))
     voted = draw.choice((1, 1, 2)) if width == 2 else width
     return _tree_model_call(draw, "class", width, voted, **draw_labels(draw, width, "classlabels_int64s"))
 

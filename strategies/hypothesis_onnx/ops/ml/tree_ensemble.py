@@ -1,6 +1,7 @@
 """TreeEnsemble, which keeps branches and leaves in separate lists and links them by position."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ _FIXED_TYPES = {"nodes_modes": UINT8, "nodes_hitrates": FLOAT}
 _MEMBER_SETS = ((1,), (1, 2), (3, 0, 2), (1, 3, 5, 8), (0.5, 2), (2, 31), (-1, 1), (4, 1000), tuple(range(1, 64, 2)))
 
 
+def _draw_members(draw: Draw) -> Sequence[float]:
+    if draw.room and draw.chance(0.1):
+        # A bit mask holds a set of small numbers, and the categories of a real feature outgrow it.
+        first, step = draw.choice((0, 1, -3, 30)), draw.choice((1, 2, 3))
+        return range(first, first + step * draw.choice((31, 32, 33, 64, 65, 300)), step)
+    return (0.5, 1000) if draw.chance(0.01) else draw.choice(_MEMBER_SETS)
+
+
 def tree_ensemble_calls(draw: Draw) -> Call:
     if draw.dtype(0) == FLOAT16 and not draw.chance(0.05):
         # float16 has no kernel, and the casts that stand in for one leave the attributes behind.
@@ -54,7 +63,7 @@ def tree_ensemble_calls(draw: Draw) -> Call:
         branches.reverse()
     index = {at: position for group in (branches, leaves) for position, at in enumerate(group)}
     listed = [nodes[at] for at in branches]
-    sets = [(0.5, 1000) if draw.chance(0.01) else draw.choice(_MEMBER_SETS) for node in listed if node.mode == MEMBER]
+    sets = [_draw_members(draw) for node in listed if node.mode == MEMBER]
     members = [member for each in sets for member in (*each, math.nan)]
     return draw.call(
         forest.examples,
@@ -156,9 +165,11 @@ def tree_ensemble(call: Call) -> Any:
         {node: np.array(members) for node, members in zip(_member_nodes(call), _member_sets(call))},
     )
     reached = reached_leaves(forest, call[0]) - branches
-    affordable(reached.size * leaves)
+    affordable(len(reached) * leaves)
+    counts = np.zeros((len(reached), leaves))
+    np.add.at(counts, (np.arange(len(reached))[:, None], reached), 1)
     scores = aggregated(
-        wide((reached[..., None] == np.arange(leaves)).sum(1)),
+        counts,
         np.array(attrs["leaf_targetids"]),
         weights(call, "leaf_weights"),
         attrs["n_targets"],

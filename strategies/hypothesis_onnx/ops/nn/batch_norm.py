@@ -17,6 +17,8 @@ from hypothesis_onnx.rules import Assumption, Refusable, Rule, flags, has_shape,
 
 def draw_channel_shape(draw: Draw, rank: int) -> Shape:
     """A batch of channels, with `rank` axes in all."""
+    if draw.room:
+        return draw.shape(rank, rank)
     spatial = draw.shape(rank - 2, rank - 2, low=1, limit=2000 if draw.chance(0.03) else 70) if rank > 2 else ()
     return (draw.extent(high=3), draw.extent(low=1, high=17), *spatial)[:rank]
 

@@ -11,15 +11,25 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, DType, Shape
+from hypothesis_onnx.generation.workloads import Convolution, real_convolution
 from hypothesis_onnx.nonfinite import Confined, Propagates
-from hypothesis_onnx.ops._windows import Axis, borrowed, draw_windows, gather, taps, window_axes, window_rules
+from hypothesis_onnx.ops._windows import (
+    Axis,
+    borrowed,
+    draw_windows,
+    gather,
+    large_image,
+    taps,
+    window_axes,
+    window_rules,
+)
 from hypothesis_onnx.results import Close, affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty, rank_between
 
 _BLOCKED_CHANNELS = (4, 8, 16, 12, 17, 20, 24, 32, 33, 48, 64)
 _DEPTHWISE_GROUPS = (2, 3, 8, 16, 16, 17, 24, 32, 48, 64, 80)
 # How many multiply-adds of a matrix product cost as much as one element of other work.
-_PRODUCT_DISCOUNT = 32
+_PRODUCT_DISCOUNT = 256
 
 
 class Layer(NamedTuple):
@@ -68,8 +78,30 @@ def _draw_common_windows(draw: Choices, rank: int, longest: int) -> tuple[Shape,
     return spatial, {"kernel_shape": [size] * rank, "pads": [pad] * 2 * rank, "strides": strides, "auto_pad": None}
 
 
+def _real_layer(real: Convolution, batch: int, channels: tuple[int, int, int] | None) -> Layer:
+    rank = len(real.spatial)
+    attrs = {
+        "kernel_shape": [real.kernel] * rank,
+        "pads": [0 if real.stride == real.kernel else real.kernel // 2 * real.dilation] * 2 * rank,
+        "strides": [real.stride] * rank,
+        "dilations": [real.dilation] * rank,
+        "auto_pad": None,
+        "group": (channels or real)[0],
+    }
+    return Layer(batch, *(channels or real[:3]), real.spatial, (real.kernel,) * rank, attrs)
+
+
+def _draw_large_channels(draw: Choices) -> tuple[int, int, int]:
+    if draw.chance(0.25):
+        return draw.size(8, 32, 96, 144, 384), 1, draw.choice((1, 1, 1, 2))
+    return draw.choice((1, 1, 1, 2, 4)), draw.size(3, 3, 32, 64, 256), draw.size(16, 16, 64, 128)
+
+
 def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int, int] | None = None) -> Layer:
-    groups, inputs, filters = channels or _draw_channels(draw)
+    real = real_convolution(draw) if draw.room and draw.chance(0.7) else None
+    if real and rank in (None, len(real.spatial)):
+        return _real_layer(real, draw.choice((1, 1, 1, 2)), channels)
+    groups, inputs, filters = channels or (_draw_large_channels(draw) if draw.room else _draw_channels(draw))
     many = groups * max(inputs, filters) > 12
     rank = rank or draw.choice((1, 2, 2, 2, 2, 2, 2, 3) if many else (1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 4))
     pick = draw.fraction()
@@ -81,6 +113,8 @@ def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int,
         spatial, attrs = _draw_common_windows(draw, rank, 0)
         spatial = (spatial[0] + draw.integer(8, 15), spatial[1] + draw.integer(16, 20 if many else 65))
     kernel = tuple(attrs["kernel_shape"])
+    if draw.room:
+        spatial = large_image(draw, spatial, groups * max(inputs * math.prod(kernel) // 4, inputs, filters))
     if attrs.get("pads") and draw.chance(0.1):
         # Unlike a pool's, these windows may lie wholly in the padding.
         attrs["pads"][draw.integer(0, 2 * rank - 1)] += draw.integer(1, 4)

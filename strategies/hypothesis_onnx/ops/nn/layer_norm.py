@@ -8,6 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BFLOAT16, FLOAT, Shape
+from hypothesis_onnx.generation.workloads import HIDDEN_SIZES
 from hypothesis_onnx.nonfinite import Confined, Propagates
 from hypothesis_onnx.ops.nn._standardizing import (
     EPSILON_USABLE,
@@ -23,6 +24,8 @@ from hypothesis_onnx.shapes import broadcast, broadcastable_to
 
 
 def draw_row_length(draw: Draw) -> int:
+    if draw.room:
+        return draw.size(768, *HIDDEN_SIZES)
     if draw.chance(0.03):
         return draw.choice((256, 768, 1025))
     # A row of one element says little about the statistics.

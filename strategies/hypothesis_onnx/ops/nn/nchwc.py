@@ -18,7 +18,14 @@ from hypothesis_onnx.dtypes import FLOAT, Array, Shape
 from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops._alternatives import either
 from hypothesis_onnx.ops._interpolation import magnitude, neighbours
-from hypothesis_onnx.ops._windows import borrowed, channels_last, draw_windows, in_either_layout, rearranged
+from hypothesis_onnx.ops._windows import (
+    borrowed,
+    channels_last,
+    draw_windows,
+    in_either_layout,
+    large_image,
+    rearranged,
+)
 from hypothesis_onnx.ops.nn.conv import FUSED_RULES, draw_layer, fused_conv, fused_layer_call
 from hypothesis_onnx.ops.nn.global_pool import GLOBAL_POOL_RULES, global_average_pool, global_max_pool
 from hypothesis_onnx.ops.nn.pool import POOL_RULES, average_pool, max_pool
@@ -89,6 +96,9 @@ _WHOLE_BLOCKS = Assumption(
 
 def _draw_blocks(draw: Draw, spatial: Shape | None = None) -> Array:
     spatial = spatial or (draw.integer(1, 4), draw.extent(low=1, high=17))
+    if draw.room:
+        channels = draw.choice((1, 2, 4, 9)) * _LARGEST
+        return draw.tensor(0, (draw.choice((1, 1, 2)), channels, *large_image(draw, spatial, 4 * channels)))
     return draw.tensor(0, (draw.choice((1,) * 20 + (2,) * 8 + (0,)), draw.choice((1, 1, 1, 2)) * _LARGEST, *spatial))
 
 

@@ -10,7 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT64, Array, Shape
 from hypothesis_onnx.nonfinite import Confined, Propagates
-from hypothesis_onnx.ops._windows import Axis, Taps, draw_windows, gather, taps, window_axes, window_rules
+from hypothesis_onnx.ops._windows import Axis, Taps, draw_windows, gather, large_image, taps, window_axes, window_rules
 from hypothesis_onnx.ops.nn.global_pool import IS_NORM, lp_norm
 from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import Assumption, Error, Rule, flags, rank_between
@@ -19,6 +19,9 @@ from hypothesis_onnx.rules import Assumption, Error, Rule, flags, rank_between
 def pool_calls(draw: Draw, rank: int | None = None) -> Call:
     spatial, attrs = draw_windows(draw, rank or draw.choice((1, 2, 2, 3)), dilated=draw.has("dilations"))
     batch, channels = draw.extent(high=2), draw.choice((1, 2, 3, 1, 2, 8, 16, 17) if len(spatial) == 2 else (1, 2, 3))
+    if draw.room:
+        batch, channels = draw.choice((1, 1, 2, 5)), draw.choice((1, 3, 16, 17, 64, 96, 130))
+        spatial = large_image(draw, spatial, batch * channels * math.prod(attrs["kernel_shape"]) // 4 + 1)
     return draw.call(
         draw.tensor(0, (batch, channels, *spatial)),
         outputs=draw.choice((1, 1, 2)),

@@ -12,6 +12,7 @@ from hypothesis_onnx.ops._windows import (
     Axis,
     borrowed,
     draw_windows,
+    large_image,
     window_attribute_rules,
 )
 from hypothesis_onnx.ops.nn.conv import (
@@ -31,6 +32,8 @@ from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty
 def max_unpool_calls(draw: Draw) -> Call:
     spatial, attrs = draw_windows(draw, 4 if draw.chance(0.01) else draw.choice((1, 2, 2, 3)), dilated=False)
     spatial = tuple((extent + 1) // 2 for extent in spatial)
+    if draw.room:
+        spatial = large_image(draw, spatial, 32)
     leave_room(attrs["pads"], unpadded_extents(attrs, spatial, attrs["kernel_shape"]))
     x = draw.tensor(0, (draw.extent(high=2), draw.integer(1, 3), *spatial))
     call = draw.call(x, **attrs)

@@ -1,5 +1,6 @@
 """What recurrent operators share: their sizes and attributes, the rules on both, and the loop over time."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, INT32, Array, DType, Shape
+from hypothesis_onnx.generation.thresholds import threshold_extent
 from hypothesis_onnx.ops._windows import borrowed
 from hypothesis_onnx.ops.rnn._cells import FUNCTIONS, Bounded, Cell, Layer, Matrix, State, activations, matrix, measured
 from hypothesis_onnx.results import Close, UnspecifiedError, affordable, fits, wide
@@ -38,7 +40,13 @@ def draw_sizes(draw: Draw, gates: int) -> Sizes:
     if dtype == DOUBLE and not draw.chance(0.02):
         # Few runtimes implement this type.
         dtype = FLOAT
-    return Sizes(steps, batch, draw.extent(low=1, high=17), hidden, draw.choice((1, 1, 2)), gates, dtype)
+    inputs = draw.extent(low=1, high=17)
+    if draw.room:
+        # Threads share out the batch or the hidden units, by the sizes of both.
+        steps, batch = draw.choice((1, 2, 5, 12, 40)), draw.choice((1, 1, 2, 3, 4, 5, 8, 17, 33))
+        most = math.isqrt(draw.room // gates)
+        hidden, inputs = threshold_extent(draw, most), threshold_extent(draw, most >> draw.choice((0, 2)))
+    return Sizes(steps, batch, inputs, hidden, draw.choice((1, 1, 2)), gates, dtype)
 
 
 def draw_weights(draw: Draw, dtype: DType, shape: Shape, fan_in: int = 1) -> Array:
@@ -259,7 +267,7 @@ def unroll(
     """Y and the last states. `extra_state` is the width of a further state that starts at zero."""
     call = in_layout(call)
     steps, batch, _ = call[0].shape
-    affordable(steps * (batch * (call[2].size + call[1].size) / 16 + 2000))
+    affordable(steps * (batch * (call[2].size + call[1].size) / 64 + 2000))
     dtype, count, lengths = call[0].dtype, len(call.schema.outputs) - 1, call.optional(4)
     history, last = np.zeros(fits((steps, *_state_shape(call)), dtype)), np.zeros((count, *_state_shape(call)))
     # An infinite error marks the steps from the first one whose result is open.

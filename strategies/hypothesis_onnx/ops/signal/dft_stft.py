@@ -111,9 +111,13 @@ declare(
 
 
 def stft_calls(draw: Draw) -> Call:
-    length, step, parts = draw.extent(low=1, high=33), draw.choice((1, 2, 3, 8, 40)), draw.integer(1, 2)
+    length, step, parts = (
+        draw.extent(low=1, high=33),
+        draw.size(draw.choice((1, 2, 3, 8, 40)), 128, 160),
+        draw.integer(1, 2),
+    )
     windowed, spelled = draw.choice(((False, True), (True, False), (True, True)) * 16 + ((False, False),))
-    samples = length + draw.integer(0, 3 * step) * (windowed or spelled)
+    samples = length + draw.integer(0, (30 if draw.room else 3) * step) * (windowed or spelled)
     return draw.call(
         draw.tensor(0, (draw.extent(high=4), samples, parts)),
         draw.array(step, 1),
