@@ -84,7 +84,7 @@ def test_patterns_select_operators():
 def test_large_cases_are_large_and_have_a_reference(operator):
     drawn = examples(cases(operator, size="large", mutated=False), 12)
     largest = [max(value.size for value in case.values.values()) for case in drawn]
-    assert min(largest) >= 2000 and 10_000 < max(largest) < 1_000_000
+    assert min(largest) >= 2000 and 10_000 < max(largest) < 4_000_000
     assert {kind_of(case) for case in drawn} == {"valid"}
 
 

@@ -59,8 +59,8 @@ def cases(
     """One-node cases of the operators, given by name or by a pattern such as `*Pool*`, or else of all.
 
     `dtypes` and `ranks` hold for the main input, which is the first unless that is only a condition. `opsets` holds
-    for the operator's own domain. Each takes one value or several. With `size="large"`, the largest input has from
-    2,000 to 1,000,000 elements.
+    for the operator's own domain. Each takes one value or several. With `size="large"`, the largest input or
+    attribute has from 2,000 to 4,000,000 elements, and most cases have several threads.
 
     `mutated=False` gives valid cases, `True` gives mutations of them, and None gives both. A mutation may still be
     valid: `expect` says what a case is. Schemas come from `catalogue`, or from the installed ONNX Runtime.

@@ -44,6 +44,10 @@ def bulk_of(call: Call | Case) -> int:
     return max(sizes + [array.size for value in values for array in arrays_in(value)], default=0)
 
 
+def is_large(case: Case) -> bool:
+    return bulk_of(case) >= LARGE.start
+
+
 class SizedDraw(OrderedChoices, Draw):
     """In a large call, each size that grows takes a part of the room, and leaves the rest to those drawn later."""
 
