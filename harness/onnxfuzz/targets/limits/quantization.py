@@ -141,7 +141,7 @@ lacks(
         "undeclared-shape",
         lambda call: call.optional(5) is not None,
         "The model must declare the shape of the bias.",
-        "bias shape must be known",
+        r"bias shape must be (known|\[N\])",
         unless_declared=(5,),
     ),
 )

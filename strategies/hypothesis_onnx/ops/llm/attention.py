@@ -198,7 +198,12 @@ _RULES = [
         lenient=True,
     ),
     rank_between(0, 3, 4, name="Q"),
-    Rule("ranks-equal", lambda call: call[0].ndim == call[1].ndim == call[2].ndim, "Q, K and V have one rank."),
+    Rule(
+        "ranks-equal",
+        lambda call: call[0].ndim == call[1].ndim == call[2].ndim,
+        "Q, K and V have one rank.",
+        lenient=True,
+    ),
     Rule(
         "heads-given",
         lambda call: call[0].ndim == 4 or min(call.attr("q_num_heads", 0), call.attr("kv_num_heads", 0)) > 0,
@@ -240,6 +245,7 @@ _RULES = [
     has_shape(_PAST_KEY, lambda call: _past_shape(call, 1), name="past_key", described="K's, but for the length"),
     has_shape(_PAST_VALUE, lambda call: _past_shape(call, 2), name="past_value", described="V's, as long as past_key"),
     Rule("mask-broadcast", _mask_fits, "attn_mask broadcasts to (batch, q_num_heads, q_length, total_length)."),
+    Refusable("mask-axes", lambda call: not has(call, _MASK) or call[_MASK].ndim, "A mask has a last axis to pad."),
     has_shape(_UNPADDED, lambda call: call[0].shape[:1], name="nonpad_kv_seqlen", described="(batch_size)"),
     Rule(
         "one-cache",

@@ -130,7 +130,12 @@ _RULES = [
         "The scale is a scalar, has one element per index of the axis, or has x's shape with one element per block.",
     ),
     Rule("zero-point-shape", _zero_point_fits, "The zero point has the shape of the scale."),
-    Rule("output-dtype-allowed", _output_dtype_allowed, "output_dtype is one of the output's types."),
+    Rule(
+        "output-dtype-allowed",
+        _output_dtype_allowed,
+        "output_dtype is one of the output's types.",
+        lenient=lambda call: abs(call.attr("output_dtype")) >= 2**31,
+    ),
     Rule(
         "int32-symmetric",
         lambda call: call.schema.domain or call.optional(2) is None or call[2].dtype != INT32 or not call[2].any(),
@@ -254,7 +259,9 @@ def dequantize(call: Call) -> Close:
     centered, scale, top = wide(call[0]) - _spread(call, 2), _spread(call, 1), dtypes.largest(dtype)
     # The multiplication has the output's precision, so its operands may or may not overflow on the way there.
     free = None if dtype in (FLOAT, DOUBLE) else (np.abs(centered) > top) | (np.abs(scale) > top)
-    return Close(centered * scale, dtype, ulps=2, free=free)
+    # The spec does not say in which type the zero point is subtracted from int32.
+    wraps = np.abs(centered + 0.5) > 2**31 if call[0].dtype == INT32 else None
+    return Close(centered * scale, dtype, ulps=2, free=free, doubtful=wraps)
 
 
 declare("DequantizeLinear", dequantize_calls, _RULES, dequantize, extremes=True)
