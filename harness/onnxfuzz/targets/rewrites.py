@@ -14,6 +14,10 @@ from hypothesis_onnx.results import Close, wide
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
 _RESCALING = 2.0**-7
+# A pair is copied across the first of these. The others are removed where they change nothing.
+_PASSED = {"MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"} | {
+    *("Identity", "Dropout", "Cast", "CastLike", "Expand", "Add", "Sub", "Mul", "Div", "Relu", "Clip"),
+}
 
 
 class Rounding(NamedTuple):
@@ -87,8 +91,11 @@ class Rewrites:
             return
         before, after = self._grid(first, first.inputs[0]), self._grid(second, second.outputs[0])
         start = self._makers.get(first.inputs[0])
-        ends = [each for each in self._readers[second.outputs[0]] if each.op_type == _DEQUANTIZE]
+        ends = list(self._dequantizers(second.outputs[0]))
         if not before or not after or before == after or (maker is first and not (start and ends)):
+            return
+        # A value that the model returns keeps its own pair.
+        if maker is first and any(port.name in (first.inputs[0], first.outputs[0]) for port in self._case.outputs):
             return
         low, high = max(before.low, after.low), min(before.high, after.high)
         if low >= high:
@@ -98,7 +105,8 @@ class Rewrites:
         bound = (merged.step + (before.step if start else 0)) / 2
         yield Rounding(first, bound, instead=lambda values: merged.nearest(values[source]))
         for end in ends:
-            yield Rounding(end, after.step / 2, instead=lambda values: values[second.inputs[0]])
+            is_next = end.inputs[0] == second.outputs[0]
+            yield Rounding(end, after.step / 2, instead=(lambda values: values[second.inputs[0]]) if is_next else None)
 
     def _quantized_weights_and_bias(self, node: Node) -> Iterator[Rounding]:
         """WeightBiasQuantization: between quantised tensors, float weights get 8 bits and a float bias gets 32."""
@@ -148,11 +156,19 @@ class Rewrites:
         maker = self._makers.get(name)
         if maker is None or maker.op_type == _DEQUANTIZE:
             return maker
-        for source in maker.inputs:
+        for source in maker.inputs if maker.op_type in _PASSED else ():
             found = self._dequantized_by(source) if self._is_float(source) and self._is_float(name) else None
             if found and (maker.op_type == "Cast" or np.isin(self._values[name], self._values[source]).all()):
                 return found
         return None
+
+    def _dequantizers(self, name: str) -> Iterator[Node]:
+        """Of a quantised value, past the nodes that may be removed or passed."""
+        for reader in self._readers[name]:
+            if reader.op_type == _DEQUANTIZE:
+                yield reader
+            elif reader.op_type in _PASSED:
+                yield from self._dequantizers(reader.outputs[0])
 
     def _leads_to_quantize(self, node: Node, depth: int = 4) -> bool:
         readers = self._readers[node.outputs[0]] if depth else []
