@@ -42,12 +42,12 @@ lacks(
         "mixed-widths",
         lambda call: len(_widths(call)) > 1,
         "On the CPU, all layers have one width.",
-        "Mixed-width QMoE|mixed projection bit widths",
+        "Mixed-width QMoE|mixed projection bit widths|must produce byte-aligned weights",
     ),
     Limit(
         "bfloat16-raw-weights",
-        lambda call: call[0].dtype == BFLOAT16 and not _has_shared_layout(call),
-        "bfloat16 needs prepacked, 3-bit or 4-bit float weights.",
+        lambda call: call[0].dtype == BFLOAT16,
+        "bfloat16 needs weights of 3 bits, or prepacked ones of 2 or 4.",
         "bfloat16 QMoE requires a shared layout",
     ),
     Limit(
