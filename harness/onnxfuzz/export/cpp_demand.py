@@ -75,7 +75,7 @@ def _error(subject: Subject) -> tuple[str, bool]:
     """A message is always named: with none, a test passes on any refusal, even of a mistake in the test itself."""
     trial, expectation = subject.trial, subject.trial.expectation
     sound = subject.fixed if trial.judgement.is_finding else trial
-    refusal = sound.outcome.refusal if sound else None
+    refusal = sound.outcome.refusal if sound and sound.verdict != Verdict.UNSUPPORTED else None
     named = [error.fragment for rule in expectation.rules[:1] for error in rule.errors if error.fragment]
     if refusal:
         error = next((each for each in named if each in refusal.message), telling_fragment(refusal))

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from onnxfuzz.campaign.coordinator import Campaign
+from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.report.defect_view import show_ranking
 from onnxfuzz.report.published import Publication
 from onnxfuzz.report.terminal import SECURITY_NOTE, counted, replay_command, say, show_baseline, show_finding
@@ -37,7 +38,7 @@ def show_campaign(console: Console, campaign: Campaign, summary: dict[str, Any],
     if summary["fixed"]:
         say(console, f"Fixed in this build: {plural(len(summary['fixed']), 'stored finding')}.", "green")
     _show_accepted(console, summary, result, verbose, quiet)
-    if any(each.is_fatal for each in result.new) and not campaign.plan.runtime.adapter:
+    if any(each.verdict in FATAL for each in result.new) and not campaign.plan.runtime.adapter:
         say(console, SECURITY_NOTE)
     _show_outcome(console, campaign, result)
 

@@ -54,5 +54,5 @@ def show_entry(console: Console, entry: Entry, position: int) -> None:
         "next": evidence.commands,
     }
     show_parts(console, parts)
-    if any(each.verdict in FATAL for each in entry.defect.findings):
+    if entry.verdict in FATAL:
         say(console, SECURITY_NOTE)

@@ -8,7 +8,7 @@ from hypothesis_onnx.case import case_lines
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.report.conformance import Place
 from onnxfuzz.report.facts import facts_of, stack_lines
-from onnxfuzz.report.published import bare_title, withheld_among
+from onnxfuzz.report.published import bare_title, gravest, withheld_among
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.runtime.releases import RELEASE
 from onnxfuzz.triage.defects import Defect
@@ -51,8 +51,12 @@ class Entry(NamedTuple):
         return self.defect.findings[0]
 
     @property
+    def verdict(self) -> str:
+        return gravest(each.verdict for each in self.defect.findings)
+
+    @property
     def title(self) -> str:
-        return bare_title(self.worst.ops, self.worst.verdict) if self.withheld else self.defect.title
+        return bare_title(self.worst.ops, self.verdict) if self.withheld else self.defect.title
 
     @property
     def facts(self) -> dict[str, str]:

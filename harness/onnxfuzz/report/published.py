@@ -29,6 +29,10 @@ def _trigger(record: Record) -> tuple[str, ...]:
     return *sorted(record["ops"]), record["rule"] or record["expected"]
 
 
+def gravest(verdicts: Iterable[str]) -> str:
+    return min(verdicts, key=FINDINGS.index)
+
+
 def bare_title(operators: Iterable[str], verdict: str) -> str:
     """All that is said of a defect whose details are withheld."""
     return f"{'+'.join(sorted(operators))}: {verdict}"
@@ -37,12 +41,11 @@ def bare_title(operators: Iterable[str], verdict: str) -> str:
 class PublicDefect(NamedTuple):
     id: str
     operators: list[str]
-    verdict: str
+    verdict: str  # the gravest of its findings'
     accepted: bool
     regressed: bool
     names: list[str]  # the ids of its findings, or the paths of replayed files
     title: str
-    is_fatal: bool  # any of its findings
     withheld: bool = True  # the rest is then empty
     impact: str = ""
     releases: str = ""
@@ -171,15 +174,15 @@ def _public(records: list[dict[str, Any]], ranked: list[dict[str, Any]], withhel
 def _defect(name: str, records: list[dict[str, Any]], facts: Record, withheld: bool) -> PublicDefect:
     worst = records[0]
     accepted = facts.get("accepted", False) if "findings" in facts else all(each.get("accepted") for each in records)
+    verdict = gravest(each["verdict"] for each in records)
     bare = PublicDefect(
         name,
         worst["ops"],
-        worst["verdict"],
+        verdict,
         accepted,
         facts.get("regressed", facts.get("change") == REGRESSED),
         [each["id"] for each in records],
-        bare_title(worst["ops"], worst["verdict"]),
-        any(each["verdict"] in FATAL for each in records),
+        bare_title(worst["ops"], verdict),
     )
     if withheld:
         return bare

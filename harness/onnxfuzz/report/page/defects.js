@@ -13,7 +13,7 @@ function textOf(defect) {
   return defect.text;
 }
 
-// Terms such as `op:Add` all have to hold of one finding.
+// Terms such as `opset:13` all have to hold of one finding.
 const TERMS = new Map(
   Object.entries({
     op: (finding, name) => finding.op.toLowerCase().split(" ").some((each) => each === name || each.endsWith(`::${name}`)),
