@@ -67,18 +67,18 @@ def test_hypothesis_makes_every_choice(harness, monkeypatch, target):
     assert first_drawn(1) == first_drawn(2) != drawn(1)
 
 
-def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(old_harness, tmp_path, monkeypatch):
-    def accepts_negative_pads(trial):
-        return trial.judgement.is_finding and trial.judgement.rule == "pads-non-negative"
+def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(harness, tmp_path, monkeypatch):
+    def stands_for_a_failure(trial):
+        return trial.verdict == "match" and trial.case.elements > 6
 
     def failures(seed):
-        sink = Sink(seed, 3000, old_harness, accepts_negative_pads)
-        fuzz(old_harness.catalogue, "LpPool", sink, tmp_path / "out")
-        return sink, [trial.case for trial in sink.trials if accepts_negative_pads(trial)]
+        sink = Sink(seed, 3000, harness, stands_for_a_failure)
+        fuzz(harness.catalogue, "Neg", sink, tmp_path / "out")
+        return sink, [trial.case for trial in sink.trials if stands_for_a_failure(trial)]
 
     monkeypatch.chdir(tmp_path)
     _, found = failures(1)
-    assert found[-1].elements <= 4 < found[0].elements
+    assert found[-1].elements == 7 < max(case.elements for case in found)
     again, replayed = failures(2)
     assert replayed[0] == found[-1] and len(again.cases) <= 16
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
@@ -105,7 +105,8 @@ def test_libfuzzer_mutates_an_input_that_was_rewarded():
     from onnxfuzz.engines.atheris_engine import AtherisEngine
 
     engine = AtherisEngine(1, ["Relu", "Abs"])
-    passed_over, kept = engine._next_input((False, 1)), engine._next_input((False, 1))
+    *_, passed_over, kept = (engine._next_input((False, 1)) for _ in range(8))
+    assert passed_over[-64:] != kept[-64:]
     later = [engine._next_input((step == 0, 0)) for step in range(200)]
     assert any(data[-64:] == kept[-64:] for data in later[5:])
     assert not any(data[-64:] == passed_over[-64:] for data in later[5:])

@@ -14,6 +14,8 @@ _FLAGS = (
     "-verbosity=0",
     # It waits for as long as the job does other work. Atheris takes a time-out of 0 for a very short one.
     f"-timeout={10**8}",
+    # No mutant can earn the same reward again, so the entropic schedule would starve the inputs that were kept.
+    "-entropic=0",
     "-rss_limit_mb=0",
     "-len_control=0",
     f"-max_len={LONGEST_INPUT}",
