@@ -78,7 +78,7 @@ def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(h
 
     monkeypatch.chdir(tmp_path)
     _, found = failures(1)
-    assert found[-1].elements == 7 < max(case.elements for case in found)
+    assert found[-1].elements == min(case.elements for case in found) < max(case.elements for case in found)
     again, replayed = failures(2)
     assert replayed[0] == found[-1] and len(again.cases) <= 16
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -32,7 +32,7 @@ class Rewards:
 
     def give(self) -> None:
         """Make libFuzzer keep the current input."""
-        self._unused.pop()()
+        self._unused.pop(0)()  # libFuzzer may miss the newest function, so the oldest goes first
         # libFuzzer learns of new functions between inputs, so they are made before they are needed.
         self._unused = self._unused or _instrumented_functions()
 
