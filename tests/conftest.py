@@ -2,10 +2,12 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -66,3 +68,27 @@ def harness_of():
 @pytest.fixture(scope="session")
 def old_harness(harness_of):
     return harness_of(OLD_RELEASE)
+
+
+@pytest.fixture
+def processes(tmp_path):
+    """Starts modules with a mark in the environment, by which `.alive()` finds all that descend from them."""
+
+    class Processes:
+        mark = uuid.uuid4().hex
+
+        def start(self, *arguments, cwd=tmp_path, **environment):
+            command = [sys.executable, "-m", *map(str, arguments)]
+            env = {**os.environ, "TEST_MARK": self.mark, **environment}
+            with open(tmp_path / f"{arguments[0]}.log", "a") as log:
+                return subprocess.Popen(command, cwd=cwd, env=env, stdout=log, stderr=log)
+
+        def alive(self):
+            every = psutil.process_iter(["environ"])
+            return [each for each in every if (each.info["environ"] or {}).get("TEST_MARK") == self.mark]
+
+    started = Processes()
+    yield started
+    for process in started.alive():
+        with suppress(psutil.Error):
+            process.kill()

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -106,3 +107,17 @@ def test_a_release_without_the_opset_is_not_good(cli, corpus, tmp_path):
 def test_a_bad_bound_is_named(cli, corpus):
     result = cli("bisect", corpus / "founding" / "mask-kernel-rank.json", "--releases", "1.24.4", "--from", "old")
     assert (result.returncode, "'old' is not a release" in result.stderr) == (2, True)
+
+
+def test_a_campaigns_folder_gets_its_histories_and_keeps_them(cli, corpus, tmp_path):
+    findings = tmp_path / "onnxfuzz-out" / "findings"
+    findings.mkdir(parents=True)
+    for name in ("founding/onehot-scalar-indices", "founding/mask-second-channel"):
+        shutil.copy(corpus / f"{name}.json", findings)
+    result = cli("bisect", "onnxfuzz-out", "--releases", f"1.24.4,{sys.executable}", json=True)
+    assert result.returncode == 1
+    assert [each["fixed_in"] for each in result.json["results"]] == [None, sys.executable]
+    run = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", "--runtime", "1.24.4", json=True).json
+    assert [each["history"]["last_failing"] for each in run["defects"]] == ["1.24.4"]
+    fixed = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", json=True).json["fixed"]
+    assert [each["id"] for each in fixed] == ["onehot-scalar-indices"]

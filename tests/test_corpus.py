@@ -12,7 +12,7 @@ from onnxfuzz.testing import corpus_tests
 CORPUS = Path(__file__).parents[1] / "corpus"
 
 test_installed_runtime_has_no_new_finding = corpus_tests(
-    CORPUS, baseline=Path(__file__).with_name("known_defects.json")
+    CORPUS, baseline=Path(__file__).with_name("corpus_baseline.json")
 )
 
 

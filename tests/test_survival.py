@@ -6,13 +6,12 @@ import resource
 import signal
 import subprocess
 import sys
-import time
-import uuid
 from contextlib import suppress
 
 import psutil
 import pytest
 from conftest import OLD_RELEASE
+from waiting import until
 
 from onnxfuzz.processes import end_children
 from onnxfuzz.store.casefile import read_case
@@ -20,38 +19,6 @@ from onnxfuzz.store.casefile import read_case
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux's signals and limits")
 RUN = ("run", "--ops", "OneHot,MaxpoolWithMask", "--no-guidance", "--seed", "1")
 RELU = '<ir_version: 9, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
-
-
-@pytest.fixture
-def processes(tmp_path):
-    """Starts modules with a mark in the environment, by which `.alive()` finds all that descend from them."""
-
-    class Processes:
-        mark = uuid.uuid4().hex
-
-        def start(self, *arguments, cwd=tmp_path, **environment):
-            command = [sys.executable, "-m", *map(str, arguments)]
-            env = {**os.environ, "TEST_MARK": self.mark, **environment}
-            with open(tmp_path / f"{arguments[0]}.log", "a") as log:
-                return subprocess.Popen(command, cwd=cwd, env=env, stdout=log, stderr=log)
-
-        def alive(self):
-            every = psutil.process_iter(["environ"])
-            return [each for each in every if (each.info["environ"] or {}).get("TEST_MARK") == self.mark]
-
-    started = Processes()
-    yield started
-    for process in started.alive():
-        with suppress(psutil.Error):
-            process.kill()
 
 
 def findings_in(tmp_path):
@@ -169,14 +136,34 @@ def test_two_campaigns_share_a_folder(processes, tmp_path):
     assert json.loads((tmp_path / "onnxfuzz-out" / "campaign.json").read_text())["cases"] == 800
 
 
-def test_a_cluster_refuses_another_version_and_survives_a_lost_worker(processes, cli, tmp_path, old_harness):
-    elsewhere = tmp_path / "elsewhere"
-    elsewhere.mkdir()
+@pytest.fixture
+def scheduler(processes, tmp_path):
+    """Its address, and the command for a worker."""
     loopback = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     file = tmp_path / "scheduler.json"
     processes.start("dask", "scheduler", *loopback, "--port", 0, "--scheduler-file", file)
     address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
-    worker = ("dask", "worker", address, *loopback, "--nthreads", 1, "--no-nanny")
+    return address, ("dask", "worker", address, *loopback, "--nthreads", 1, "--no-nanny")
+
+
+def test_a_cluster_that_judges_nothing_does_not_pass(processes, scheduler, cli, tmp_path):
+    address, worker = scheduler
+    arguments = ("run", "--ops", "Relu", "--no-guidance", "--cluster", address)
+    alone = cli(*arguments, "--time", "0.3s", json=True)
+    assert (alone.returncode, alone.json["reasons"]) == (2, ["No case was judged."])
+    lacking = tmp_path / "lacking"
+    lacking.mkdir()
+    (lacking / "onnxfuzz.py").write_text("raise ModuleNotFoundError(\"No module named 'onnxfuzz'\")")
+    processes.start(*worker, cwd=lacking, PYTHONPATH=str(lacking))
+    until(lambda: "Registered to" in (tmp_path / "dask.log").read_text())
+    refused = cli(*arguments, "--cases", 100)
+    assert refused.returncode == 2 and "cannot import onnxfuzz" in refused.stderr
+
+
+def test_a_cluster_refuses_another_version_and_survives_a_lost_worker(processes, scheduler, cli, tmp_path, old_harness):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    address, worker = scheduler
     doomed = processes.start(*worker, cwd=elsewhere)
     processes.start(*worker, cwd=elsewhere)
     processes.start(*worker, cwd=elsewhere, PYTHONPATH=old_harness.runtime.site)
