@@ -6,12 +6,14 @@ from functools import cached_property
 from random import Random
 
 from hypothesis_onnx.case import Case
+from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Inquiry, Plan, Slice, SliceResult, Triaged
 from onnxfuzz.campaign.slices import JobState, SliceRunner
 from onnxfuzz.engines.choice import new_engine
 from onnxfuzz.engines.engine import Engine
 from onnxfuzz.harness import Harness
+from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.declared_operators import load_declarations
 from onnxfuzz.store.casefile import CaseFileError, parse_case
@@ -69,17 +71,28 @@ class Job:
             failure = first_failure(harness, suspect.case, suspect.history)
         else:
             finding = self._finding(inquiry)
-            if finding and inquiry.step is Step.NEW and not suspect.change:
-                failure = worse_form(harness, finding)
+            if finding and inquiry.step is Step.NEW:
+                failure = self._beside(finding, inquiry)
         further = Suspect.of(failure, suspect.change)._replace(luck=0.0) if failure else None
         faults, harness.faults = harness.faults, {}
         return Triaged(finding, further, time.perf_counter() - began, faults, harness.worker.checks_off)
+
+    def _beside(self, finding: Finding, inquiry: Inquiry) -> Trial | None:
+        """A worse form of a new finding, or a second defect of its suspect that shrinking left behind."""
+        suspect = inquiry.suspect
+        worse = None if suspect.change else worse_form(self._tested.first, finding)
+        if worse or not finding.traits or finding.ops != suspect.case.operators:
+            return worse
+        return failing_without(self._harness_for(suspect), suspect.case, [finding.traits])
 
     def _finding(self, inquiry: Inquiry) -> Finding | None:
         suspect = inquiry.suspect
         finding = triage(self._harness_for(suspect), suspect.case, suspect.history, inquiry.effort)
         if finding is None or suspect.change == FIXED:
             return finding
+        if finding.verdict == Verdict.WRONG_RESULT and not is_composite(finding.case):
+            # Two cases can need the same and yet run other code.
+            finding.tell_apart(sorted(self._tested.first.footprint(finding.case)))
         # Both runtimes have run out of time on this one already, and would take seconds to do so again.
         hangs_on_both = finding.verdict == Verdict.HANG and not suspect.change and inquiry.step is not Step.RECHECK
         if self._earlier and not hangs_on_both and is_regression(finding.case, self._earlier, self._tested):

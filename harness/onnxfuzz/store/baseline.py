@@ -69,7 +69,9 @@ class Baseline:
     def read(cls, path: Path) -> Self:
         document = read_json(path, "baseline", LARGEST_FILE)
         version = document.get(_MARK)
-        if type(version) is not int:
+        if version is not None and type(version) is not int:
+            raise OnnxfuzzError(f'{path} is not a valid baseline: "{_MARK}" must be an integer, such as {FORMAT}.')
+        if version is None:
             raise OnnxfuzzError(f'{path} is not a baseline: it has no "{_MARK}". `onnxfuzz baseline accept` makes one.')
         if version > FORMAT:
             raise OnnxfuzzError(f"{path} has format {version}, and this onnxfuzz reads up to {FORMAT}. Upgrade it.")

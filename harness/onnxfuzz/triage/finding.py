@@ -12,6 +12,7 @@ from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.symptom import Symptom, telling_traits
+from onnxfuzz.triage.traits import features
 
 _MOST_FRAMES = 16
 
@@ -27,6 +28,7 @@ class Finding:
     blamed: str = ""  # the optimiser pass at fault
     kind: str = ""  # of the expectation
     premise: str = ""  # the sentence of the broken rule, or the point that the spec leaves open
+    features: list[str] = field(default_factory=list)  # the optional parts, types and values that the failure needs
     expected: str = ""
     happened: str = ""
     lenient: bool = False  # the breach of the rule is harmless
@@ -61,6 +63,7 @@ class Finding:
             blamed=judgement.blamed,
             kind=expectation.kind,
             premise=expectation.rules[0].source if expectation.rules else expectation.reason,
+            features=features(trial.case, telling_traits(trial.case, trial.verdict), runtime.catalogue),
             expected=trial.expected,
             happened=trial.happened,
             lenient=judgement.lenient,

@@ -9,8 +9,10 @@ import re
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.targets.kinship import family_of
+from onnxfuzz.targets.source_tree import is_plumbing
 from onnxfuzz.triage.finding import Finding, digest
-from onnxfuzz.triage.traits import EMPTY, SESSION_TRAITS, UNUSUAL_VALUES, unusual_values
+from onnxfuzz.triage.symptom import TOLD_BY_TRAITS
+from onnxfuzz.triage.traits import EMPTY, unusual_values
 
 
 def defect_id(finding: Finding) -> str:
@@ -24,30 +26,35 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
     family = "+".join(sorted({family_of(operator) for operator in finding.ops}))
     place = place_of(finding)
     if finding.blamed:
-        return finding.blamed, place or (finding.cause if finding.at_load else family)
+        return finding.blamed, place or finding.cause, family if finding.verdict == Verdict.WRONG_RESULT else ""
     if finding.rule:
         # Shape inference and the kernel each need a check of their own.
-        return family, finding.rule, finding.at_load and finding.verdict in FATAL
+        return family, _check(finding), finding.lenient, finding.at_load and finding.verdict in FATAL
     if finding.verdict in FATAL:
-        return family, finding.premise or place or finding.site, EMPTY in unusual_values(finding.case)
-    if finding.verdict in (Verdict.HANG, Verdict.MEMORY, Verdict.WRONG_ERROR):
+        return family, finding.premise, place or finding.site, EMPTY in unusual_values(finding.case)
+    if finding.verdict not in TOLD_BY_TRAITS or is_composite(finding.case):
         return family, finding.verdict.value, finding.cause
-    if is_composite(finding.case):
-        return family, finding.cause
+    # The modes of one attribute, such as SAME_UPPER and SAME_LOWER, mostly share their code.
+    needs = [re.sub(r"(=[A-Z]+)_.*", r"\1", each) for each in finding.features]
+    attributes = [each for each in needs if each.partition("=")[0] in finding.case.nodes[0].attrs]
+    # One mistake about attributes gives wrong values, a wrong shape or a refusal, as the sizes fall.
+    if len(attributes) > (finding.verdict == Verdict.REFUSED_VALID):
+        return family, finding.doubtful, needs
     if finding.verdict == Verdict.REFUSED_VALID:
         return family, finding.cause
-    return family, finding.doubtful, needed_features(finding)
+    return family, finding.doubtful, needs, finding.cause if finding.cause in ("shape", "type") else ""
+
+
+def _check(finding: Finding) -> str | None:
+    """The check that a kernel lacks. One fix checks the length of all its lists, or the size of all its scalars."""
+    subject, _, kind = (finding.rule or "").rpartition("-")
+    is_list = kind == "length" and subject in finding.case.nodes[0].attrs
+    return kind if is_list or kind in ("single", "scalar") else finding.rule
 
 
 def place_of(finding: Finding) -> str | None:
-    """The innermost function of a fault that is known by name, or else its kernel."""
-    sure = [frame for frame in finding.frames if not frame.guess]
+    """The innermost function of a fault that is known by name and is no part of every stack, or else its kernel."""
+    sure = [
+        frame for frame in finding.frames if not frame.guess and (frame.kernel or not is_plumbing(frame.file or ""))
+    ]
     return next((name for frame in sure if (name := frame.function or frame.kernel)), None)
-
-
-def needed_features(finding: Finding) -> list[str]:
-    """The attributes, types, values and options that a wrong result needs."""
-    ports = ("input ", "output ")
-    ordinary = sorted(each for each in finding.traits if each not in UNUSUAL_VALUES and not each.startswith(ports))
-    ordinary.sort(key=SESSION_TRAITS.__contains__)
-    return ordinary + [each for each in UNUSUAL_VALUES if each in finding.traits]

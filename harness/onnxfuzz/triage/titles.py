@@ -3,7 +3,7 @@
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.triage.finding import Finding
-from onnxfuzz.triage.identity import needed_features, place_of
+from onnxfuzz.triage.identity import place_of
 from onnxfuzz.triage.impact import is_write, unusual_needs
 
 _DEEDS = {
@@ -39,8 +39,9 @@ def _deed(finding: Finding) -> str:
         return "deadlocks"
     if finding.verdict in FATAL and finding.at_load:
         return f"{deed} at load"
-    place = place_of(finding)
-    return f"{deed} in {'::'.join(place.split('::')[-2:])}" if place else deed
+    place = "::".join((place_of(finding) or "").split("::")[-2:])
+    # The kernel's own entry point adds nothing to the operator's name.
+    return f"{deed} in {place}" if place and not place.endswith("::Compute") else deed
 
 
 def _condition(finding: Finding) -> str:
@@ -51,7 +52,7 @@ def _condition(finding: Finding) -> str:
         return f'with "{finding.cause}"'
     if finding.premise:
         return f"where the spec is silent ({finding.premise.rstrip('.')})"
-    features = needed_features(finding) if finding.traits and not is_composite(finding.case) else unusual_needs(finding)
+    features = finding.features or unusual_needs(finding)
     return f"with {_joined(features[-_MOST_FEATURES:])}" if features else ""
 
 

@@ -12,9 +12,11 @@ from hypothesis_onnx.case import Case, Strings, arrays_in
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME, Array
 from hypothesis_onnx.generation.graphs.parts import inlined, is_composite
 from hypothesis_onnx.generation.values import is_tame
+from hypothesis_onnx.schemas.catalogue import Catalogue
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
 OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
+_INTEGERS = "integers"
 _LARGEST_ORDINARY_INTEGER = 1 << 24
 _MODE_LENGTHS = range(3, 24)
 
@@ -29,9 +31,27 @@ def traits(case: Case) -> frozenset[str]:
     found.update(f"output {index}" for index, name in enumerate(node.outputs[:4]) if name)
     for position, array in enumerate(_arrays(case)):
         if array.dtype != FLOAT and (array.dtype in FLOATS or not position):
-            found.add("integers" if array.dtype in INTEGERS else NAME[array.dtype])
+            found.add(_INTEGERS if array.dtype in INTEGERS else NAME[array.dtype])
     session = (case.settings.optimization != "none", case.settings.threads > 1, "constant" in case.delivery.values())
     return frozenset(found | unusual_values(case) | {trait for trait, has in zip(SESSION_TRAITS, session) if has})
+
+
+def features(case: Case, needed: frozenset[str], catalogue: Catalogue) -> list[str]:
+    """Of the traits that a one-node failure needs, those that a model could do without, in the schema's words."""
+    node = case.nodes[0]
+    schema = catalogue.schema(node.operator, case.opsets.get(node.domain, 0))
+    if is_composite(case) or schema is None:
+        return []
+    words = {trait: trait for trait in needed}
+    words |= {name: "" for name, attribute in schema.attributes.items() if attribute.required}
+    for side, formal in (("input", schema.inputs), ("output", schema.outputs)):
+        for trait in (each for each in needed if each.startswith(f"{side} ")):
+            port = formal[min(int(trait.split()[1]), len(formal) - 1)] if formal else None
+            words[trait] = f"{side} {port.name}" if port and port.option == "optional" else ""
+    if schema.inputs and "tensor(float)" not in schema.types[schema.inputs[0].type]:
+        words[_INTEGERS] = ""
+    last = (*SESSION_TRAITS, *UNUSUAL_VALUES)
+    return sorted(filter(None, map(words.get, needed)), key=lambda each: (each in last, each))
 
 
 def unusual_values(case: Case) -> set[str]:

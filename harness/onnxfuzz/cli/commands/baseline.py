@@ -12,7 +12,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.report.terminal import say
 from onnxfuzz.runtime.releases import RELEASE
 from onnxfuzz.store.baseline import DEFAULT_NAME, Baseline, Entry, checked_entry, read_json
-from onnxfuzz.store.casefile.reading import LARGEST_FILE
+from onnxfuzz.store.casefile.writing import LARGEST_CASE
 from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.records import read_finding
 from onnxfuzz.triage.defects import named_record
@@ -110,7 +110,7 @@ def _findings_in(path: Path) -> list[dict[str, Any]]:
         records = [record for each in folder.stored_findings() for record in _records_in(each)]
         if folder.summary.exists():
             # A folder keeps what other runtimes did, and accepting that would hide its return.
-            latest, ended = _tested(read_json(folder.summary, "result", LARGEST_FILE)), folder.summary.stat().st_mtime
+            latest, ended = _tested(read_json(folder.summary, "result", LARGEST_CASE)), folder.summary.stat().st_mtime
             # pytest and libFuzzer store findings there too, and write no summary.
             since = {each.stem for each in folder.stored_findings() if each.stat().st_mtime > ended + _CLOCK_SLACK}
             records = [each for each in records if _tested(each) == latest or each.get("id") in since]
@@ -128,7 +128,7 @@ def _tested(record: dict[str, Any]) -> tuple[object, str]:
 
 def _records_in(path: Path) -> list[dict[str, Any]]:
     """What a finding's file, or the `--json` of a run or a replay, says of each result."""
-    document = read_json(path, "result", LARGEST_FILE)
+    document = read_json(path, "result", LARGEST_CASE)
     if "finding" in document:
         return [named_record(read_finding(path))]
     records = document.get("findings", document.get("results"))
