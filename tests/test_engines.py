@@ -10,7 +10,8 @@ from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
 from onnxfuzz.engines import hypothesis_engine
-from onnxfuzz.engines.families import HUGE_OUTPUTS, Families, Scope
+from onnxfuzz.engines.families import Families
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
 from onnxfuzz.harness import GRAPHS, QUICK
 from onnxfuzz.runtime.encoded import Encoded
@@ -85,7 +86,7 @@ def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(h
 
 
 def test_hypothesis_draws_huge_outputs(harness):
-    sink = fuzz(harness.catalogue, HUGE_OUTPUTS, Sink(wanted=12), scope=Scope(memory=3 << 30))
+    sink = fuzz(harness.catalogue, "huge outputs", Sink(wanted=12), scope=Scope(memory=3 << 30))
     assert sink.cases and all(harness.expectation(case).nbytes > BOUNDARY for case in sink.cases)
 
 

@@ -15,7 +15,8 @@ from hypothesis_onnx.generation.calls import draw_call
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.composing import draw_graph, regrow
 from hypothesis_onnx.generation.graphs.motifs.motif import MOTIFS
-from onnxfuzz.engines.families import Families, Scope
+from onnxfuzz.engines.families import Families
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.spread import Spread
 from onnxfuzz.runtime.encoded import Encoded
@@ -197,8 +198,8 @@ def test_the_blame_falls_on_the_last_pass_that_a_failure_needs():
 def test_shares_of_time(harness):
     shares = Families(Scope(), harness.catalogue).shares
     assert shares["graphs"] / sum(shares.values()) == pytest.approx(0.3)
-    assert list(Families(Scope(("Relu",)), harness.catalogue).shares) == ["Relu"]
-    assert list(Families(Scope(("Relu",), graphs=True), harness.catalogue).shares) == ["graphs"]
+    assert list(Families(Scope(("Relu",)), harness.catalogue).shares) == ["large", "Relu"]
+    assert list(Families(Scope(("Relu",), ("graphs",)), harness.catalogue).shares) == ["graphs"]
 
 
 def test_a_campaign_finds_an_optimiser_defect_that_replays(cli, tmp_path):

@@ -5,7 +5,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from onnxfuzz.engines.families import WHOLE_MODEL, Families, Scope
+from onnxfuzz.engines.families import WHOLE_MODEL, Families
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.model_files import ModelReader

@@ -27,6 +27,7 @@ from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
 GRAPHS = "graphs"
+LARGE_CASES = "large"
 # A case with no verdict at stake in its time gets just long enough to show a crash.
 _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.

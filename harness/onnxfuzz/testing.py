@@ -13,6 +13,7 @@ import hypothesis
 import pytest
 from hypothesis import strategies as st
 
+from hypothesis_onnx.arguments import Size
 from hypothesis_onnx.case import Case, case_lines
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.calls import deliver, draw_call
@@ -20,7 +21,7 @@ from hypothesis_onnx.strategies import cases
 from onnxfuzz.campaign.inline import InlineCampaign
 from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.campaign.shortfalls import why_unseen
-from onnxfuzz.engines.families import Scope
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
@@ -130,7 +131,7 @@ def _baseline(path: AnyPath | None) -> Baseline:
 
 
 def property_tests(
-    *operators: str, settings: hypothesis.settings | None = None, baseline: AnyPath | None = None
+    *operators: str, size: Size = "small", settings: hypothesis.settings | None = None, baseline: AnyPath | None = None
 ) -> Test:
     """A test for each operator: every case matches its reference or fails cleanly. Assign it to a `test_` name."""
     if not operators:
@@ -144,7 +145,7 @@ def property_tests(
     @hypothesis.given(data=st.data())
     def test_operator(onnxfuzz: Checker, operator: str, data: st.DataObject) -> None:
         onnxfuzz.require_kernel(operator)
-        case = data.draw(onnxfuzz.cases(operator))
+        case = data.draw(onnxfuzz.cases(operator, size=size))
         try:
             onnxfuzz.accepting(accepted).check(case)
         except FindingError as error:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Settings
-from onnxfuzz.engines.families import Drawn
+from onnxfuzz.engines.family import Drawn
 from onnxfuzz.runtime.encoded import Encoded
 
 

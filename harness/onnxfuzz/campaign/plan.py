@@ -9,8 +9,9 @@ from typing import NamedTuple
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import Array
 from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
-from onnxfuzz.engines.families import Families, Scope
-from onnxfuzz.harness import DEFAULT_MEMORY, GRAPHS
+from onnxfuzz.engines.families import Families
+from onnxfuzz.engines.family import Scope
+from onnxfuzz.harness import DEFAULT_MEMORY
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import Change
 from onnxfuzz.triage.finding import Finding
@@ -49,13 +50,13 @@ class Plan:
 
     @cached_property
     def shares(self) -> dict[str, float]:
-        """Each target's share of the time. Shards divide the operators, if there are enough, and all have graphs."""
+        """Each target's share of the time. Shards divide the operators, if there are enough, but no family."""
         shares, (index, count) = self.families.shares, self.shard
-        operators = [target for target in shares if not target.startswith(GRAPHS)]
+        operators = self.families.operators
         if len(operators) < count:
             return shares
-        graphs = {target: share / count for target, share in shares.items() if target.startswith(GRAPHS)}
-        return graphs | {target: shares[target] for target in operators[index::count]}
+        common = {target: share / count for target, share in shares.items() if target not in operators}
+        return common | {target: shares[target] for target in operators[index::count]}
 
     @property
     def targets(self) -> list[str]:

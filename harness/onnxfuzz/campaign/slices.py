@@ -14,7 +14,7 @@ from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.plan import Covering, Plan, Slice, SliceResult
 from onnxfuzz.campaign.suspects import SuspectPicker
 from onnxfuzz.campaign.tally import SliceTally
-from onnxfuzz.engines.families import HUGE_OUTPUTS, Drawn
+from onnxfuzz.engines.family import Drawn
 from onnxfuzz.harness import PATIENT, QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
@@ -77,16 +77,16 @@ class SliceRunner:
                 family = Waiting.all_of(target, tape, draw())
         except Exception as error:
             self._harness.note_fault(target, error)
-        self._drawn += len(family) or 1
+        self._drawn += sum(each.drawn.cost for each in family) or 1
         self._batcher.add(family)
-        if family and (target == HUGE_OUTPUTS or len(family[-1].encoded.model) > _LARGE_BYTES):
-            self.run()
+        if family and (family[0].drawn.cost > 1 or len(family[-1].encoded.model) > _LARGE_BYTES):
+            self._judge(self._batcher.take(is_last=True), damped=True)
 
     def run(self) -> list[Trial]:
         return self._judge(self._batcher.take(is_last=self.wanted <= 0), damped=True)
 
     def judge(self, target: str, family: Sequence[Drawn], *, damped: bool = True) -> list[Trial]:
-        self._drawn += len(family)
+        self._drawn += sum(each.cost for each in family)
         return self._judge(Waiting.all_of(target, b"", family), damped=damped)
 
     def note_fault(self, target: str, error: Exception) -> None:
@@ -148,7 +148,7 @@ class SliceRunner:
         self._tally.add(waiting.target, waiting.drawn, waiting.fingerprint, trial, verdict)
         if outcome.blocks and not trial.timed_out:
             # A case made from a user's model holds its weights and real inputs, which only a finding may need.
-            is_kept = case.elements <= _LARGE_ELEMENTS and not self._plan.scope.model
+            is_kept = case.elements <= _LARGE_ELEMENTS // waiting.drawn.cost and not self._plan.scope.model
             text = case_text(case) if is_kept else None
             self._covering.append(Covering(waiting.target, outcome.blocks, waiting.tape, waiting.fingerprint, text))
         if not self._plan.guided:
@@ -156,7 +156,7 @@ class SliceRunner:
         if outcome.death:
             state.history.clear()
             state.damper.note_death(trial)
-        else:
+        elif waiting.drawn.cost == 1:
             state.history.append(case)
 
     def _compare(self, target: str, before: Trial, after: Trial) -> None:

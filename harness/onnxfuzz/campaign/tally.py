@@ -7,7 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import type_of
 from onnxfuzz.campaign.plan import Counts, Row
-from onnxfuzz.engines.families import Drawn
+from onnxfuzz.engines.family import Drawn
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 

@@ -14,9 +14,10 @@ from hypothesis_onnx.schemas.catalogue import CPU, UnknownOperatorError
 from onnxfuzz.campaign.inline import InlineCampaign
 from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.cli import common
-from onnxfuzz.engines.families import Scope
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target, require_atheris
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.harness import GRAPHS, LARGE_CASES
 from onnxfuzz.report.terminal import show_finding
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
@@ -69,7 +70,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("onnxfuzz-atheris", description=__doc__, allow_abbrev=False, add_help=False)
     parser.add_argument("--help", action="help", help="libFuzzer's own flags are listed by -help=1")
     parser.add_argument("--ops", action="append", metavar="A,B", help="default: all")
-    parser.add_argument("--graphs", action="store_true")
+    for family in (GRAPHS, LARGE_CASES):
+        parser.add_argument(f"--{family}", dest="families", action="append_const", const=family, default=[])
     parser.add_argument("--runtime", metavar="VERSION|PYTHON")
     parser.add_argument("--provider", default=CPU, metavar="NAME")
     parser.add_argument("--out", type=Path, default=common.DEFAULT_OUT, metavar="DIR", help="where findings go")
@@ -85,7 +87,7 @@ def main() -> None:
         baseline = Baseline.read(options.baseline) if options.baseline else Baseline()
         runtime = common.runtime_from(options.runtime, options.provider, options.declare)
         gate = Gate(baseline, runtime, notify=common.notify)
-        scope = Scope(tuple(runtime.catalogue.select(common.operator_names(options.ops))), options.graphs)
+        scope = Scope(tuple(runtime.catalogue.select(common.operator_names(options.ops))), tuple(options.families))
         runtime.blocks_file(common.notify)
         plan = Plan(runtime, scope, seed=0, accepted_on=gate.other_release)
         target = PlainTarget(plan, CampaignFolder(options.out), gate, options.keep_going)

@@ -5,7 +5,7 @@ from random import Random
 from typing import Protocol
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.engines.families import Drawn
+from onnxfuzz.engines.family import Drawn
 from onnxfuzz.oracle.trial import Trial
 
 

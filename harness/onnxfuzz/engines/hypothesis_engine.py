@@ -22,7 +22,9 @@ from hypothesis.errors import Flaky, InvalidArgument, Unsatisfiable
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.strategies import Family, drawn_choices, families, graphs
 from onnxfuzz.engines.engine import CaseSink
-from onnxfuzz.engines.families import HUGE_OUTPUTS, Drawn, Families, with_reruns
+from onnxfuzz.engines.families import Families
+from onnxfuzz.engines.family import Drawn
+from onnxfuzz.engines.graph_family import with_reruns
 from onnxfuzz.files import cache_folder
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.runtime.encoded import Encoded
@@ -88,7 +90,7 @@ class HypothesisEngine:
 
     def _new_strategy(self, target: str) -> st.SearchStrategy[list[Drawn]]:
         scope, catalogue = self._families.scope, self._families.catalogue
-        if scope.model or target == HUGE_OUTPUTS:
+        if scope.model or target not in (GRAPHS, *self._families.operators):
             return _from_campaign(self._families, target)
         if target != GRAPHS:
             return families(target if "::" in target else f"ai.onnx::{target}", catalogue=catalogue).map(_as_drawn)
@@ -169,7 +171,7 @@ def _with_reruns(draw: st.DrawFn, first_runs: st.SearchStrategy[Case]) -> list[D
 
 @st.composite
 def _from_campaign(draw: st.DrawFn, source: Families, target: str) -> list[Drawn]:
-    """The cases that have no public strategy: those of a user's model, and huge outputs."""
+    """The cases of a user's model, and of the families that the campaign draws in its own way."""
     choices = drawn_choices(draw)
     with np.errstate(all="ignore"):
         return source.from_choices(target, choices, choices)

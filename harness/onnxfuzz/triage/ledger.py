@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import GRAPHS
+from onnxfuzz.harness import GRAPHS, LARGE_CASES
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.encoded import Encoded
@@ -97,4 +97,6 @@ class Ledger:
         known = self._by_subject[symptom.subject].setdefault(symptom.signature, Knowledge(symptom.verdict))
         if symptom.in_graph:
             self._by_subject[GRAPHS][symptom.signature] = known
+        if symptom.is_large:
+            self._by_subject[LARGE_CASES][symptom.signature] = known
         return known

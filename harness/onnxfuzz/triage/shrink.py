@@ -12,6 +12,7 @@ from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.pruning import fewer_nodes
 from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, older_opsets, smaller_extents, usual_type
+from onnxfuzz.triage.sizes import cut_to_smallest_sizes, has_long_axis
 
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
 CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
@@ -19,6 +20,7 @@ _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 # A piece of a real model costs no more than a case of this size, or no effort would be left to cut it down.
 _LARGE = 32_000
+_EFFORT_FOR_SIZES = 800
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
 
@@ -36,9 +38,12 @@ class Shrinker:
     def shrink(self) -> Trial:
         """The simplest failing trial that the effort allows. It has yet to be confirmed alone."""
         with np.errstate(all="ignore"):
+            self._effort += _EFFORT_FOR_SIZES * (self.best.case.elements > _LARGE // 16)
             while self._effort > 0:
                 before = self.best
                 self._remove_nodes()
+                if has_long_axis(self.best.case):
+                    self._bisect_sizes()
                 if self.best.case.elements > _LARGE:
                     self._apply(smaller_extents)
                 self._apply(usual_type, moves_code=True)
@@ -48,6 +53,13 @@ class Shrinker:
                     break
             self._lower_opset()
         return self.best
+
+    def _bisect_sizes(self) -> None:
+        cut_to_smallest_sizes(
+            self.best.case,
+            lambda case: self._effort > 0 and self._is_expected_alike(case),
+            lambda case: self._effort > 0 and self._keeps_failing(case, moves_code=False),
+        )
 
     def _lower_opset(self) -> None:
         """An older version may have a defect of its own, so it must do the very same."""

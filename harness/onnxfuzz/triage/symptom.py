@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.generation.graphs.parts import is_composite
+from hypothesis_onnx.generation.sizes import is_large
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
@@ -21,6 +22,7 @@ class Symptom(NamedTuple):
     traits: frozenset[str] = frozenset()
     opset: int = 0
     in_graph: bool = False  # whether a graph showed it, be it through one node's fault
+    is_large: bool = False
 
     @classmethod
     def of(cls, trial: Trial) -> "Symptom":
@@ -31,7 +33,7 @@ class Symptom(NamedTuple):
         telling = telling_traits(case, trial.verdict)
         if not is_composite(case):
             opset = case.opsets.get(case.nodes[0].domain, 0) if telling else 0
-            return cls(case.operators[0], trial.signature, trial.verdict, place, telling, opset)
+            return cls(case.operators[0], trial.signature, trial.verdict, place, telling, opset, False, is_large(case))
         # Most of a graph's operators have no part in its failure, so they are traits and not its signature.
         cause = "at run" if judgement.blamed and outcome.refusal and outcome.refusal.at_run else trial.cause
         return cls(

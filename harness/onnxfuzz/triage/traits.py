@@ -11,12 +11,14 @@ import numpy as np
 from hypothesis_onnx.case import Case, Strings, arrays_in
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME, Array
 from hypothesis_onnx.generation.graphs.parts import inlined, is_composite
+from hypothesis_onnx.generation.sizes import is_large
 from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.schemas.catalogue import Catalogue
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
 OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
 _INTEGERS = "integers"
+LARGE_SIZES = "large sizes"
 _LARGEST_ORDINARY_INTEGER = 1 << 24
 _MODE_LENGTHS = range(3, 24)
 
@@ -32,6 +34,8 @@ def traits(case: Case) -> frozenset[str]:
     for position, array in enumerate(_arrays(case)):
         if array.dtype != FLOAT and (array.dtype in FLOATS or not position):
             found.add(_INTEGERS if array.dtype in INTEGERS else NAME[array.dtype])
+    if is_large(case):
+        found.add(LARGE_SIZES)
     session = (case.settings.optimization != "none", case.settings.threads > 1, "constant" in case.delivery.values())
     return frozenset(found | unusual_values(case) | {trait for trait, has in zip(SESSION_TRAITS, session) if has})
 

@@ -16,9 +16,10 @@ from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption
 from onnxfuzz.cli.progress import Progress
 from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
-from onnxfuzz.engines.families import Scope
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.harness import GRAPHS, LARGE_CASES
 from onnxfuzz.processes import StopRequest
 from onnxfuzz.report.campaign_view import show_campaign
 from onnxfuzz.report.summary import details, summarize
@@ -42,6 +43,7 @@ def command(
     ] = common.DEFAULT_OUT,
     engine: Annotated[EngineName, typer.Option(help="What supplies the choices.")] = DEFAULT_ENGINE,
     graphs: Annotated[bool, typer.Option("--graphs", help="Give all the time to graphs of several nodes.")] = False,
+    large: Annotated[bool, typer.Option("--large", help="Give all the time to real sizes, with threads.")] = False,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
     ] = None,
@@ -70,9 +72,10 @@ def command(
     tested = common.runtime_from(runtime, provider, declare)
     gate = Gate(accepted, tested, memory, common.notify) if accepted else None
     names = common.operator_names(ops)
+    families = tuple(name for name, wanted in {GRAPHS: graphs, LARGE_CASES: large}.items() if wanted)
     plan = Plan(
         runtime=tested,
-        scope=Scope(tuple(tested.catalogue.select(names)), graphs, model and model.absolute(), memory),
+        scope=Scope(tuple(tested.catalogue.select(names)), families, model and model.absolute(), memory),
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,

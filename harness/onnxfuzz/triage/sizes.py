@@ -1,0 +1,177 @@
+"""Cut a large failure down to the smallest sizes that show it. Those name the kernel's threshold."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, combinations, compress, islice
+from typing import Any
+
+import numpy as np
+
+from hypothesis_onnx.case import Case
+from hypothesis_onnx.dtypes import Array
+
+Test = Callable[[Case], bool]
+Way = Callable[[int], Case]  # from the new value of one size to the case that has it
+Place = tuple[str, int]  # an input or an attribute, and one of its axes
+
+# A list of integers this short holds sizes, axes or pads, and is no data.
+_PARAMETER_SIZE = 12
+# A failure may need a remainder, which steps of this many keep.
+_BLOCK = 64
+_MOST_WAYS, _MOST_VALID_WAYS, _MOST_STEPS = 48, 3, 8
+
+
+def has_long_axis(case: Case) -> bool:
+    return len(case.nodes) == 1 and max(_extents(case).values(), default=0) > _BLOCK
+
+
+def cut_to_smallest_sizes(case: Case, is_valid: Test, keeps_failing: Test) -> None:
+    """Try ever smaller cases of one node. The last one that `keeps_failing` takes is the smallest."""
+    search = _Search(case, is_valid, keeps_failing)
+    if keys := _group_keys(case):
+        search.along(partial(_with_groups, case, keys), int(max(next(iter(keys.values())))) + 1)
+    done: set[int] = set()
+    while size := max(_sizes(search.best) - done, default=0):
+        before = search.best
+        if not any(search.along(way, size) for way in search.valid_ways(size)):
+            done.add(size)
+        # Where a size has come to rest need not be searched again.
+        done |= {search.reached} - _sizes(before)
+
+
+class _Search:
+    def __init__(self, case: Case, is_valid: Test, keeps_failing: Test) -> None:
+        self.best, self.reached = case, 0
+        self._is_valid, self._keeps_failing = is_valid, keeps_failing
+
+    def valid_ways(self, size: int) -> Iterator[Way]:
+        ways = islice(_ways(self.best, size), _MOST_WAYS)
+        return islice((way for way in ways if self._step(way, size)), _MOST_VALID_WAYS)
+
+    def along(self, way: Way, size: int) -> bool:
+        """Bisect one size, and say whether it fell. Most sizes do not matter, so the least values come first."""
+        if any(self._takes(way, least) for least in (1, 2) if least < size):
+            return True
+        lowest, step = size, self._step(way, size)
+        for stride in (math.lcm(step, _BLOCK), step) if step else ():
+            start, failing, passing = lowest, 0, -(-lowest // stride)
+            while passing - failing > 1:
+                middle = (failing + passing + 1) // 2
+                if self._takes(way, start - middle * stride):
+                    failing, lowest = middle, start - middle * stride
+                else:
+                    passing = middle
+        return lowest < size
+
+    def _takes(self, way: Way, size: int) -> bool:
+        if taken := self._keeps_failing(case := way(size)):
+            self.best, self.reached = case, size
+        return taken
+
+    def _step(self, way: Way, size: int) -> int:
+        """The least by which the size can fall in a valid case, or 0. A small case is the cheapest to check."""
+        steps = islice((each for each in range(1, min(size, 257)) if size % each == 0), _MOST_STEPS)
+        return next((each for each in steps if self._is_valid(way(each)) or self._is_valid(way(size - each))), 0)
+
+
+def _is_parameter(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "i" and value.itemsize >= 4 and value.ndim <= 1 and value.size <= _PARAMETER_SIZE
+    return type(value) is int or (type(value) is list and len(value) <= _PARAMETER_SIZE)
+
+
+def _parts(case: Case) -> dict[str, Any]:
+    """The inputs and the attributes together."""
+    return case.values | {f"@{name}": value for name, value in case.nodes[0].attrs.items()}
+
+
+def _with_parts(case: Case, parts: dict[str, Any]) -> Case:
+    node = replace(case.nodes[0], attrs={name: parts[f"@{name}"] for name in case.nodes[0].attrs})
+    return replace(case, nodes=(node,), values={name: parts[name] for name in case.values})
+
+
+def _extents(case: Case) -> dict[Place, int]:
+    data = {name: each for name, each in _parts(case).items() if isinstance(each, list | np.ndarray)}
+    return {
+        (name, axis): extent
+        for name, each in data.items()
+        if not _is_parameter(each)
+        for axis, extent in enumerate((len(each),) if isinstance(each, list) else each.shape)
+    }
+
+
+def _sizes(case: Case) -> set[int]:
+    """Extents, and attributes that divide one, such as a number of heads."""
+    extents = set(_extents(case).values())
+    counts = {each for each in case.nodes[0].attrs.values() if type(each) is int and each > 1}
+    return {each for each in extents if each > 1} | {each for each in counts if any(x % each == 0 for x in extents)}
+
+
+def _unit(extent: int, size: int) -> int:
+    """By how much an extent falls with each step of a size that counts its blocks, or 0 if the size cannot."""
+    if extent <= size or extent % size == 0:
+        return extent // size
+    block = 1 << (extent // size).bit_length()
+    return block if (size - 1) * block < extent else 0
+
+
+def _ways(case: Case, size: int) -> Iterator[Way]:
+    """Rules tie a size to other extents and to attributes. Which ones is found by trying, the boldest first."""
+    extents = _extents(case)
+    equal = [place for place, extent in extents.items() if extent == size]
+    multiples = sorted({extent for extent in extents.values() if extent > size and _unit(extent, size)})[:4]
+    groups = [
+        equal + [place for place, extent in extents.items() if extent in tied]
+        for count in range(len(multiples) + 1)
+        for tied in combinations(multiples, count)
+    ]
+    # Two extents may be equal by chance.
+    fewer = chain.from_iterable(combinations(equal, count) for count in range(1, min(len(equal), 4)))
+    for places in chain(groups, fewer):
+        units = {place: _unit(extents[place], size) for place in places}
+        for renumbers in (False, True) if units else ():
+            yield partial(_cut, case, size, units, renumbers)
+
+
+def _cut(case: Case, size: int, units: dict[Place, int], renumbers: bool, new: int) -> Case:
+    parts, extents, numbers = _parts(case), _extents(case), {size: new}
+    for (name, axis), unit in units.items():
+        extent = numbers[extents[name, axis]] = extents[name, axis] - (size - new) * unit
+        value = parts[name]
+        parts[name] = type(value)(value[:extent]) if isinstance(value, list) else value.take(range(extent), axis)
+    for name, value in parts.items():
+        if _is_parameter(value):
+            parts[name] = _renumbered(value, numbers) if renumbers else value
+        elif renumbers and _may_index(value, size):
+            parts[name] = value % new
+    return _with_parts(case, parts)
+
+
+def _renumbered(value: Any, numbers: dict[int, int]) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.array(_renumbered(value.tolist(), numbers), value.dtype)
+    return [numbers.get(each, each) for each in value] if type(value) is list else numbers.get(value, value)
+
+
+def _may_index(value: Any, size: int) -> bool:
+    is_wide = isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.itemsize >= 4
+    return is_wide and bool(((-size <= value) & (value < size)).all())
+
+
+def _group_keys(case: Case) -> dict[int, Array]:
+    """By length, the lists that say which group, such as a tree, each entry of the other lists belongs to."""
+    lists = [np.array(each) for each in case.nodes[0].attrs.values() if type(each) is list and not _is_parameter(each)]
+    runs = [each for each in lists if each.min() == 0 and set(np.diff(each).tolist()) in ({0, 1}, {0, -1})]
+    return {len(each): each for each in runs if each.max() == runs[0].max()}
+
+
+def _with_groups(case: Case, keys: dict[int, Array], count: int) -> Case:
+    def kept(value: Any) -> Any:
+        if not isinstance(value, list | np.ndarray) or np.ndim(value) != 1 or len(value) not in keys:
+            return value
+        mask = keys[len(value)] < count
+        return value[mask] if isinstance(value, np.ndarray) else type(value)(compress(value, mask))
+
+    return _with_parts(case, {name: kept(value) for name, value in _parts(case).items()})
