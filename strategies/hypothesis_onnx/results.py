@@ -19,6 +19,7 @@ T = TypeVar("T")
 # References compute no output, and do no work, beyond this many elements. A call with large inputs may take more.
 ELEMENT_LIMIT = 1 << 21
 _WORK_PER_INPUT_ELEMENT, _HIGHEST_LIMIT = 128, 1 << 23
+_HIGHEST_RANK = 32  # that all of NumPy's functions take
 _input_elements: ContextVar[Callable[[], int]] = ContextVar("input_elements", default=int)
 
 
@@ -86,6 +87,8 @@ class OversizedError(Exception):
 def fits(shape: Sequence[int], dtype: DType) -> Shape:
     """Return an output's shape, or raise if it is too large to compute. Call it before allocating."""
     shape = tuple(map(int, shape))
+    if len(shape) > _HIGHEST_RANK:
+        raise OversizedError
     count = math.prod(shape)
     if _is_over_limit(count) or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
         raise OversizedError(shape, count * dtype.itemsize)

@@ -6,8 +6,8 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, STRING, TENSOR_TYPE, Array
-from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list, output_shape
-from hypothesis_onnx.results import UnspecifiedError
+from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list
+from hypothesis_onnx.results import UnspecifiedError, fits
 from hypothesis_onnx.rules import Refusable, Rule
 
 
@@ -24,7 +24,7 @@ def _value(call: Call) -> Array:
 
 
 def constant_of_shape(call: Call) -> Array:
-    return np.full(output_shape(call[0].tolist(), _value(call).dtype), _value(call).reshape(()))
+    return np.full(fits(call[0].tolist(), _value(call).dtype), _value(call).reshape(()))
 
 
 declare(

@@ -54,6 +54,8 @@ def conv_transpose_calls(draw: Draw) -> Call:
     attrs, rank = layer.attrs, len(layer.kernel)
     spatial = tuple((extent + 1) // 2 for extent in layer.spatial)
     strides = _per_axis(attrs, "strides", 1, rank)
+    if draw.room:
+        spatial = tuple(-(-extent // stride) for extent, stride in zip(spatial, strides))
     if draw.chance(0.35):
         attrs["output_padding"] = [draw.integer(0, stride - 1) for stride in strides]
     extents = unpadded_extents(attrs, spatial, layer.kernel)

@@ -9,7 +9,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32
 from hypothesis_onnx.nonfinite import Confined
-from hypothesis_onnx.ops._windows import draw_windows, gather
+from hypothesis_onnx.ops._windows import draw_windows, gather, large_image
 from hypothesis_onnx.ops.nn.pool import KERNEL_RANK_ERRORS, POOL_RULES, pool_windows
 from hypothesis_onnx.results import Close, UnspecifiedError, wide
 from hypothesis_onnx.rules import Error, Rule
@@ -18,6 +18,8 @@ from hypothesis_onnx.rules import Error, Rule
 def masked_pool_calls(draw: Draw) -> Call:
     spatial, attrs = draw_windows(draw, draw.choice((1, 2, 2, 3)), dilated=False)
     planes = (draw.extent(high=2), draw.integer(1, 3))
+    if draw.room:
+        spatial = large_image(draw, spatial, math.prod(planes) * math.prod(attrs["kernel_shape"]))
     mask_planes = draw.choice((planes, (1, 1), (1, planes[1])) * 6 + ((draw.integer(1, 2), draw.integer(1, 3)),))
     mask = (draw.tensor(INT32, (*mask_planes, *spatial), between=(0, draw.choice((3, 1, 9)))) != 0).astype(INT32)
     mask.reshape(-1, math.prod(spatial))[:, 0] = 1

@@ -21,7 +21,7 @@ def pool_calls(draw: Draw, rank: int | None = None) -> Call:
     batch, channels = draw.extent(high=2), draw.choice((1, 2, 3, 1, 2, 8, 16, 17) if len(spatial) == 2 else (1, 2, 3))
     if draw.room:
         batch, channels = draw.choice((1, 1, 2, 5)), draw.choice((1, 3, 16, 17, 64, 96, 130))
-        spatial = large_image(draw, spatial, batch * channels * math.prod(attrs["kernel_shape"]) // 4 + 1)
+        spatial = large_image(draw, spatial, batch * channels * math.prod(attrs["kernel_shape"]) // 2 + 1)
     return draw.call(
         draw.tensor(0, (batch, channels, *spatial)),
         outputs=draw.choice((1, 1, 2)),

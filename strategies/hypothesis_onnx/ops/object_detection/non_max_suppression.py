@@ -18,6 +18,8 @@ _OVERLAP_ERROR = 1e-6
 
 def non_max_suppression_calls(draw: Draw) -> Call:
     batches, classes, count = draw.extent(high=2), draw.extent(high=3), draw.integer(1, 4) + draw.extent(high=33) - 1
+    if draw.room:
+        batches, classes, count = 1, draw.choice((1, 2, 4)), draw.integer(500, 600)
     centred = draw.maybe(draw.choice((1, 1, 1, 0)))
     boxes = draw.tensor(FLOAT, (batches, count, 4), between=(0 if centred else -2, 4))
     # On a coarse grid boxes coincide, touch, have no area, and overlap by exactly the threshold.

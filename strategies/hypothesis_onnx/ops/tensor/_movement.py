@@ -8,11 +8,8 @@ import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import STRING, Array, DType, Shape
-from hypothesis_onnx.results import OversizedError, fits
+from hypothesis_onnx.dtypes import STRING, Array, Shape
 from hypothesis_onnx.rules import Refusable, Rule
-
-_HIGHEST_RANK = 32
 
 
 def data_shape(draw: Draw, min_rank: int = 0, max_rank: int = 4, *, low: int = 0, limit: int = 300) -> Shape:
@@ -57,13 +54,6 @@ def integer_list(call: Call, name: str, index: int) -> list[int] | None:
         return call.attrs.get(name)
     tensor = call.optional(index)
     return None if tensor is None else tensor.ravel().tolist()
-
-
-def output_shape(shape: Sequence[int], dtype: DType) -> Shape:
-    """`fits`, for an output whose rank is chosen by the call."""
-    if len(shape) > _HIGHEST_RANK:
-        raise OversizedError
-    return fits(shape, dtype)
 
 
 def along(axis: int, start: int | None, end: int | None) -> tuple[slice, ...]:

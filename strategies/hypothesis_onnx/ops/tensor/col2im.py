@@ -12,6 +12,7 @@ from hypothesis_onnx.ops._windows import (
     Axis,
     borrowed,
     draw_windows,
+    large_image,
     scatter,
     taps,
     window_axes,
@@ -28,6 +29,8 @@ def col2im_calls(draw: Draw) -> Call:
     rank = draw.choice((2, 2, 2, 3, 2, 3, 4))
     image, attrs = draw_windows(draw, rank, kernels=(1, 2) if rank > 3 else (1, 2, 3, 2, 3, 4, 5))
     block = attrs["kernel_shape"]
+    if draw.room:
+        image = large_image(draw, image, 4 * math.prod(block))
     call = draw.call(None, draw.array(image), draw.array(block), **attrs)
     channels = draw.integer(1, 3) * math.prod(block)
     call.inputs[0] = draw.tensor(0, (draw.extent(high=2), channels, _block_count(call)))

@@ -6,7 +6,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array
-from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list, output_shape
+from hypothesis_onnx.ops.tensor._movement import data_shape, flat_list
 from hypothesis_onnx.results import fits
 from hypothesis_onnx.rules import (
     Assumption,
@@ -29,7 +29,7 @@ def _target(call: Call) -> tuple[int, ...]:
 
 
 def expand(call: Call) -> Array:
-    shape = output_shape(broadcast(call[0].shape, _target(call)) or (), call[0].dtype)
+    shape = fits(broadcast(call[0].shape, _target(call)) or (), call[0].dtype)
     return np.broadcast_to(call[0], shape).copy()
 
 

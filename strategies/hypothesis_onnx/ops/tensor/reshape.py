@@ -9,9 +9,9 @@ from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.ops.tensor._movement import (
     data_shape,
     integer_list,
-    output_shape,
     plain_list,
 )
+from hypothesis_onnx.results import fits
 from hypothesis_onnx.rules import Assumption, Rule, flags
 
 
@@ -59,7 +59,7 @@ def reshape(call: Call) -> Array:
     extents = _zeros_resolved(call)
     if -1 in extents:
         extents = [call[0].size // -math.prod(extents) if extent < 0 else extent for extent in extents]
-    return call[0].reshape(output_shape(extents, call[0].dtype))
+    return call[0].reshape(fits(extents, call[0].dtype))
 
 
 declare(

@@ -15,8 +15,8 @@ from hypothesis_onnx.ops.tensor._movement import (
     flat_list,
     from_either_end,
     integer_list,
-    output_shape,
 )
+from hypothesis_onnx.results import fits
 from hypothesis_onnx.rules import Doubt, Refusable, Rule, rank_between, single_value
 
 
@@ -100,7 +100,7 @@ def unsqueeze_calls(draw: Draw) -> Call:
 
 
 def unsqueeze(call: Call) -> Array:
-    output_shape([1] * _expanded_rank(call), call[0].dtype)
+    fits([1] * _expanded_rank(call), call[0].dtype)
     return np.expand_dims(call[0], _axes(call))
 
 
