@@ -24,6 +24,7 @@ COMPANION_OPSET = 19
 # ONNX Runtime runs such a variant by rewriting the graph: it expands a function, or casts float16 to float and back.
 NO_KERNEL = -1
 _OPEN_END = 2**31 - 1  # ONNX Runtime's last version of a kernel that has none
+_MOVED = ("float", "double", "float16", "int64", "int32", "int8", "uint8", "bool")
 _FLOAT, _FLOAT16 = "tensor(float)", "tensor(float16)"
 
 
@@ -95,10 +96,23 @@ class Catalogue:
         for schema in supplied_schemas:
             operator = operator_name(schema["domain"], schema["op_type"])
             self._described[operator], self.kernels[operator] = [schema], [([schema["version"]] * 2, {})]
-        self.operators: list[str] = sorted(self.kernels.keys() & self._described.keys())
+        # The CPU has a kernel for each part of a function. Another provider may lack some.
+        functions = self._functions() if provider == CPU else ()
+        self.operators: list[str] = sorted(self._described.keys() & {*self.kernels, *functions})
         self.schemas = cache(self._schemas)
         self.schema = cache(self._schema)
         self.variants = cache(self._variants)
+
+    def _functions(self) -> list[str]:
+        """The operators that the spec defines by others, in an opset that the runtime has kernels for."""
+        return [
+            operator
+            for operator, schemas in self._described.items()
+            if any(self._is_expanded(each["domain"], each["version"]) and each.get("function") for each in schemas)
+        ]
+
+    def _is_expanded(self, domain: str, version: int) -> bool:
+        return version <= self.newest_opsets.get(domain, 0)
 
     @cached_property
     def newest_opsets(self) -> dict[str, int]:
@@ -152,8 +166,8 @@ class Catalogue:
                     serves = first == schema.version or last != _OPEN_END
                     if all(types.values()) and (serves or schema.is_function):
                         variants.append(Variant(schema, opset, types, position if serves else NO_KERNEL))
-            if operator not in self.kernels and not schema.deprecated:
-                types = {key: (_FLOAT,) if _FLOAT in allowed else allowed for key, allowed in schema.types.items()}
+            if operator not in self.kernels and not schema.deprecated and self._is_expanded(schema.domain, opset):
+                types = {key: _types_of_parts(allowed) for key, allowed in schema.types.items()}
                 variants.append(Variant(schema, opset, types, NO_KERNEL))
         variants.sort(key=lambda each: (-each.opset, [_rank(types[0]) for types in each.types.values()]))
         return variants + _through_casts(variants)
@@ -178,6 +192,12 @@ class Catalogue:
             {name: Attribute(*attribute) for name, attribute in schema["attributes"].items()},
             types,
         )
+
+
+def _types_of_parts(allowed: tuple[str, ...]) -> tuple[str, ...]:
+    """Those for which the parts of a function have kernels: the usual ones if it moves data, or else float."""
+    usual = _MOVED if any("(bool)" in each for each in allowed) else ("float",)
+    return tuple(each for each in allowed if re.findall(r"\w+", each)[-1] in usual) or allowed
 
 
 def _through_casts(variants: list[Variant]) -> list[Variant]:
