@@ -1,6 +1,6 @@
 """Grow a graph node by node. Every value is concrete, so the declarations' own rules decide what fits."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
@@ -74,6 +74,9 @@ class Builder(Choices):
         self.outputs: dict[str, Port] = {}  # beyond the values that no node reads
         self.slip = 0.0  # the chance that a node is a near miss of what was asked for
         self.most_elements = _MOST_ELEMENTS  # in a computed tensor
+        self.wanted: Sequence[str] = ()  # the operators to prefer wherever there is a choice
+        # Gives a computed value to read in place of a constant or an input, or else the same name.
+        self.computed: Callable[[Builder, str], str] | None = None
 
     @property
     def opset(self) -> int:
@@ -85,6 +88,10 @@ class Builder(Choices):
     def require(self, condition: object) -> None:
         if not condition:
             raise MisfitError
+
+    def operator(self, options: Sequence[str]) -> str:
+        preferred = [each for each in options if each in self.wanted] if self.wanted else ()
+        return self.choice(preferred if preferred and self.chance(0.8) else options)
 
     def _name(self, prefix: str, value: Value) -> str:
         name = f"{prefix}_{len(self.values)}"
@@ -166,6 +173,9 @@ class Builder(Choices):
     def place(self, call: Call, names: list[str]) -> tuple[str, ...]:
         """Add a call whose inputs are the named values. Returns the names of its outputs."""
         call.opsets, call.scope = self.opsets, self.values
+        if self.computed:
+            names = [self._maybe_computed(name) for name in names]
+            call.inputs = [self.values[name] if name else None for name in names]
         if self.slip and self.chance(self.slip):
             slip, self.slip, before = self.slip, 0.0, len(self.nodes)
             try:
@@ -174,6 +184,9 @@ class Builder(Choices):
                 self.slip = slip
                 self.take_back(before)
         return self._checked(call, names)
+
+    def _maybe_computed(self, name: str) -> str:
+        return self.computed(self, name) if self.computed and (name in self.constants or name in self.inputs) else name
 
     def _near_miss(self, call: Call, names: list[str]) -> tuple[str, ...]:
         """A rewrite is right when it matches exactly its pattern, so its defects lie one step away from that."""

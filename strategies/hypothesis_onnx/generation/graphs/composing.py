@@ -13,10 +13,12 @@ from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INT8, UINT8
 from hypothesis_onnx.expectation import call_of
+from hypothesis_onnx.generation.graphs.aiming import MOST_TOGETHER, motifs_with
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
-from hypothesis_onnx.generation.graphs.motifs import draw_motif
-from hypothesis_onnx.generation.graphs.motifs.motif import COMMON
-from hypothesis_onnx.generation.graphs.parts import made_by
+from hypothesis_onnx.generation.graphs.enclosing import ENCLOSURES, enclose
+from hypothesis_onnx.generation.graphs.motifs import computed_operand, draw_motif
+from hypothesis_onnx.generation.graphs.motifs.motif import COMMON, MOTIFS, Motif
+from hypothesis_onnx.generation.graphs.parts import all_nodes, is_control_flow, made_by
 from hypothesis_onnx.generation.graphs.steering import join, join_any, start_with
 from hypothesis_onnx.generation.values import pool, styles
 from hypothesis_onnx.results import UnspecifiedError
@@ -25,6 +27,7 @@ from hypothesis_onnx.schemas.catalogue import OLDEST_SUPPORTED_OPSET, Catalogue
 # Rewrites list the versions that they match, and most of those lists cover these.
 _USUAL_OPSETS = (17, 13, 18, 14, 19, 21, 12, 11, 13, 16, 20, 21, 22)
 _SIZES = (2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 7)
+_DEPTHS = (0,) * 20 + (1,) * 4 + (2,)  # of bodies within bodies
 _DATA_TYPES = (FLOAT, FLOAT16, DOUBLE, INT8, UINT8)
 _LEVELS = ("all",) * 7 + ("extended", "extended", "basic")
 
@@ -34,7 +37,7 @@ def _declared(catalogue: Catalogue) -> list[str]:
     return [operator for operator in catalogue.operators if operator in declarations()]
 
 
-def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None) -> dict[str, int]:
+def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None, others: Sequence[str]) -> dict[str, int]:
     newest = catalogue.newest_opsets
     opset = (
         choices.integer(OLDEST_SUPPORTED_OPSET, newest[""]) if choices.chance(0.3) else choices.choice(_USUAL_OPSETS)
@@ -44,22 +47,32 @@ def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None) -
         variant = choices.choice(catalogue.variants(operator))
         if not catalogue.schema(operator, opsets[variant.schema.domain]) or choices.chance():
             opsets[variant.schema.domain] = variant.opset
+    for schema in (catalogue.schemas(each)[0] for each in others):
+        opsets[schema.domain] = max(opsets.get(schema.domain, 1), schema.version)
     return opsets
 
 
 def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] = ()) -> Case:
-    """A valid graph of at least two nodes. With `operators`, it holds one of them wherever that can be done."""
-    wanted = [operator for operator in operators if operator in declarations()]
+    """A valid graph of at least two nodes.
+
+    With `operators`, it holds one of them wherever that can be done, and up to four of them where they fit together.
+    """
+    wanted = tuple(operator for operator in operators if operator in declarations())
+    motifs = motifs_with(wanted, catalogue) if len(wanted) > 1 else MOTIFS
     for attempt in range(200):
-        required = choices.choice(wanted) if wanted and attempt < 30 else None
-        first = required or (choices.choice(_declared(catalogue)) if choices.chance(0.15) else None)
-        graph = Builder(choices.fraction, catalogue, _draw_opsets(choices, catalogue, first))
-        graph.slip = choices.choice((0.0, 0.0, 0.12, 0.3))
+        together = choices.permutation(wanted)[:MOST_TOGETHER] if attempt < 30 else []
+        first = together[0] if together else choices.choice(_declared(catalogue)) if choices.chance(0.15) else None
+        graph = Builder(choices.fraction, catalogue, _draw_opsets(choices, catalogue, first, together))
+        graph.slip, graph.wanted = choices.choice((0.0, 0.0, 0.12, 0.3)), together
+        graph.computed = choices.maybe(computed_operand, 0.25)
         with suppress(MisfitError):
-            start = join(graph, first) if first and not (wanted and graph.chance()) else draw_motif(graph, None)
+            is_motif = not first or (wanted and graph.chance(0.5 if len(wanted) == 1 else 0.8))
+            start = draw_motif(graph, None, motifs) if is_motif or not first else join(graph, first)
             # Many rewrites leave a graph's outputs alone, so a pattern often has a node after it.
-            _grow(graph, start, max(graph.choice(_SIZES), len(graph.nodes) + graph.chance(0.4)), wanted)
-        if len(graph.nodes) > 1 and (not required or any(node.operator in wanted for node in graph.nodes)):
+            _grow(graph, start, max(graph.choice(_SIZES), len(graph.nodes) + graph.chance(0.4)), motifs)
+        # Of a long list, any few seldom fit together.
+        needed = len(together) if attempt < 3 and len(wanted) <= MOST_TOGETHER else bool(together)
+        if len(graph.nodes) > 1 and len(together) - len(_missing(graph)) >= needed:
             return _delivered(graph)
     raise ValueError(f"no graph could be drawn for ONNX Runtime {catalogue.version}")
 
@@ -72,7 +85,7 @@ def draw_graph_from(choices: Choices, call: Call) -> Case | None:
     with suppress(MisfitError):
         start_with(graph, call)
         graph.require(graph.tensors)
-        _grow(graph, graph.tensors[-1], graph.choice(_SIZES), ())
+        _grow(graph, graph.tensors[-1], graph.choice(_SIZES), bodies=False)
     if len(graph.nodes) < 2:
         return None
     case, first = _delivered(graph), graph.nodes[0]
@@ -97,26 +110,40 @@ def regrow(choices: Choices, catalogue: Catalogue, case: Case) -> Case:
             graph.slip = float(node is slipping)
             names |= {old: new for old, new in zip(node.outputs, graph.place(call, list(renamed.inputs))) if old}
         if graph.tensors and len(graph.nodes) < max(_SIZES) and choices.chance():
-            _grow(graph, graph.tensors[-1], len(graph.nodes) + 1, ())
+            _grow(graph, graph.tensors[-1], len(graph.nodes) + 1)
     return _delivered(graph) if len(graph.nodes) > 1 else vary(choices, case)
 
 
-def _grow(graph: Builder, latest: str, size: int, wanted: Sequence[str]) -> None:
-    for _ in range(2 * size):
-        missing = wanted and not any(node.operator in wanted for node in graph.nodes)
+def _missing(graph: Builder) -> list[str]:
+    held = {node.operator for node in all_nodes(graph.nodes)} if graph.wanted else ()
+    return [operator for operator in graph.wanted if operator not in held]
+
+
+def _grow(graph: Builder, latest: str, size: int, motifs: Sequence[Motif] = MOTIFS, *, bodies: bool = True) -> None:
+    """Add nodes. With `bodies`, some of them, or all, may then move into control flow."""
+    starts = [0]
+    for _ in range(2 * size + len(graph.wanted)):
+        missing = [operator for operator in _missing(graph) if operator not in ENCLOSURES]
         if len(graph.nodes) >= size and not missing:
             break
         name = graph.choice(graph.tensors) if graph.chance(0.2) else latest
         pick, before = graph.fraction(), len(graph.nodes)
         try:
-            if missing or (wanted and pick > 0.7):
-                latest = join(graph, graph.choice(wanted), name)
+            if missing or (graph.wanted and pick > 0.7):
+                latest = join(graph, graph.choice(missing or graph.wanted), name)
             elif pick < 0.45:
-                latest = draw_motif(graph, name)
+                latest = draw_motif(graph, name, motifs if graph.chance() else MOTIFS)
             else:
                 latest = join_any(graph, COMMON if pick < 0.85 else _declared(graph.catalogue), name)
+            starts.append(before)
         except MisfitError:
             graph.take_back(before)
+    around: list[str | None] = [operator for operator in _missing(graph) if operator in ENCLOSURES]
+    for operator in around or [None] * (bodies and graph.choice(_DEPTHS)):
+        start = graph.choice((0, graph.choice(starts)))
+        latest, starts = enclose(graph, start, latest, operator), [each for each in starts if each <= start]
+    if len(graph.nodes) == 1 and is_control_flow(graph.nodes[0]):
+        join_any(graph, COMMON, latest)
 
 
 def _delivered(graph: Builder) -> Case:
@@ -129,7 +156,7 @@ def _delivered(graph: Builder) -> Case:
     given = read & (graph.inputs | graph.constants)
     values = {name: value for name, value in graph.values.items() if name in given}
     delivery: dict[str, Delivery] = {name: "constant" if name in graph.constants else "declared" for name in values}
-    domains = {"", *(node.domain for node in graph.nodes)}
+    domains = {"", *(node.domain for node in all_nodes(graph.nodes))}
     opsets = {domain: opset for domain, opset in graph.opsets.items() if domain in domains}
     return vary(graph, Case(tuple(graph.nodes), opsets, values, delivery, ports))
 

@@ -1,6 +1,6 @@
 """Cases made from parts of a graph."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,42 @@ from hypothesis_onnx.case import Case, Delivery, Graph, Node, Port
 
 def made_by(nodes: Iterable[Node]) -> list[str]:
     return [name for node in nodes for name in node.outputs if name]
+
+
+def all_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    """With those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in node.subgraphs:
+            yield from all_nodes(graph.nodes)
+
+
+def defined_in(graph: Graph) -> list[str]:
+    """The names that a graph and its subgraphs define."""
+    inner = (name for node in graph.nodes for each in node.subgraphs for name in defined_in(each))
+    return [*(port.name for port in graph.inputs), *graph.constants, *made_by(graph.nodes), *inner]
+
+
+def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+    def new(old: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(names.get(name, name) for name in old)
+
+    def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
+        return tuple(port._replace(name=names.get(port.name, port.name)) for port in old)
+
+    nodes = tuple(
+        replace(
+            with_bodies(node, lambda body: renamed(body, names)), inputs=new(node.inputs), outputs=new(node.outputs)
+        )
+        for node in graph.nodes
+    )
+    constants = {names.get(name, name): value for name, value in graph.constants.items()}
+    return Graph(nodes, ports(graph.inputs), ports(graph.outputs), constants)
+
+
+def with_bodies(node: Node, edit: Callable[[Graph], Graph]) -> Node:
+    bodies = {name: edit(value) for name, value in node.attrs.items() if type(value) is Graph}
+    return replace(node, attrs=node.attrs | bodies) if bodies else node
 
 
 def needed_for(nodes: Sequence[Node], names: Iterable[str]) -> tuple[Node, ...]:
@@ -54,11 +90,23 @@ def excerpt(case: Case, nodes: Sequence[Node], known: Mapping[str, Any], way: De
 
 
 def is_composite(case: Case) -> bool:
-    """Whether one node's result feeds another, in the graph itself or in a branch of an If."""
-    node = case.nodes[0]
-    if len(case.nodes) > 1 or node.op_type != "If":
-        return len(case.nodes) > 1
-    return any(len(branch.nodes) > 1 for branch in node.subgraphs)
+    """Whether one node's result feeds another, in the graph itself or in a body."""
+    return len(case.nodes) > 1 or _holds_a_graph(case.nodes[0])
+
+
+def is_control_flow(node: Node) -> bool:
+    """Other operators have subgraphs too, such as the decoder of a search, but as a parameter of their own work."""
+    return node.operator in ("If", "Loop", "Scan", "SequenceMap")
+
+
+def _holds_a_graph(node: Node) -> bool:
+    for body in node.subgraphs if is_control_flow(node) else ():
+        # Every loop computes its condition.
+        nodes = needed_for(body.nodes, [port.name for port in body.outputs[node.op_type == "Loop" :]])
+        is_chain = any(not each.reads.isdisjoint(made_by(nodes[:at])) for at, each in enumerate(nodes))
+        if is_chain or (node.op_type == "If" and len(body.nodes) > 1) or any(map(_holds_a_graph, nodes)):
+            return True
+    return False
 
 
 def branch_taken(node: Node, known: Mapping[str, Any]) -> Graph | None:

@@ -134,7 +134,7 @@ def _supplied(graph: Builder, position: int, value: Any, first_node: bool, suppl
 def join_any(graph: Builder, operators: Sequence[str], name: str, supply: Supply | None = None) -> str:
     for _ in range(4):
         try:
-            return join(graph, graph.choice(operators), name, supply)
+            return join(graph, graph.operator(operators), name, supply)
         except MisfitError:
             continue
     raise MisfitError

@@ -74,7 +74,7 @@ SINGLE = Kind(range(1, 6), (FLOAT,) * 15 + (FLOAT16,), _axes)
 class Motif(NamedTuple):
     build: Build
     operand: Kind
-    large: bool  # it only starts a graph, since it has as many nodes as a graph should
+    large: bool  # it mostly starts a graph, since it has as many nodes as a graph should
     opsets: tuple[int, ...]  # those that its rewrite matches, if they are few
 
 
@@ -115,6 +115,16 @@ def batch_normalization(graph: Builder, name: str) -> str:
 
 def permuted(graph: Builder, name: str, perm: Any = None) -> str:
     return graph.add("Transpose", name, perm=graph.permutation(range(graph[name].ndim)) if perm is None else perm)
+
+
+def widened(graph: Builder, name: str, width: int) -> str:
+    """A value whose last axis has this extent: a new input in place of an input, or else a projection."""
+    shape = graph[name].shape
+    if shape[-1] == width:
+        return name
+    if name in graph.inputs:
+        return graph.input(graph.like(name, (*(min(each, 3) for each in shape[:-1]), width)))
+    return graph.add("MatMul", name, graph.like(name, (shape[-1], width), "normal"))
 
 
 def inverse(perm: list[int]) -> list[int]:

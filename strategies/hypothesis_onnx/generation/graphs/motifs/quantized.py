@@ -8,7 +8,17 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.dtypes import BY_NAME, CODE, FLOAT, FLOATS, INT8, INT32, UINT8, Array, DType
 from hypothesis_onnx.generation.graphs.builder import Builder
 from hypothesis_onnx.generation.graphs.motifs.convolutional import filters, pool, upsampled
-from hypothesis_onnx.generation.graphs.motifs.motif import IMAGE, MATRIX, MOVEMENTS, SINGLE, commuted, motif, permuted
+from hypothesis_onnx.generation.graphs.motifs.motif import (
+    IMAGE,
+    MATRIX,
+    MOVEMENTS,
+    PICTURE,
+    SINGLE,
+    commuted,
+    motif,
+    permuted,
+    widened,
+)
 from hypothesis_onnx.generation.graphs.steering import join, join_any
 
 _FUSED: tuple[str, ...] = (
@@ -23,7 +33,8 @@ _FUSED: tuple[str, ...] = (
     "Relu",
     "Clip",
 ) * 2
-_FUSED += (*MOVEMENTS, "ReduceMax", "ReduceMin", "ArgMax", "Split", "TopK", "Abs", "DepthToSpace")
+_FUSED += (*MOVEMENTS, "ReduceMax", "ReduceMin", "ArgMax", "Split", "TopK", "Abs", "DepthToSpace", "SpaceToDepth")
+_FUSED += ("Resize", "MaxPool", "AveragePool", "GlobalAveragePool", "Gemm", "ConvTranspose", "ReduceMean")
 _WIDE_AND_NARROW = tuple(BY_NAME[name] for name in ("uint16", "int16", "int4", "uint4"))
 
 
@@ -61,19 +72,30 @@ def _dequantize(graph: Builder, x: str, grid: Grid) -> str:
 
 
 def _stored(
-    graph: Builder, value: Array, dtype: DType, axis: int | None = None, *, fed: bool = False
+    graph: Builder, value: Array, dtype: DType, axis: int | None = None, *, fed: bool = False, turned: bool = False
 ) -> tuple[str, Grid]:
     """A tensor that enters the graph quantised."""
     grid = _grid(graph, value, dtype, axis if graph.opset >= 13 else None)
     # Sums of two byte products saturate on some processors, which is documented, unless weights keep to 7 bits.
     low, high = (each // (1 if fed or dtype != INT8 else 2) for each in dtypes.integer_range(dtype))
     contents = (graph.filled(value.shape, UINT8, "any").astype(np.int64) * 257 % (high - low + 1) + low).astype(dtype)
-    return _dequantize(graph, (graph.input if fed else graph.constant)(contents), grid), grid
+    name = (graph.input if fed else graph.constant)(contents.T.copy() if turned else contents)
+    return _dequantize(graph, graph.add("Transpose", name) if turned else name, grid), grid
+
+
+def dequantized(graph: Builder, name: str) -> str:
+    """A tensor like this constant or input, which enters the graph quantised as a whole or along an axis."""
+    value = graph[name]
+    axis = graph.axis(value.ndim) if value.ndim and graph.chance(0.6) else None
+    return _stored(graph, value, _type(graph), axis, fed=name in graph.inputs and graph.chance(0.7))[0]
 
 
 def _entering(graph: Builder, x: str, dtype: DType) -> tuple[str, Grid]:
     if x in graph.inputs and graph.chance(0.7):
         return _stored(graph, graph[x], dtype, fed=True)
+    last = graph.nodes[-1] if graph.nodes else None
+    if last and last.op_type == "DequantizeLinear" and last.outputs == (x,) and graph.chance(0.7):
+        return x, Grid(last.inputs[1], (*last.inputs, None)[2], last.attrs.get("axis"))
     grid = _grid(graph, graph[x], dtype)
     return _dequantize(graph, _quantize(graph, x, grid), grid), grid
 
@@ -98,7 +120,8 @@ def between_pairs(graph: Builder, x: str) -> str:
             return _stored(graph, value, dtype, fed=graph.chance())[0]
         return graph.constant(value)
 
-    y = join_any(graph, _FUSED, x, supply)
+    others = [each for each in graph.wanted if not each.endswith("uantizeLinear")]
+    y = join_any(graph, graph.catalogue.operators if graph.chance(0.1) else (*_FUSED, *others), x, supply)
     moved = graph.nodes[-1].op_type not in _FUSED[:10]
     return _leaving(graph, y, dtype, grid if graph.chance(0.8 if moved else 0.1) else None)
 
@@ -123,7 +146,7 @@ def _weights_and_bias(graph: Builder, x: str, grid: Grid, shape: tuple[int, ...]
     weights, own = _stored(graph, value, graph.choice((INT8, INT8, UINT8)), graph.maybe(axis, 0.4))
     if graph.chance(0.4):
         return weights, graph.constant(graph.like(x, (shape[axis],))) if graph.chance(0.3) else None
-    scale = graph[grid.scale] * graph[own.scale] * graph.choice((1,) * 7 + (2,))
+    scale = graph[grid.scale].max() * graph[own.scale] * graph.choice((1,) * 7 + (2,))
     bias = graph.constant(graph.filled((shape[axis],), INT32, "bytes") * 20)
     return weights, _dequantize(
         graph, bias, Grid(graph.constant(scale, graph[x].dtype), None, 0 if scale.ndim else None)
@@ -149,7 +172,15 @@ def quantized_network(graph: Builder, x: str) -> str:
     return _leaving(graph, y, dtype, grid if graph.chance(0.6) else None)
 
 
-@motif(MATRIX, 3)
+@motif(PICTURE, 2)
+def quantized_resampling(graph: Builder, x: str) -> str:
+    """On one grid before and after, the pair may go, which is right only where no new values arise."""
+    dtype = _type(graph)
+    x, grid = _entering(graph, x, dtype)
+    return _leaving(graph, (pool if graph.chance(0.3) else upsampled)(graph, x), dtype, grid)
+
+
+@motif(MATRIX, 5)
 def quantized_dense(graph: Builder, x: str) -> str:
     dtype, flipped = graph.choice((UINT8, INT8)), graph.chance(0.3)
     x, grid = _entering(graph, x, dtype)
@@ -157,7 +188,7 @@ def quantized_dense(graph: Builder, x: str) -> str:
     if graph.chance(0.4):
         return _leaving(graph, graph.add("MatMul", x, _weights_and_bias(graph, x, grid, shape, 1)[0]), dtype)
     weights, bias = _weights_and_bias(graph, x, grid, shape[::-1] if flipped else shape, int(not flipped))
-    factors = {name: graph.choice((None, None, None, 0.5)) for name in ("alpha", "beta")}
+    factors = {name: graph.choice((None, None, None, 0.5, 2.0)) for name in ("alpha", "beta")}
     return _leaving(graph, graph.add("Gemm", x, weights, bias, transB=flipped, **factors), dtype)
 
 
@@ -176,19 +207,33 @@ def integer_product(graph: Builder, x: str) -> str:
     return commuted(graph, "Add", y, bias) if graph.chance() else y
 
 
-@motif(MATRIX, 2, large=True)
+def weights_in_blocks(graph: Builder, x: str, columns: int) -> str:
+    """Weights to multiply `x` by, with a scale for each block of rows, or stored block by block for each column."""
+    rows, block = graph[x].shape[-1], graph.choice((16, 32))
+    dtype, count = graph.choice((INT8, UINT8, *_WIDE_AND_NARROW[2:] * 2)), -(-rows // block)
+    by_column = not rows % block and graph.chance(0.3)
+    shape, blocks = ((columns, count, block), (columns, count, 1)) if by_column else ((rows, columns), (count, columns))
+    scales = np.asarray(graph.like(x, blocks, "positive") / graph[x].dtype.type(16))
+    parameters = (scales, graph.maybe(graph.filled(blocks, dtype, "whole")))
+    attrs = {"axis": 2 * by_column, "block_size": block}
+    weights = graph.add("DequantizeLinear", graph.filled(shape, dtype), *parameters, **attrs)
+    return permuted(graph, graph.add("Reshape", weights, [columns, rows]), [1, 0]) if by_column else weights
+
+
+def _weights_by_column(graph: Builder, x: str, columns: int) -> str:
+    """Or with one scale for all. They may be stored transposed, and turned before or after they are dequantised."""
+    value, dtype, pick = graph.like(x, (graph[x].shape[-1], columns)), graph.choice((INT8, UINT8)), graph.integer(0, 3)
+    if pick == 3:
+        return permuted(graph, _stored(graph, value.T, dtype, graph.maybe(0))[0], [1, 0])
+    return _stored(graph, value, dtype, graph.maybe(1), turned=pick == 2)[0]
+
+
+@motif(MATRIX, 5, opsets=(21, 21, 17, 13))
 def quantized_weights(graph: Builder, x: str) -> str:
     """Only the weights are quantised: by tensor, by column or in blocks."""
-    block, columns = graph.choice((16, 32)), graph.integer(1, 5)
-    rows = block * graph.integer(1, 2) - graph.choice((0, 0, 3))
-    x = graph.input(graph.like(x, (graph.integer(1, 3), rows)))
-    dtype = graph.choice((INT8, UINT8, *_WIDE_AND_NARROW[2:] * 2 * (graph.opset >= 21)))
-    if graph.opset < 21 or graph.chance(0.3):
-        flipped = graph.chance(0.3)
-        weights = _stored(graph, graph.like(x, (rows, columns)[:: 1 - 2 * flipped]), dtype, graph.maybe(1 - flipped))[0]
-        return graph.add("MatMul", x, permuted(graph, weights, [1, 0]) if flipped else weights)
-    blocks = (-(-rows // block), columns)
-    parameters = (graph.like(x, blocks, "positive"), graph.maybe(graph.filled(blocks, dtype, "whole")))
-    weights = graph.add("DequantizeLinear", graph.filled((rows, columns), dtype), *parameters, axis=0, block_size=block)
+    x, columns = widened(graph, x, graph.choice((16, 32, 32, 64)) - graph.choice((0, 0, 3))), graph.integer(1, 5)
+    weights = (weights_in_blocks if graph.opset >= 21 and graph.chance(0.7) else _weights_by_column)(graph, x, columns)
+    if graph.chance(0.2):
+        return graph.add("Gemm", x, weights, graph.maybe(graph.like(x, (columns,))), alpha=graph.maybe(2.0, 0.2))
     y = graph.add("MatMul", x, weights)
-    return graph.add("Add", y, graph.like(y, (columns,))) if graph.chance() else y
+    return graph.add("Add", y, graph.like(y, (columns,))) if graph.chance(0.3) else y

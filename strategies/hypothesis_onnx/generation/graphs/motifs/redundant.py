@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Graph, Port, type_of
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, CODE, FLOAT, FLOAT16, INT64, INT64_MAX, INTEGERS
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
@@ -68,6 +67,9 @@ def half_precision(graph: Builder, x: str) -> str:
     """Kernels that lack float16 get casts around them, which are then merged with the graph's own."""
     x = graph.add("Cast", x, to=CODE[FLOAT16])
     for _ in range(graph.integer(1, 3)):
+        if graph.chance(0.3):
+            x = join_any(graph, graph.wanted or graph.catalogue.operators, x)
+            continue
         operator = graph.choice(("Add", "Mul", "Sub", "Relu", "Sigmoid", "Abs", "Transpose", "Softmax"))
         x = graph.add(operator, x, graph.like(x)) if operator in ("Add", "Mul", "Sub") else graph.add(operator, x)
     return graph.add("Cast", x, to=CODE[graph.choice(_CAST_TYPES)]) if graph.chance(0.7) else x
@@ -112,34 +114,18 @@ def folded(graph: Builder, x: str) -> str:
     return graph.add("Concat", constant, graph.peer(constant), axis=0)
 
 
+@motif(REAL, 1)
+def unsqueezed_constant(graph: Builder, x: str) -> str:
+    constant = graph.add("Unsqueeze", graph.like(x, graph[x].shape[-1:]), axes=graph.choice(([0], [0, 1], [-2])))
+    return commuted(graph, graph.choice(("Add", "Mul")), x, constant)
+
+
 @motif(ANY, 1)
 def negated_choice(graph: Builder, x: str) -> str:
     condition = graph.add("Greater", x, graph.like(x)) if graph.chance() else graph.input(graph.filled((), BOOL))
     negated = graph.add("Not", condition)
     y = graph.add("Where", negated, x, graph.peer(x))
     return graph.add("Where", graph.choice((negated, condition)), graph.like(x), y) if graph.chance(0.4) else y
-
-
-@motif(ANY, 3)
-def branches(graph: Builder, x: str) -> str:
-    """An If whose branches read the outer graph. One with a constant condition is inlined."""
-    from hypothesis_onnx.generation.graphs.motifs import draw_motif
-
-    bodies = []
-    for _ in range(2):
-        before, outputs = len(graph.nodes), dict(graph.outputs)
-        y = draw_motif(graph, x) if graph.chance(0.4) else join_any(graph, COMMON, x)
-        if graph[y].dtype != graph[x].dtype or y == x:
-            y = graph.add("Cast", y, to=CODE[graph[x].dtype])
-        nodes = tuple(graph.nodes[before:])
-        graph.take_back(before)
-        graph.require(all(not node.domain for node in nodes) and graph.outputs == outputs)
-        own = {name for node in nodes for name in node.inputs if name in graph.constants and name != x}
-        inner = {name: graph[name] for name in sorted(own)} if graph.chance() else {}
-        graph.constants -= inner.keys()
-        bodies.append(Graph(nodes, (), (Port(y, type_of(graph[y])),), inner))
-    condition = (graph.constant if graph.chance(0.6) else graph.input)(np.array(graph.chance()))
-    return graph.add("If", condition, then_branch=bodies[0], else_branch=bodies[1])
 
 
 @motif(ANY, 1)

@@ -171,3 +171,24 @@ def space_to_depth(graph: Builder, x: str) -> str:
         for corner in (graph.permutation(corners) if graph.chance() else corners)
     ]
     return graph.add("Concat", *parts, axis=1)
+
+
+@motif(ANY, 3)
+def long_parameters(graph: Builder, x: str) -> str:
+    """Shapes, pads and indices of about 128 bytes. From there on, a runtime keeps a constant outside the model."""
+    count, flat, pick = graph.choice((16, 15, 17, 32)), graph.add("Reshape", x, [-1]), graph.integer(0, 5)
+    size = graph[x].size
+    graph.require(size)
+    if pick == 0:
+        return graph.add("Gather", flat, np.arange(count, dtype=graph.choice((INT64, INT32))) % size, axis=0)
+    if pick == 1:
+        tiled = graph.add("Tile", flat, [count])
+        return graph.choice(graph.add_all("Split", tiled, outputs=count, axis=0, split=[size] * count))
+    ones = [1] * (min(count, 17) - 1)
+    if pick == 2:
+        return graph.add("Reshape", graph.add("Unsqueeze", flat, axes=list(range(len(ones) + 1))), list(graph[x].shape))
+    if pick == 3:
+        padded = graph.add("Pad", graph.add("Reshape", flat, [*ones[:7], -1]), pads=[0] * 15 + [1])
+        return graph.add("Reshape", padded, [-1])
+    longer = graph.add("Reshape" if pick == 4 else "Expand", flat, [*ones, size])
+    return graph.add("Reshape", longer, list(graph[x].shape))
