@@ -166,6 +166,24 @@ class Settings(NamedTuple):
     prepack: bool = True
     guard: str = "after"  # the side of each tensor that touches a guard page: after, before, or padded
     disabled_passes: tuple[str, ...] = ()
+    config: tuple[tuple[str, str], ...] = ()  # the session's config entries, as keys and values
+    runs: int = 1  # how often the case is run on one session, for a failure that shows only now and then
+    cpu: str = "native"  # the processor that the runtime is to see
+    parallel: bool = False  # with threads, nodes that do not depend on each other run at once
+
+
+@dataclass(slots=True, eq=False)
+class Step(_ComparedByContents):
+    """One thing that a program does with its session. See docs/sessions.md for the actions."""
+
+    action: str
+    how: str = ""
+    number: int = 0
+    values: dict[str, Value] = field(default_factory=dict)  # fed in the place of the case's own
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name} = {value_text(value, 4)}" for name, value in self.values.items())
+        return " ".join(str(each) for each in (self.action, self.how, self.number, values and f"({values})") if each)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -180,6 +198,7 @@ class Case(_ComparedByContents):
     settings: Settings = Settings()  # noqa: RUF009 - a named tuple is immutable
     earlier: tuple["Case", ...] = ()  # to run first in the same process, for a defect that needs its history
     fixed_axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of symbolic inputs: axes that stay numbers
+    program: tuple[Step, ...] = ()  # what is done with the session before the case's own run
 
     @property
     def operators(self) -> list[str]:
@@ -196,7 +215,8 @@ class Case(_ComparedByContents):
 
     def remarks(self) -> list[str]:
         """What a reader must know of how it runs, besides its nodes, values and settings."""
-        return [f"after {len(self.earlier)} earlier case(s) in the same process"] if self.earlier else []
+        steps = [f"step {number}: {step}" for number, step in enumerate(self.program, 1)]
+        return steps + ([f"after {len(self.earlier)} earlier case(s) in the same process"] if self.earlier else [])
 
     def __repr__(self) -> str:
         return "\n    ".join(["Case(", *case_lines(self)]) + "\n)"

@@ -66,7 +66,7 @@ class Executor:
             for request, following in zip(requests, [*requests[1:], None]):
                 outbox.enter(protocol.LOADING)
                 if self._cap:
-                    self._cap.allow_threads(request.settings.threads)
+                    self._cap.allow_threads(request.settings.threads * (1 + request.settings.parallel))
                 _limit_time(request.seconds)
                 reply = self._answer(request, following) if self._choose_heap(request.settings) else None
                 _limit_time(0)

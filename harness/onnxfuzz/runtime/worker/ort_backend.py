@@ -60,7 +60,7 @@ class OrtBackend:
         self.run(session, {"x": np.zeros(1, np.float32)}, ["y"])
 
     def load(self, model: bytes | str, settings: SessionSettings) -> Any:
-        options = self._options.get(settings[:4]) or self._new_options(*settings[:4])
+        options = self._new_options(settings) if settings.config else self._usual_options(settings)
         session = native.InferenceSession(options, model, isinstance(model, str), False)
         session.initialize_session(*self._selection, {*settings.disabled_passes, *self._never_applied})
         return session, any(_NO_NUMPY_TYPE(output.type) for output in session.outputs_meta)
@@ -109,8 +109,13 @@ class OrtBackend:
         session.run_with_iobinding(binding, self._run_options)
         return binding.copy_outputs_to_cpu()  # type: ignore[no-any-return]
 
-    def _new_options(self, optimization: str, threads: int, arena: bool, prepack: bool) -> Any:
-        options = self._options[optimization, threads, arena, prepack] = onnxruntime.SessionOptions()
+    def _usual_options(self, settings: SessionSettings) -> Any:
+        key = (settings[:4], settings.parallel)
+        return self._options.get(key) or self._options.setdefault(key, self._new_options(settings))
+
+    def _new_options(self, settings: SessionSettings) -> Any:
+        optimization, threads, arena, prepack = settings[:4]
+        options = onnxruntime.SessionOptions()
         level = f"ORT_{OPTIMIZATION_LEVELS[optimization]}"
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = threads
@@ -118,6 +123,12 @@ class OrtBackend:
         options.log_severity_level = 4
         if threads > 1:
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if settings.parallel:
+            options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+            options.inter_op_num_threads = threads
+            options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+        for key, value in settings.config:
+            options.add_session_config_entry(key, value)
         if not prepack:
             options.add_session_config_entry("session.disable_prepacking", "1")
         for path in self._custom_libraries:

@@ -67,6 +67,10 @@ class SessionSettings(NamedTuple):
     prepack: bool
     guard: str
     disabled_passes: tuple[str, ...]
+    config: tuple[tuple[str, str], ...] = ()
+    runs: int = 1
+    cpu: str = "native"
+    parallel: bool = False
 
 
 class Request(NamedTuple):

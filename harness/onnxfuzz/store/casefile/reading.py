@@ -37,11 +37,13 @@ from onnxfuzz.store.casefile.writing import FORMAT, LARGEST_CASE, CaseFileError
 from onnxfuzz.store.forms import check_relative, suggestion
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.wiring import well_wired
+from onnxfuzz.targets.session_config import ENTRIES
 
 LARGEST_FILE = 256 << 20  # of JSON that holds no weights, such as a result
 NOTE_KEYS = ("note", "notes", "comment")
 DEEPEST_SUBGRAPH = 16
 MOST_THREADS = 64
+MOST_RUNS = 10_000
 _ELEMENT = f"(?:{'|'.join(BY_NAME)})"
 _TYPE_NAME = re.compile(rf"((?:(?:seq|optional)\(){{0,3}})(?:(?:sparse_)?tensor\(|map\({_ELEMENT},){_ELEMENT}\)(\)*)")
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
@@ -201,7 +203,7 @@ def _domain(name: str) -> str:
 def _settings(given: dict[str, Any]) -> Settings:
     for key in given:
         _one_of(key, Settings._fields, "a setting")
-    merged = {**Settings()._asdict(), "disabled_passes": [], **given}
+    merged = {**Settings()._asdict(), "disabled_passes": [], "config": {}, **given}
     return Settings(
         _one_of(merged["optimization"], OPTIMIZATIONS, "optimization"),
         _int64(merged["threads"], "threads", 1, MOST_THREADS),
@@ -209,7 +211,25 @@ def _settings(given: dict[str, Any]) -> Settings:
         _typed(merged["prepack"], bool, "prepack"),
         _one_of(merged["guard"], ("after", "before", "padded"), "guard"),
         tuple(_list_of(merged["disabled_passes"], str, "disabled_passes")),
+        tuple(_config_entry(key, value) for key, value in _named(merged["config"], "config").items()),
+        _int64(merged["runs"], "runs", 1, MOST_RUNS),
+        _cpu(merged["cpu"]),
+        _typed(merged["parallel"], bool, "parallel"),
     )
+
+
+def _config_entry(key: str, value: Any) -> tuple[str, str]:
+    """Other entries may name files or devices."""
+    _only({key: value}, "config", *ENTRIES)
+    if not re.fullmatch(r"-?[0-9]{1,10}", _typed(value, str, key)):
+        raise ValueError(f'{key} must be a number in quotes, such as "1"')
+    return key, value
+
+
+def _cpu(name: Any) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.+-]{0,39}", _typed(name, str, "cpu")):
+        raise ValueError(f"{name[:40]!r} is not the name of a cpu")
+    return str(name)
 
 
 def _nodes(entries: Any, depth: int) -> tuple[Node, ...]:

@@ -26,8 +26,9 @@ from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
 from hypothesis_onnx.model_file import ModelFile, file_of, stored_outputs_of
 from onnxfuzz.errors import OnnxfuzzError
 
-# A file has the lowest format that can hold it. Format 2 adds a model's own bytes.
+# A file has the lowest format that can hold it. Format 2 adds a model's own bytes, programs and more settings.
 FORMAT = 2
+_SETTINGS_OF_FORMAT_1 = 6
 # A model at protobuf's limit of 2 GB takes 2.7 GB as base64.
 LARGEST_CASE = 3 << 30
 # Nobody reads a longer list of numbers, and its bytes are shorter and faster.
@@ -40,7 +41,7 @@ class CaseFileError(OnnxfuzzError):
 
 
 def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str, Any] | None = None) -> str:
-    version = 2 if any(map(file_of, (case, *case.earlier))) else 1
+    version = 2 if any(map(_needs_format_2, (case, *case.earlier))) else 1
     document = {"onnxfuzz_case": version, **(notes or {}), **({"finding": finding} if finding else {}), **_case(case)}
     sections = []
     for key, value in document.items():
@@ -57,6 +58,11 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
     return whole
 
 
+def _needs_format_2(case: Case) -> bool:
+    has_newer_settings = case.settings[_SETTINGS_OF_FORMAT_1:] != Settings()[_SETTINGS_OF_FORMAT_1:]
+    return bool(file_of(case) or case.program or has_newer_settings)
+
+
 def _block(opening: str, lines: list[str], closing: str) -> str:
     return f"{opening}\n    " + ",\n    ".join(lines) + f"\n  {closing}"
 
@@ -65,7 +71,9 @@ def _case(case: Case) -> dict[str, Any]:
     file = file_of(case)
     document = _as_file(case, file) if file else _as_nodes(case)
     document["settings"] = {
-        key: new for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old
+        key: dict(case.settings.config) if key == "config" else new
+        for key, new, old in zip(Settings._fields, case.settings, Settings())
+        if new != old
     }
     fixed = {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}
     if fixed and not file:
