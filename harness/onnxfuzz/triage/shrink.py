@@ -11,7 +11,15 @@ from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.pruning import fewer_nodes
-from onnxfuzz.triage.reductions import REDUCTIONS, Reduction, older_opsets, smaller_extents, usual_type
+from onnxfuzz.triage.reductions import (
+    REDUCTIONS,
+    Reduction,
+    fewer_parts,
+    older_opsets,
+    plain_settings,
+    smaller_extents,
+    usual_type,
+)
 from onnxfuzz.triage.sizes import cut_to_smallest_sizes, has_long_axis
 
 # Effort is counted in plain runs, not in time, so that a case shrinks alike on every machine.
@@ -55,6 +63,9 @@ class Shrinker:
         return self.best
 
     def _bisect_sizes(self) -> None:
+        """Each optional input that stays ties more extents together."""
+        self._apply(plain_settings)
+        self._apply(fewer_parts)
         cut_to_smallest_sizes(
             self.best.case,
             lambda case: self._effort > 0 and self._is_expected_alike(case),
@@ -95,8 +106,10 @@ class Shrinker:
         if key in self._tried:
             return False
         self._tried.add(key)
-        self._effort -= 1 + min(case.elements, _LARGE) // _ELEMENTS_PER_RUN
-        if not self._is_expected_alike(case):
+        is_alike = self._is_expected_alike(case)
+        # One node's rules take little time at any size.
+        self._effort -= 1 + (is_alike or len(case.nodes) > 1) * min(case.elements, _LARGE) // _ELEMENTS_PER_RUN
+        if not is_alike:
             return False
         trial = self._harness.examine(case, self._budget, fresh=False)
         death = trial.outcome.death
