@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.case import Case, Node, Port
+from hypothesis_onnx.generation.graphs.hollowing import with_smaller_bodies
 from hypothesis_onnx.generation.graphs.parts import (
     excerpt,
     exposed,
-    inlined,
     is_composite,
+    is_control_flow,
     made_by,
     needed_for,
     unoptimized,
 )
+from hypothesis_onnx.generation.graphs.unrolling import unrolled
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.spread import reference_values
 from onnxfuzz.triage.reductions import without_unused
@@ -26,9 +28,17 @@ _STAND_INS = ("Identity", "Abs")
 
 def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
     """Halves first, so that a large model comes down in few steps, and then single nodes."""
+    if is_composite(case) and any(map(is_control_flow, case.nodes)):
+        yield without_unused(unrolled(case, harness.catalogue).case)
+        yield from _fewer_outer_nodes(case, harness)
+        smaller = map(without_unused, with_smaller_bodies(case, harness.catalogue))
+        yield from (each for each in smaller if each.outputs)
+    else:
+        yield from _fewer_outer_nodes(case, harness)
+
+
+def _fewer_outer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
     nodes = case.nodes
-    if (flat := inlined(case)) is not case and is_composite(case):
-        yield without_unused(flat)
     if len(nodes) < 2:
         return
     for port in case.outputs if len(case.outputs) > 1 else ():

@@ -6,7 +6,7 @@ import typer
 
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.rules import Assumption, Doubt, Rule
-from hypothesis_onnx.schemas.catalogue import CPU, NO_KERNEL, Catalogue
+from hypothesis_onnx.schemas.catalogue import CPU, Catalogue
 from onnxfuzz.cli import common
 from onnxfuzz.cli.common import JsonOption, ProviderOption, RuntimeOption, VerboseOption, console
 from onnxfuzz.report.terminal import say
@@ -52,7 +52,7 @@ def _show_in_full(facts: dict[str, Any]) -> None:
 
 
 def _describe(operator: str, catalogue: Catalogue) -> dict[str, Any]:
-    variants = [variant for variant in catalogue.variants(operator) if variant.kernel != NO_KERNEL]
+    variants = catalogue.variants(operator)
     types = {each for variant in variants for allowed in variant.types.values() for each in allowed}
     declaration = declarations().get(operator)
     if declaration is None:
