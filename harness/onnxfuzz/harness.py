@@ -9,7 +9,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.expectation import Expectation, expect
-from hypothesis_onnx.generation.graphs.parts import is_composite
+from hypothesis_onnx.generation.graphs.parts import is_composite, is_control_flow
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
 from onnxfuzz.oracle.bodies import accounts_for, inner_cases
 from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
@@ -175,7 +175,9 @@ class Harness:
             return self._trial_of_readings(first, budget)
         if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
             judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
-        if judgement.verdict != Verdict.MATCH and is_composite(case):
+        # A body may round many times, even if it has one node.
+        may_round = judgement.detail == "values" and is_control_flow(case.nodes[0])
+        if judgement.verdict != Verdict.MATCH and (may_round or is_composite(case)):
             runs = _FurtherRuns(self, budget, outcome, earlier.judgement if earlier else None)
             inquiry = GraphInquiry(runs, case, expectation, outcome, thorough=budget.thorough, blaming=budget.blaming)
             judgement = inquiry.judgement(judgement)

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 
 from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.expectation import Expectation, NoReferenceError, concrete, expect
-from hypothesis_onnx.generation.graphs.parts import excerpt, exposed, inlined, is_composite, unoptimized
+from hypothesis_onnx.generation.graphs.parts import excerpt, exposed, is_composite, unoptimized
+from hypothesis_onnx.generation.graphs.unrolling import Unrolled, unrolled
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.structure import GRAPH_RULES
 from onnxfuzz.oracle.bias import BiasTest
@@ -73,12 +74,17 @@ class GraphInquiry:
         return self._runner.outcome(unoptimized(self._case)) if optimized else self._outcome
 
     @cached_property
+    def _unrolled(self) -> Unrolled:
+        return unrolled(unoptimized(self._case), self._runner.catalogue)
+
+    @property
     def _flat(self) -> Case:
-        return inlined(unoptimized(self._case))
+        return self._unrolled.case
 
     @cached_property
     def _spread(self) -> Spread:
-        return Spread(replace(self._flat, settings=self._case.settings), self._runner.catalogue, self._run_alone)
+        case = replace(self._flat, settings=self._case.settings)
+        return Spread(case, self._runner.catalogue, self._run_alone, self._unrolled.decisions)
 
     def _alone(self, node: Node, known: Mapping[str, Any]) -> Case | None:
         return excerpt(self._flat, (node,), known)

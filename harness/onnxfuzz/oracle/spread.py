@@ -43,13 +43,16 @@ class UnboundedError(Exception):
 
 
 class Spread:
-    def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone) -> None:
+    def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone, decisions: Iterable[str] = ()) -> None:
+        """`decisions` name the values that chose which nodes the case has."""
+        self._decided: dict[str, Any] = {}
         self._case, self._catalogue, self._run_alone = case, catalogue, run_alone
         self._read = set().union(*(node.reads for node in case.nodes))
         self._random = np.random.default_rng(0)
         self._samples = 0
         self._free: dict[str, Any] = {}
         self._unmoved = self._values(lambda name, call, result: concrete(result))
+        self._decided = {name: self._unmoved[name] for name in decisions}
         self.centre = self._outputs(self._unmoved)
         self._reach: list[Any] = [0.0] * len(self.centre)
         self._approximate_reach: list[Any] = [0.0] * len(self.centre)
@@ -186,6 +189,8 @@ class Spread:
             self._evaluate(self._case.nodes, scope, settle)
         except (InvalidError, UnspecifiedError, NoReferenceError):
             raise UnboundedError from None
+        if not all(np.array_equal(scope[name], value) for name, value in self._decided.items()):
+            raise UnboundedError
         return scope
 
     def _evaluate(self, nodes: Iterable[Node], scope: dict[str, Any], settle: _Settle) -> None:
