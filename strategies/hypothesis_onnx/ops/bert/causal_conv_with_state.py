@@ -163,45 +163,46 @@ def filter_rules(bias: int) -> list[Rule]:
     ]
 
 
+RULES = [
+    one_of("ndim", 1, 2, 3),
+    Assumption(
+        "one-spatial-axis",
+        lambda call: call.attrs.get("ndim", 1) == 1,
+        "The spec gives neither the padding nor the shape of the state for more spatial axes.",
+    ),
+    WINDOW_RANGE,
+    CAPACITY_RANGE,
+    Assumption(
+        "update-captured",
+        lambda call: not call.wants(2) or call.attrs.get("state_update_capacity"),
+        "state_update is described only for a positive state_update_capacity.",
+    ),
+    one_of("state_channels_last", -1, 0, 1),
+    one_of("channels_last", 0, 1),
+    rank_between(0, 3, name="input"),
+    Rule(
+        "input-axes",
+        lambda call: call[0].ndim == 3 or call.attrs.get("channels_last"),
+        "With channels first the input is (batch, channels, length).",
+    ),
+    Rule(
+        "extension-fits",
+        _extension_fits,
+        "Extended attributes need a channels-last input of rank 3 that holds their slice, and no state_window.",
+    ),
+    *filter_rules(2),
+    Rule("state-covers", lambda call: _state_length(call) >= reach(call), "state_length covers the filter."),
+    has_shape(
+        3,
+        lambda call: window_shape(call, _state_shape(call)),
+        name="past_state",
+        described="the input's with the state's length, after any window axis",
+    ),
+]
 declare(
     "com.microsoft::CausalConvWithState",
     causal_conv_calls,
-    [
-        one_of("ndim", 1, 2, 3),
-        Assumption(
-            "one-spatial-axis",
-            lambda call: call.attrs.get("ndim", 1) == 1,
-            "The spec gives neither the padding nor the shape of the state for more spatial axes.",
-        ),
-        WINDOW_RANGE,
-        CAPACITY_RANGE,
-        Assumption(
-            "update-captured",
-            lambda call: not call.wants(2) or call.attrs.get("state_update_capacity"),
-            "state_update is described only for a positive state_update_capacity.",
-        ),
-        one_of("state_channels_last", -1, 0, 1),
-        one_of("channels_last", 0, 1),
-        rank_between(0, 3, name="input"),
-        Rule(
-            "input-axes",
-            lambda call: call[0].ndim == 3 or call.attrs.get("channels_last"),
-            "With channels first the input is (batch, channels, length).",
-        ),
-        Rule(
-            "extension-fits",
-            _extension_fits,
-            "Extended attributes need a channels-last input of rank 3 that holds their slice, and no state_window.",
-        ),
-        *filter_rules(2),
-        Rule("state-covers", lambda call: _state_length(call) >= reach(call), "state_length covers the filter."),
-        has_shape(
-            3,
-            lambda call: window_shape(call, _state_shape(call)),
-            name="past_state",
-            described="the input's with the state's length, after any window axis",
-        ),
-    ],
+    RULES,
     causal_conv,
     nonfinite=Confined(),
 )

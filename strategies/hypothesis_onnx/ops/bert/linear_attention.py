@@ -43,11 +43,13 @@ from hypothesis_onnx.rules import (
 )
 
 _STATE, _DECAY, _BETA = 3, 4, 5
+# Of queries, of states and of keys.
+_HEAD_COUNTS = ((1, 1, 1), (2, 2, 2), (2, 1, 1), (1, 2, 2), (6, 2, 2), (2, 4, 2))
 
 
-def linear_attention_calls(draw: Draw) -> Call:
+def linear_attention_calls(draw: Draw, head_counts: tuple[Shape, ...] = _HEAD_COUNTS) -> Call:
     tokens, size, value_size = (draw.integer(1, 2), draw_length(draw)), draw_head_size(draw), draw_head_size(draw)
-    heads, kv_heads, key_heads = draw.choice(((1, 1, 1), (2, 2, 2), (2, 1, 1), (1, 2, 2), (6, 2, 2), (2, 4, 2)))
+    heads, kv_heads, key_heads = draw.choice(head_counts)
     rule, window = draw.choice((*UPDATE_RULES, None)), draw_window(draw)
     decay = draw.tensor(0, (*tokens, kv_heads * draw.choice((1, size))), between=(draw.choice((-1, -0.1, -100)), 0))
     return draw.call(
@@ -108,42 +110,43 @@ def _key_heads_fit(call: Call) -> bool:
     return bool(call[1].shape[2] % size == 0 and kv_heads * size % call[1].shape[2] == 0)
 
 
+RULES = [
+    counts("q_num_heads", "kv_num_heads"),
+    *[has_rank(index, 3, name=name) for index, name in enumerate(("query", "key", "value"))],
+    Rule(
+        "tokens-agree",
+        lambda call: call[0].shape[:2] == call[1].shape[:2] == call[2].shape[:2],
+        "query, key and value have the same B and T.",
+    ),
+    not_empty(0, 1, 2),
+    Rule("heads-divide", _heads_fit, "The head counts divide their hidden sizes, and one divides the other."),
+    Rule("key-heads", _key_heads_fit, "key has heads of d_k elements, each shared by equally many states."),
+    WINDOW_RANGE,
+    *gate_rules(_DECAY, _BETA),
+    has_shape(
+        _STATE,
+        lambda call: window_shape(call, _state_shape(call)),
+        name="past_state",
+        described="(B, H_kv, d_k, d_v), after any window axis",
+    ),
+    shape_among(
+        _DECAY,
+        lambda call: [(*call[0].shape[:2], call.attrs["kv_num_heads"] * per) for per in (1, _state_shape(call)[2])],
+        name="decay",
+        described="(B, T, H_kv) or (B, T, H_kv * d_k)",
+    ),
+    shape_among(
+        _BETA,
+        lambda call: [(*call[0].shape[:2], heads) for heads in (1, call.attrs["kv_num_heads"])],
+        name="beta",
+        described="(B, T, H_kv) or (B, T, 1)",
+    ),
+    *moderate("scale"),
+]
 declare(
     "com.microsoft::LinearAttention",
     linear_attention_calls,
-    [
-        counts("q_num_heads", "kv_num_heads"),
-        *[has_rank(index, 3, name=name) for index, name in enumerate(("query", "key", "value"))],
-        Rule(
-            "tokens-agree",
-            lambda call: call[0].shape[:2] == call[1].shape[:2] == call[2].shape[:2],
-            "query, key and value have the same B and T.",
-        ),
-        not_empty(0, 1, 2),
-        Rule("heads-divide", _heads_fit, "The head counts divide their hidden sizes, and one divides the other."),
-        Rule("key-heads", _key_heads_fit, "key has heads of d_k elements, each shared by equally many states."),
-        WINDOW_RANGE,
-        *gate_rules(_DECAY, _BETA),
-        has_shape(
-            _STATE,
-            lambda call: window_shape(call, _state_shape(call)),
-            name="past_state",
-            described="(B, H_kv, d_k, d_v), after any window axis",
-        ),
-        shape_among(
-            _DECAY,
-            lambda call: [(*call[0].shape[:2], call.attrs["kv_num_heads"] * per) for per in (1, _state_shape(call)[2])],
-            name="decay",
-            described="(B, T, H_kv) or (B, T, H_kv * d_k)",
-        ),
-        shape_among(
-            _BETA,
-            lambda call: [(*call[0].shape[:2], heads) for heads in (1, call.attrs["kv_num_heads"])],
-            name="beta",
-            described="(B, T, H_kv) or (B, T, 1)",
-        ),
-        *moderate("scale"),
-    ],
+    RULES,
     linear_attention,
     nonfinite=Confined(0, 1, 2, _STATE),
 )
