@@ -186,6 +186,43 @@ class Step(_ComparedByContents):
         return " ".join(str(each) for each in (self.action, self.how, self.number, values and f"({values})") if each)
 
 
+FUNCTION_ATTRIBUTES = ("own", "passed", "default")
+
+
+class Packaging(NamedTuple):
+    """How a model's file spells it. None of this changes what the model computes."""
+
+    declared: tuple[Port, ...] = ()  # the types and shapes of computed values, as value_info or on the outputs
+    typed_fields: bool = False  # tensors are in fields such as `float_data`, and not in `raw_data`
+    constant_nodes: bool = False  # constants are Constant nodes, and not initializers
+    external_from: int = 0  # initializers of this many bytes or more are in a file beside the model; 0 means none
+    function: tuple[str, ...] = ()  # the nodes that make these values, and those between, are a local function
+    function_constants: bool = False  # it holds its constants, and does not take them as inputs
+    function_attributes: str = "own"  # its nodes have their attributes, or refer to the call's, or to its defaults
+    function_nested: bool = False  # it is called through another function
+    function_shadows: bool = False  # its values have the names that others have outside it
+
+    def features(self) -> list[str]:
+        """In a reader's words."""
+        of_function = {
+            "constants in a function": self.function_constants,
+            f"{self.function_attributes} attributes of a function": self.function_attributes != "own",
+            "a nested function": self.function_nested,
+            "names reused in a function": self.function_shadows,
+        }
+        found = {
+            "declared shapes": self.declared,
+            "typed tensor fields": self.typed_fields,
+            "Constant nodes": self.constant_nodes,
+            "external data": self.external_from,
+            "a local function": self.function,
+        }
+        return [name for name, there in (found | (of_function if self.function else {})).items() if there]
+
+
+PLAIN_PACKAGING = Packaging()
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Case(_ComparedByContents):
     """A model with its inputs and session settings. Two cases are equal when their contents are."""
@@ -199,6 +236,7 @@ class Case(_ComparedByContents):
     earlier: tuple["Case", ...] = ()  # to run first in the same process, for a defect that needs its history
     fixed_axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of symbolic inputs: axes that stay numbers
     program: tuple[Step, ...] = ()  # what is done with the session before the case's own run
+    packaging: Packaging = PLAIN_PACKAGING
 
     @property
     def operators(self) -> list[str]:
@@ -253,6 +291,8 @@ def case_lines(case: Case) -> list[str]:
     changed = [f"{key} {new}" for key, new, old in zip(Settings._fields, case.settings, Settings()) if new != old]
     if changed:
         lines.append(f"with {', '.join(changed)}")
+    if features := case.packaging.features():
+        lines.append(f"written with {', '.join(features)}")
     return lines + case.remarks()
 
 

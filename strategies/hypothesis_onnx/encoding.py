@@ -11,16 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Floats, Graph, Node, Port, Strings, TypeName, type_of
-from hypothesis_onnx.dtypes import BY_NAME, CODE, STRING, Array, Shape, to_bytes
+from hypothesis_onnx.case import PLAIN_PACKAGING, Case, Floats, Graph, Node, Packaging, Strings, TypeName, type_of
+from hypothesis_onnx.dtypes import BY_NAME, CODE, NAME, STRING, Array, Shape, to_bytes
+from hypothesis_onnx.packaging import FUNCTION_DOMAIN, Function, Reference, Spelled, declared_shape, spelled
 
 # The newest IR version that every supported release loads. None of them ties element types to it.
 IR_VERSION = 9
+EXTERNAL_FILE = "model.data"
+_FLOAT_FIELDS = {"float": b"\x22", "complex64": b"\x22", "double": b"\x52", "complex128": b"\x52"}
+_WIDE_FIELDS = {"int64": b"\x3a", "uint32": b"\x5a", "uint64": b"\x5a"}
 _SMALL = [bytes([number]) for number in range(128)]
 
 
-def model_bytes(case: Case) -> bytes:
-    """The serialized ModelProto of a case."""
+def model_bytes(case: Case, external: bytearray | None = None) -> bytes:
+    """The serialized ModelProto of a case.
+
+    What belongs in `EXTERNAL_FILE` is added to `external`. Without that, the model holds all its data itself.
+    """
+    if case.packaging != PLAIN_PACKAGING:
+        return _Writer(case.packaging, external).model(spelled(case))
     parts = [_node(node) for node in case.nodes]
     for name, value in case.values.items():
         delivery = case.delivery[name]
@@ -38,7 +47,7 @@ def model_bytes(case: Case) -> bytes:
 
 def differ_only_in_data(first: Case, second: Case) -> bool:
     """Whether one case is a copy of the other with other contents in the tensors that it feeds."""
-    shared = ("nodes", "opsets", "delivery", "outputs", "fixed_axes")
+    shared = ("nodes", "opsets", "delivery", "outputs", "fixed_axes", "packaging")
     if any(getattr(first, part) is not getattr(second, part) for part in shared):
         return False
     return list(first.values) == list(second.values) and all(
@@ -49,14 +58,6 @@ def differ_only_in_data(first: Case, second: Case) -> bool:
 
 def _same_form(old: Any, new: Any) -> bool:
     return type(old) is type(new) is np.ndarray and (old.dtype, old.shape) == (new.dtype, new.shape)
-
-
-def declared_shape(shape: Shape, delivery: str, fixed: tuple[int, ...] = ()) -> tuple[int | str, ...] | None:
-    if delivery == "undeclared":
-        return None
-    if delivery == "declared":
-        return shape
-    return tuple(extent if axis in fixed else f"n{extent}" for axis, extent in enumerate(shape))
 
 
 def _varint(number: int) -> bytes:
@@ -82,8 +83,11 @@ def _texts(tag: bytes, texts: Iterable[str]) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _header(opsets: tuple[tuple[str, int], ...]) -> bytes:
-    imports = (_field(b"\x42", _texts(b"\x0a", [domain]) + b"\x10" + _varint(version)) for domain, version in opsets)
-    return b"\x08" + _varint(IR_VERSION) + b"".join(imports)
+    return b"\x08" + _varint(IR_VERSION) + _imports(b"\x42", opsets)
+
+
+def _imports(tag: bytes, opsets: Iterable[tuple[str, int]]) -> bytes:
+    return b"".join(_field(tag, _texts(b"\x0a", [domain]) + b"\x10" + _varint(version)) for domain, version in opsets)
 
 
 @lru_cache(maxsize=8192)
@@ -139,6 +143,15 @@ def _node(node: Node) -> bytes:
 
 
 def _attribute(name: str, value: Any) -> bytes:
+    return _field(b"\x2a", _named(name, *_payload(name, value)))
+
+
+def _named(name: str, kind: int, payload: bytes) -> bytes:
+    return _field(b"\x0a", name.encode()) + payload + b"\xa0\x01" + _SMALL[kind]
+
+
+def _payload(name: str, value: Any) -> tuple[int, bytes]:
+    """An attribute's type, and the field with its value."""
     if isinstance(value, int):
         kind, payload = 2, b"\x18" + _varint(value)
     elif isinstance(value, float):
@@ -154,19 +167,81 @@ def _attribute(name: str, value: Any) -> bytes:
     elif isinstance(value, np.ndarray):
         kind, payload = 4, _field(b"\x2a", _tensor(value))
     elif isinstance(value, Graph):
-        kind, payload = 5, _field(b"\x32", _subgraph(name, value))
+        kind, payload = 5, _field(b"\x32", _PLAIN.graph(name, value))
     else:
         kind, payload = 7, _field(b"\x42", b"".join(map(_varint, value)))
-    return _field(b"\x2a", _field(b"\x0a", name.encode()) + payload + b"\xa0\x01" + _SMALL[kind])
+    return kind, payload
 
 
 _hashable_attribute = lru_cache(maxsize=8192)(_attribute)
 
 
-def _subgraph(name: str, graph: Graph) -> bytes:
-    def ports(tag: bytes, declared: tuple[Port, ...]) -> bytes:
-        return b"".join(_port(tag, *port) for port in declared)
+class _Writer:
+    """Writes whole graphs, with their tensors where a packaging wants them."""
 
-    nodes = b"".join(map(_node, graph.nodes))
-    constants = b"".join(_field(b"\x2a", _tensor(value, key)) for key, value in graph.constants.items())
-    return nodes + _texts(b"\x12", [name]) + constants + ports(b"\x5a", graph.inputs) + ports(b"\x62", graph.outputs)
+    def __init__(self, packaging: Packaging, external: bytearray | None = None) -> None:
+        self._packaging, self._external = packaging, external
+
+    def model(self, model: Spelled) -> bytes:
+        graph = self.graph("case", model.graph) + b"".join(_port(b"\x6a", *port) for port in model.value_info)
+        functions = (_field(b"\xca\x01", self._function(each, model.opsets)) for each in model.functions)
+        return _header(tuple(model.opsets.items())) + _field(b"\x3a", graph) + b"".join(functions)
+
+    def graph(self, name: str, graph: Graph) -> bytes:
+        parts = [*(self._node(b"\x0a", node) for node in graph.nodes), _texts(b"\x12", [name])]
+        parts += [_field(b"\x2a", self._initializer(value, key)) for key, value in graph.constants.items()]
+        parts += [_port(b"\x5a", *port) for port in graph.inputs] + [_port(b"\x62", *port) for port in graph.outputs]
+        return b"".join(parts)
+
+    def _function(self, function: Function, opsets: dict[str, int]) -> bytes:
+        name, body, attributes = function
+        parts = [_texts(b"\x0a", [name]), _texts(b"\x22", (port.name for port in body.inputs))]
+        parts.append(_texts(b"\x2a", (port.name for port in body.outputs)))
+        for key, default in attributes.items():
+            parts.append(_texts(b"\x32", [key]) if default is None else _field(b"\x5a", self._attribute(key, default)))
+        parts += [self._node(b"\x3a", node) for node in body.nodes]
+        return b"".join([*parts, _imports(b"\x4a", opsets.items()), _texts(b"\x52", [FUNCTION_DOMAIN])])
+
+    def _node(self, tag: bytes, node: Node) -> bytes:
+        attributes = (_field(b"\x2a", self._attribute(*each)) for each in node.attrs.items())
+        return _field(tag, _node_header(node.op_type, node.domain, node.inputs, node.outputs) + b"".join(attributes))
+
+    def _attribute(self, name: str, value: Any) -> bytes:
+        if type(value) is Reference:
+            return _named(name, attribute_type(value), _texts(b"\xaa\x01", [value.name]))
+        if type(value) is Graph:
+            return _named(name, 5, _field(b"\x32", self.graph(name, value)))
+        if isinstance(value, np.ndarray):
+            return _named(name, 4, _field(b"\x2a", self._tensor(value)))
+        return _named(name, *_payload(name, value))
+
+    def _initializer(self, array: Array, name: str) -> bytes:
+        external, fewest = self._external, self._packaging.external_from
+        if external is None or not fewest or array.dtype == STRING or len(content := to_bytes(array)) < fewest:
+            return self._tensor(array, name)
+        place = {"location": EXTERNAL_FILE, "offset": str(len(external)), "length": str(len(content))}
+        external += content
+        entries = (_field(b"\x6a", _texts(b"\x0a", [key]) + _texts(b"\x12", [text])) for key, text in place.items())
+        return _tensor_header(name, CODE[array.dtype], array.shape) + b"".join(entries) + b"\x70\x01"
+
+    def _tensor(self, array: Array, name: str = "") -> bytes:
+        if not self._packaging.typed_fields or array.dtype == STRING:
+            return _tensor(array, name)
+        return _tensor_header(name, CODE[array.dtype], array.shape) + _typed_field(array)
+
+
+def attribute_type(value: Any) -> int:
+    """As AttributeProto numbers it."""
+    return attribute_type(value.value) if type(value) is Reference else _payload("", value)[0]
+
+
+def _typed_field(array: Array) -> bytes:
+    """Narrow floats are stored as their bits, and types under 8 bits as their packed bytes."""
+    content, name = to_bytes(array), NAME[array.dtype]
+    if tag := _FLOAT_FIELDS.get(name):
+        return _field(tag, content)
+    numbers = np.frombuffer(content, array.dtype if array.dtype.kind == "i" else f"<u{array.itemsize}")
+    return _field(_WIDE_FIELDS.get(name, b"\x2a"), b"".join(map(_varint, numbers.tolist())))
+
+
+_PLAIN = _Writer(PLAIN_PACKAGING)

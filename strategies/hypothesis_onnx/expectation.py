@@ -22,7 +22,7 @@ from hypothesis_onnx.results import ELEMENT_LIMIT, Close, OversizedError, Satisf
 from hypothesis_onnx.rules import Assumption, Rule
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.schemas.signature import broken_schema_rule
-from hypothesis_onnx.structure import OUTPUT_TYPES, broken_graph_rule, declares_other_types
+from hypothesis_onnx.structure import OUTPUT_TYPES, broken_graph_rule, declares_falsely, declares_other_types
 
 _NO_REFERENCE = "no reference"
 # The references of control-flow operators evaluate their bodies themselves, so `evaluated_calls` listens in.
@@ -75,6 +75,8 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
         outputs = [results[port.name] for port in case.outputs]
         if declares_other_types(case, outputs):
             raise InvalidError(OUTPUT_TYPES)
+        if case.packaging.declared and declares_falsely(case, results):
+            raise UnspecifiedError("a value does not have the type and shape that the model declares")
         return Expectation("valid", outputs)
     except InvalidError as invalid:
         return Expectation("invalid", rules=invalid.rules, lenient=invalid.lenient)

@@ -1,6 +1,6 @@
 """The rules of a graph as a whole, which hold whatever its operators are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,19 @@ def declares_other_types(case: Case, results: list[Any]) -> bool:
             if not port.type.startswith("seq("):
                 return True
         elif port.type != (TENSOR_TYPE[result.dtype] if isinstance(result, Close | Satisfying) else type_of(result)):
+            return True
+    return False
+
+
+def declares_falsely(case: Case, results: Mapping[str, Any]) -> bool:
+    """Whether a packaging declares a value that is computed otherwise. A symbolic extent is named after its number."""
+    for name, kind, shape in case.packaging.declared:
+        if (result := results.get(name)) is None:
+            continue
+        if not isinstance(result, np.ndarray | Close | Satisfying) or kind != TENSOR_TYPE[result.dtype]:
+            return True
+        due = np.shape(result.value) if isinstance(result, Close) else result.shape
+        if shape is not None and [str(said).removeprefix("n") for said in shape] != list(map(str, due)):
             return True
     return False
 

@@ -13,6 +13,7 @@ from onnxfuzz.oracle.verdict import Judgement, Verdict
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 from onnxfuzz.targets import refusals
+from onnxfuzz.targets.external_data import external_data_gap
 from onnxfuzz.targets.limits import Limit, stated_limits
 from onnxfuzz.targets.refusals import Refusal
 
@@ -26,7 +27,7 @@ def refusal_explained(
     refusal = outcome.refusal
     assert refusal
     calls = evaluated_calls(case, catalogue) if expectation.may_be_valid else []
-    if gap := _stated_gap(case, calls, refusal, catalogue):
+    if gap := _stated_gap(case, calls, refusal, catalogue) or external_data_gap(case, refusal):
         return Judgement(Verdict.UNSUPPORTED, gap=gap)
     if judgement.verdict == Verdict.UNSUPPORTED:
         is_invalid = expectation.kind == "invalid"

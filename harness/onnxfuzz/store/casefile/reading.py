@@ -15,6 +15,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import (
     DELIVERIES,
+    FUNCTION_ATTRIBUTES,
     OPTIMIZATIONS,
     Case,
     Delivery,
@@ -23,6 +24,7 @@ from hypothesis_onnx.case import (
     Map,
     Node,
     Optional,
+    Packaging,
     Port,
     Sequence,
     Settings,
@@ -175,7 +177,7 @@ def _tolerance(value: Any, what: str) -> float:
 
 
 def _case(document: dict[str, Any]) -> Case:
-    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "fixed_axes")
+    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "packaging", "fixed_axes")
     imports = _named(document["opsets"], "opsets")
     opsets = {_domain(domain): _int64(number, "an opset", 0) for domain, number in imports.items()}
     values: dict[str, Value] = {}
@@ -193,7 +195,23 @@ def _case(document: dict[str, Any]) -> Case:
     settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
     axes = _named(document.get("fixed_axes", {}), "fixed_axes")
     fixed = {name: tuple(_list_of(each, int, "fixed_axes")) for name, each in axes.items()}
-    return well_wired(Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed))
+    packaging = _packaging(_typed(document.get("packaging", {}), dict, "packaging"))
+    case = Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed)
+    return well_wired(replace(case, packaging=packaging))
+
+
+def _packaging(given: dict[str, Any]) -> Packaging:
+    _only(given, "packaging", *Packaging._fields)
+    flags: Any = {key: _typed(given[key], bool, key) for key in given if type(getattr(Packaging(), key)) is bool}
+    return Packaging(
+        declared=_ports(given.get("declared", [])),
+        external_from=_int64(given.get("external_from", 0), "external_from", 0),
+        function=tuple(_list_of(given.get("function", []), str, "function")),
+        function_attributes=_one_of(
+            given.get("function_attributes", "own"), FUNCTION_ATTRIBUTES, "function_attributes"
+        ),
+        **flags,
+    )
 
 
 def _domain(name: str) -> str:

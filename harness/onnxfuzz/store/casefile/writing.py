@@ -15,6 +15,7 @@ from hypothesis_onnx.case import (
     Map,
     Node,
     Optional,
+    Packaging,
     Port,
     Sequence,
     Settings,
@@ -60,7 +61,7 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
 
 def _needs_format_2(case: Case) -> bool:
     has_newer_settings = case.settings[_SETTINGS_OF_FORMAT_1:] != Settings()[_SETTINGS_OF_FORMAT_1:]
-    return bool(file_of(case) or case.program or has_newer_settings)
+    return bool(file_of(case) or case.program or has_newer_settings or case.packaging.features())
 
 
 def _block(opening: str, lines: list[str], closing: str) -> str:
@@ -75,10 +76,17 @@ def _case(case: Case) -> dict[str, Any]:
         for key, new, old in zip(Settings._fields, case.settings, Settings())
         if new != old
     }
+    if case.packaging.features():
+        document["packaging"] = _packaging(case.packaging)
     fixed = {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}
     if fixed and not file:
         document["fixed_axes"] = fixed
     return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
+
+
+def _packaging(packaging: Packaging) -> dict[str, Any]:
+    changed = {key: new for key, new, old in zip(Packaging._fields, packaging, Packaging()) if new != old}
+    return changed | {"declared": list(map(_port, packaging.declared))} if packaging.declared else changed
 
 
 def _as_file(case: Case, file: ModelFile) -> dict[str, Any]:

@@ -18,11 +18,12 @@ from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.enclosing import ENCLOSURES, enclose
 from hypothesis_onnx.generation.graphs.motifs import computed_operand, draw_motif
 from hypothesis_onnx.generation.graphs.motifs.motif import COMMON, MOTIFS, Motif
-from hypothesis_onnx.generation.graphs.parts import all_nodes, is_control_flow, made_by
+from hypothesis_onnx.generation.graphs.parts import is_control_flow, made_by
 from hypothesis_onnx.generation.graphs.steering import join, join_any, start_with
 from hypothesis_onnx.generation.values import pool, styles
 from hypothesis_onnx.results import UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import OLDEST_SUPPORTED_OPSET, Catalogue
+from hypothesis_onnx.subgraphs import all_nodes
 
 # Rewrites list the versions that they match, and most of those lists cover these.
 _USUAL_OPSETS = (17, 13, 18, 14, 19, 21, 12, 11, 13, 16, 20, 21, 22)

@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis_onnx.case import Graph, Node, Port, type_of
 from hypothesis_onnx.dtypes import INT64
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
-from hypothesis_onnx.generation.graphs.parts import all_nodes, defined_in, made_by, needed_for, renamed
+from hypothesis_onnx.generation.graphs.parts import made_by, needed_for
+from hypothesis_onnx.subgraphs import all_nodes, defined_in, renamed
 
 
 class _Piece:

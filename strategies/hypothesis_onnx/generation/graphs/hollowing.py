@@ -10,8 +10,9 @@ import numpy as np
 from hypothesis_onnx.case import Case, Graph, Node, Port, type_of
 from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.expectation import evaluated_calls
-from hypothesis_onnx.generation.graphs.parts import is_control_flow, made_by, needed_for, with_bodies
+from hypothesis_onnx.generation.graphs.parts import is_control_flow, made_by, needed_for
 from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.subgraphs import with_bodies
 
 # By the id of a node, the values around it when it first ran.
 _Scopes = Mapping[int, Mapping[str, Any]]

@@ -14,9 +14,10 @@ from hypothesis_onnx import case as values
 from hypothesis_onnx.case import Case, Graph, Node
 from hypothesis_onnx.dtypes import INT64, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
-from hypothesis_onnx.generation.graphs.parts import branch_taken, defined_in, inlined, renamed
+from hypothesis_onnx.generation.graphs.parts import branch_taken, inlined
 from hypothesis_onnx.results import OversizedError, UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.subgraphs import defined_in, renamed
 
 _MOST_NODES = 2000
 _UNKNOWN = (UnspecifiedError, OversizedError, NoReferenceError)
@@ -72,7 +73,7 @@ class _Unroller:
 
     def _new(self, name: str) -> str:
         self._names += 1
-        return f"{name}.{self._names}"
+        return f"{name}__{self._names}"
 
     def _constant(self, value: Array) -> str:
         name = self._new("constant")

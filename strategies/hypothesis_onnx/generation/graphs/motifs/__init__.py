@@ -5,6 +5,8 @@ A motif only names operators and wires them. Whether the result is valid is for 
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hypothesis_onnx.dtypes import FLOATS
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.motifs import (
@@ -52,7 +54,7 @@ def draw_motif(graph: Builder, name: str | None, motifs: Sequence[Motif] = MOTIF
 def computed_operand(graph: Builder, name: str) -> str:
     """Now and then, the result of another motif in place of a constant or an input of its shape and type."""
     value, before = graph[name], len(graph.nodes)
-    if getattr(value, "dtype", None) not in FLOATS or value.size < 2 or not graph.chance(0.4):
+    if type(value) is not np.ndarray or value.dtype not in FLOATS or value.size < 2 or not graph.chance(0.4):
         return name
     if any(name in node.inputs for node in graph.nodes):  # a pattern needs all its readers to read the same value
         return name

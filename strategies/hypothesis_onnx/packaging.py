@@ -1,0 +1,125 @@
+"""A case as its file spells it: with local functions, Constant nodes and declared values."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.case import Case, Floats, Graph, Node, Packaging, Port, type_of
+from hypothesis_onnx.dtypes import FLOAT, INT64, Array
+from hypothesis_onnx.subgraphs import defined_in, renamed, with_bodies
+
+FUNCTION_DOMAIN = "local"
+# Before this opset a Constant node holds only floats, and from the second on it may hold plain numbers.
+_ANY_CONSTANT, _PLAIN_CONSTANT = 9, 12
+
+
+class Reference(NamedTuple):
+    """An attribute, inside a function, that stands for one of the function's own."""
+
+    name: str
+    value: Any  # what it comes to
+
+
+class Function(NamedTuple):
+    name: str
+    body: Graph  # with no constants, which a function cannot have
+    attributes: dict[str, Any]  # each with its default, or None
+
+
+class Spelled(NamedTuple):
+    graph: Graph
+    opsets: dict[str, int]
+    value_info: tuple[Port, ...] = ()
+    functions: tuple[Function, ...] = ()
+
+
+def declared_shape(shape: tuple[int, ...], delivery: str, fixed: tuple[int, ...] = ()) -> tuple[int | str, ...] | None:
+    if delivery == "undeclared":
+        return None
+    if delivery == "declared":
+        return shape
+    return tuple(extent if axis in fixed else f"n{extent}" for axis, extent in enumerate(shape))
+
+
+def spelled(case: Case) -> Spelled:
+    inputs, constants = [], {}
+    for name, value in case.values.items():
+        if not isinstance(value, np.ndarray):
+            inputs.append(Port(name, type_of(value)))
+        elif case.delivery[name] == "constant":
+            constants[name] = value
+        else:
+            shape = declared_shape(value.shape, case.delivery[name], case.fixed_axes.get(name, ()))
+            inputs.append(Port(name, type_of(value), shape))
+    declared = {port.name: port for port in case.packaging.declared}
+    outputs = tuple(declared.get(port.name, port) if port.shape is None else port for port in case.outputs)
+    speller = _Speller(case.packaging, case.opsets.get("", 0))
+    graph = speller.graph(Graph(case.nodes, tuple(inputs), outputs, constants))
+    inner = {name for node in graph.nodes for name in node.outputs} - {port.name for port in outputs}
+    opsets = case.opsets | {FUNCTION_DOMAIN: 1} if speller.functions else case.opsets
+    return Spelled(graph, opsets, tuple(declared[name] for name in declared if name in inner), tuple(speller.functions))
+
+
+class _Speller:
+    def __init__(self, packaging: Packaging, opset: int) -> None:
+        self._packaging, self._opset = packaging, opset
+        self.functions: list[Function] = []
+
+    def graph(self, graph: Graph) -> Graph:
+        graph = replace(graph, nodes=tuple(with_bodies(node, self.graph) for node in graph.nodes))
+        inside = [at for at, node in enumerate(graph.nodes) if set(node.outputs) & set(self._packaging.function)]
+        if inside:
+            graph = self._outlined(graph, inside[0], inside[-1] + 1)
+        return self._with_constant_nodes(graph) if self._packaging.constant_nodes else graph
+
+    def _fits_a_node(self, value: Array) -> bool:
+        return self._opset >= _ANY_CONSTANT and value.dtype.isbuiltin == 1
+
+    def _with_constant_nodes(self, graph: Graph) -> Graph:
+        moved = {name: value for name, value in graph.constants.items() if self._fits_a_node(value)}
+        nodes = (Node("Constant", (), (name,), self._holding(value)) for name, value in moved.items())
+        kept = {name: value for name, value in graph.constants.items() if name not in moved}
+        return replace(graph, nodes=(*nodes, *graph.nodes), constants=kept)
+
+    def _holding(self, value: Array) -> dict[str, Any]:
+        is_plain = self._packaging.typed_fields and self._opset >= _PLAIN_CONSTANT and value.ndim < 2 and value.size
+        if is_plain and value.dtype == INT64:
+            return {"value_ints" if value.ndim else "value_int": value.tolist()}
+        if is_plain and value.dtype == FLOAT and not np.isnan(value).any():
+            return {"value_floats": Floats(value.tolist())} if value.ndim else {"value_float": value.item()}
+        return {"value": value}
+
+    def _outlined(self, graph: Graph, start: int, end: int) -> Graph:
+        """The graph with a call of a new function in place of some of its nodes."""
+        packaging, nodes, others = self._packaging, graph.nodes[start:end], (*graph.nodes[:start], *graph.nodes[end:])
+        needed = {port.name for port in graph.outputs}.union(*(node.reads for node in others))
+        made = [name for node in nodes for name in node.outputs if name]
+        free = sorted(set().union(*(node.reads for node in nodes)) - {"", *defined_in(Graph(nodes, (), ()))})
+        candidates = (name for name in free if name in graph.constants and packaging.function_constants)
+        own = {name: graph.constants[name] for name in candidates if self._fits_a_node(graph.constants[name])}
+        inputs, outputs = tuple(name for name in free if name not in own), [name for name in made if name in needed]
+        body = Graph(nodes, tuple(map(Port, inputs)), tuple(map(Port, outputs or made)), own)
+        call = self._call(self._with_constant_nodes(body))
+        if packaging.function_nested:
+            call = self._call(replace(body, nodes=(call,), constants={}))
+        constants = {name: value for name, value in graph.constants.items() if name in needed or name not in own}
+        return replace(graph, nodes=(*graph.nodes[:start], call, *graph.nodes[end:]), constants=constants)
+
+    def _call(self, body: Graph) -> Node:
+        """Define a function, and return a call of it."""
+        way, nodes = self._packaging.function_attributes, []
+        given: dict[str, Any] = {}
+        for at, node in enumerate(body.nodes):
+            passed = {key: value for key, value in node.attrs.items() if way != "own" and type(value) is not Graph}
+            given |= {f"{key}_{at}": value for key, value in passed.items()}
+            references = {key: Reference(f"{key}_{at}", value) for key, value in passed.items()}
+            nodes.append(replace(node, attrs=node.attrs | references))
+        inputs, outputs = (tuple(port.name for port in ports) for ports in (body.inputs, body.outputs))
+        body = replace(body, nodes=tuple(nodes))
+        if self._packaging.function_shadows:
+            names = list(dict.fromkeys(defined_in(body)))
+            body = renamed(body, dict(zip(names, names[1:] + names[:1])))
+        name = f"Function{len(self.functions)}"
+        self.functions.append(Function(name, body, given if way == "default" else dict.fromkeys(given)))
+        return Node(name, inputs, outputs, {} if way == "default" else given, FUNCTION_DOMAIN)
