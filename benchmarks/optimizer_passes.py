@@ -21,14 +21,18 @@ import onnxruntime
 from hypothesis_onnx import installed_catalogue, model_bytes
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.graphs.composing import draw_graph
+from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.targets.passes import PASSES, RULE_SETS
+from onnxfuzz.targets.session_config import Config, draw_config
 
 LOGGED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
 
 
-def logged(model: bytes, disabled: set[str]) -> list[tuple[str, str]]:
+def logged(model: bytes, config: Config, disabled: set[str]) -> list[tuple[str, str]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 1, 1
+    for key, value in config:
+        options.add_session_config_entry(key, value)
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
         with suppress(Exception):  # a refused graph counts for the passes that ran before
@@ -37,14 +41,14 @@ def logged(model: bytes, disabled: set[str]) -> list[tuple[str, str]]:
         return LOGGED.findall(log.read())
 
 
-def passes_of(model: bytes) -> dict[str, bool]:
+def passes_of(model: bytes, config: Config) -> dict[str, bool]:
     """Whether each pass changed the model. A rule counts if it does so while the other rules are disabled."""
-    entries = logged(model, set())
+    entries = logged(model, config, set())
     changed = {name: (name, "1") in entries for name, _ in entries}
     if any(changed.get(name) for name in RULE_SETS):
         rules = set(PASSES) - changed.keys()
         for rule in rules:
-            if any(name in RULE_SETS and flag == "1" for name, flag in logged(model, rules - {rule})):
+            if any(name in RULE_SETS and flag == "1" for name, flag in logged(model, config, rules - {rule})):
                 changed[rule] = True
     return {name: flag for name, flag in changed.items() if name not in RULE_SETS}
 
@@ -55,14 +59,17 @@ def main(graphs: int = 5000, seed: int = 0) -> None:
     process = ProcessPoolExecutor(1)
     for _ in range(graphs):
         with np.errstate(all="ignore"):
-            model = model_bytes(draw_graph(choices, catalogue))
+            case = draw_graph(choices, catalogue)
+        config = draw_config(choices, {node.op_type for node in all_nodes(case.nodes)})
         try:
-            counts.update({name: int(flag) for name, flag in process.submit(passes_of, model).result().items()})
+            changed = process.submit(passes_of, model_bytes(case), config).result()
+            counts.update({name: int(flag) for name, flag in changed.items()})
         except BrokenProcessPool:
             process = ProcessPoolExecutor(1)
     process.shutdown()
-    for name, count in counts.most_common():
+    for name, count in (+counts).most_common():
         print(f"{count:6} {name}")
+    print(f"Changed no graph: {', '.join(name for name in PASSES if not counts[name])}")
     print(f"{len(+counts)} passes of onnxruntime {catalogue.version} changed at least one of {graphs} graphs.")
 
 

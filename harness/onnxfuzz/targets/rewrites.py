@@ -10,10 +10,13 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.subgraphs import all_nodes
 
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
 _RESCALING = 2.0**-7
+# How far GELU's form with tanh lies from that with erf at most, in the output of each operator.
+_TANH_FOR_ERF = {"Erf": 4e-4, "Gelu": 5e-4, "BiasGelu": 5e-4}
 # A pair is copied across the first of these. The others are removed where they change nothing.
 _PASSED = {"MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"} | {
     *("Identity", "Dropout", "Cast", "CastLike", "Expand", "Add", "Sub", "Mul", "Div", "Relu", "Clip"),
@@ -49,7 +52,7 @@ class Rewrites:
 
     def __init__(self, case: Case, values: Mapping[str, Any]) -> None:
         self._case, self._values = case, values
-        self._nodes = [node for node in _with_subgraphs(case.nodes) if node.outputs and node.outputs[0] in values]
+        self._nodes = [node for node in all_nodes(case.nodes) if node.outputs and node.outputs[0] in values]
         self._makers = {name: node for node in self._nodes for name in node.outputs}
         self._readers: defaultdict[str, list[Node]] = defaultdict(list)
         for node in self._nodes:
@@ -59,6 +62,7 @@ class Rewrites:
     def roundings(self) -> Iterator[Rounding]:
         is_optimized = self._case.settings.optimization != "none"
         for node in self._nodes:
+            yield from self._asked_for(node) if is_optimized and self._case.settings.config else ()
             if self.may_skip(node.outputs[0]):
                 yield Rounding(node, Close(wide(self._values[node.outputs[0]]), FLOAT16, 1).tolerance(), one_sided=True)
             elif node.op_type == _QUANTIZE:
@@ -67,6 +71,38 @@ class Rewrites:
             elif node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and is_optimized:
                 yield from self._quantized_weights_and_bias(node)
                 yield from self._eight_bit_activations(node)
+
+    def _asked_for(self, node: Node) -> Iterator[Rounding]:
+        """The rewrites that are off by default because they change results."""
+        on = {key for key, value in self._case.settings.config if value == "1"}
+        if node.op_type in _TANH_FOR_ERF and "optimization.enable_gelu_approximation" in on:
+            yield Rounding(node, _TANH_FOR_ERF[node.op_type], one_sided=True)
+        elif node.op_type == _DEQUANTIZE and "session.enable_quant_qdq_cleanup" in on:
+            yield from self._dropped_pair(node)
+        elif node.op_type == "Cast" and "optimization.enable_cast_chain_elimination" in on:
+            yield from self._dropped_casts(node)
+
+    def _dropped_pair(self, dequantize: Node) -> Iterator[Rounding]:
+        """QDQFinalCleanupTransformer: without the pair, a value is neither rounded nor saturated."""
+        maker = self._makers.get(dequantize.inputs[0])
+        while maker and maker.op_type != _QUANTIZE and maker.inputs:  # what lies between may be moved away
+            maker = self._makers.get(maker.inputs[0])
+        if maker and maker.op_type == _QUANTIZE:
+            before, after = (wide(self._values[name]) for name in (maker.inputs[0], dequantize.outputs[0]))
+            if maker.outputs[0] == dequantize.inputs[0]:
+                lost = np.abs(before - after)
+            else:
+                lost = np.abs(before - np.clip(before, after.min(initial=0), after.max(initial=0))).max(initial=0)
+            yield Rounding(dequantize, np.maximum(lost, self._step(dequantize) / 2), one_sided=True)
+
+    def _dropped_casts(self, last: Node) -> Iterator[Rounding]:
+        """CastChainElimination: casts that lead back to an earlier type go, with whatever they cut off."""
+        result, maker = self._values[last.outputs[0]], self._makers.get(last.inputs[0])
+        while maker and maker.op_type in ("Cast", "Identity"):
+            source = self._values[maker.inputs[0]]
+            if source.dtype == result.dtype and (source.dtype in FLOATS or source.dtype in INTEGERS):
+                yield Rounding(last, np.abs(wide(source) - wide(result)), one_sided=True)
+            maker = self._makers.get(maker.inputs[0])
 
     def may_skip(self, name: str) -> bool:
         """CastFloat16Transformer: kernels that compute float16 in float may get the value from before a cast."""
@@ -189,10 +225,3 @@ class Rewrites:
         zero = wide(self._values[node.inputs[2]]).item() if node.inputs[2:] and node.inputs[2] else 0.0
         low, high = sorted((end - zero) * scale.item() for end in dtypes.integer_range(dtype))
         return _Grid(abs(scale.item()), low, high)
-
-
-def _with_subgraphs(nodes: tuple[Node, ...]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for graph in node.subgraphs:
-            yield from _with_subgraphs(graph.nodes)
