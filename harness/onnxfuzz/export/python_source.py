@@ -26,8 +26,9 @@ from hypothesis_onnx.case import (
     type_of,
 )
 from hypothesis_onnx.dtypes import BOOL, CODE, FLOATS, NAME, STRING, Array, DType
-from hypothesis_onnx.encoding import IR_VERSION, declared_shape
+from hypothesis_onnx.encoding import IR_VERSION
 from hypothesis_onnx.model_file import ModelFile
+from hypothesis_onnx.packaging import declared_shape
 from onnxfuzz.runtime.worker.values import NUMPY_TYPES
 
 _WIDTH = 100
