@@ -33,8 +33,8 @@ PAST_KEY, PAST_VALUE = 3, 4
 
 def draw_operands(draw: Draw, batch: int, length: int, size: int) -> tuple[list[Any], dict[str, Any]]:
     """query, key and value, and the attributes that count their heads."""
-    kv_heads = draw.choice((1, 2, 1, 3))
-    heads = kv_heads * draw.choice((1, 2, 1, 3))
+    kv_heads = draw.choice((1, 2, 4, 8) if draw.room else (1, 2, 1, 3))
+    heads = kv_heads * draw.choice((1, 2, 4, 7) if draw.room and length < 100 else (1, 2, 1, 3))
     if draw.chance(0.3):
         operands = [activations(draw, 0, (batch, length, (heads + 2 * kv_heads) * size)), None, None]
     else:

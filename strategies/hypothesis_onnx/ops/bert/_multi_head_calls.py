@@ -12,7 +12,9 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     activations,
     draw_attention_bias,
     draw_head_size,
+    draw_heads,
     draw_length,
+    draw_past,
     draw_scale,
 )
 
@@ -42,9 +44,9 @@ def _draw_bias(draw: Draw, hidden: int, value_hidden: int, *, cross: bool) -> Ar
 
 def _draw_step(draw: Draw, at: Inputs, *, cross: bool, beams: int) -> tuple[list[Any], int]:
     """The inputs of one decoding step, and the number of heads. With no `beams`, there is no indirection."""
-    groups, heads, size = draw.integer(1, 2), draw.integer(1, 3), draw_head_size(draw)
+    groups, heads, size = draw.integer(1, 2), draw_heads(draw, draw.integer(1, 3)), draw_head_size(draw)
     batch = groups * max(beams, 1)
-    past = draw_length(draw) - (at is DECODER)
+    past = draw_past(draw, draw_length(draw)) - (at is DECODER)
     token, cache = (batch, 1, heads * size), (batch, heads, past + draw.integer(1, 3), size)
     total = cache[2] if cross else past + 1
     inputs: list[Any] = [activations(draw, 0, cache if cross and index else token) for index in range(3)] + [None] * 8
@@ -95,12 +97,13 @@ def multi_head_calls(draw: Draw) -> Call:
     if form == "beams":
         inputs, heads = _draw_step(draw, MULTI_HEAD, cross=False, beams=0 if draw.chance(0.05) else draw.integer(1, 3))
         return draw.call(*inputs, outputs=draw.choice((3, 4)), num_heads=heads, **attrs)
-    batch, heads, queries, size = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw), draw_head_size(draw)
-    keys = draw_length(draw) if draw.chance(0.4) else queries
+    batch, heads = draw.integer(1, 3), draw_heads(draw, draw.integer(1, 3))
+    queries, size = draw_length(draw), draw_head_size(draw)
+    keys = draw_past(draw, draw_length(draw)) if draw.chance(0.4) else queries
     if form == "plain" and draw.chance(0.08):  # more keys than the blocked kernel fits in a level-2 cache of 2 MB
         batch, heads, keys, size = 1, 1, 520, 130
     value_size = draw_head_size(draw) if form in ("plain", "masked") and draw.chance(0.3) else size
-    past = draw.integer(0, 4) if form == "cached" else 0
+    past = draw_past(draw, draw.integer(0, 4)) if form == "cached" else 0
     scores = (batch, heads, queries, past + keys)
     operands = [activations(draw, 0, (batch, queries, heads * size))] + [
         activations(draw, 0, (batch, heads, keys, each) if form == "cross" else (batch, keys, heads * each))

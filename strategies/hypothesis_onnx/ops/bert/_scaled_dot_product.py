@@ -11,6 +11,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array, DType, Shape
 from hypothesis_onnx.generation.values import TAME_FLOAT_STYLES, TAME_LIMIT
+from hypothesis_onnx.generation.workloads import CACHED_TOKENS, HEAD_COUNTS, HEAD_SIZES, TOKENS
 from hypothesis_onnx.results import Close, affordable
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, single_value
 
@@ -23,10 +24,23 @@ def activations(draw: Draw, parameter: DType | str | int, shape: Shape) -> Array
 
 
 def draw_length(draw: Draw) -> int:
+    if draw.room:
+        return 1 if draw.chance(0.3) else draw.size(5, *TOKENS[3:], axes=2)
     return draw.choice((17, 33, 70)) if draw.chance(0.03) else draw.choice((1, 2, 3, 1, 4, 5, 2, 9))
 
 
+def draw_past(draw: Draw, small: int) -> int:
+    """The number of tokens in a cache."""
+    return draw.size(small, *CACHED_TOKENS)
+
+
+def draw_heads(draw: Draw, small: int) -> int:
+    return draw.choice((small, small, *HEAD_COUNTS[: draw.room.bit_length() - 13])) if draw.room else small
+
+
 def draw_head_size(draw: Draw) -> int:
+    if draw.room:
+        return draw.choice((*HEAD_SIZES, 17, 33, 65, 129))
     return draw.choice((32, 33, 64, 130)) if draw.chance(0.04) else draw.choice((1, 2, 4, 3, 8, 7, 16, 17))
 
 

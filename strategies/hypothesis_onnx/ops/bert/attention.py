@@ -28,7 +28,9 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     custom_scale,
     draw_attention_bias,
     draw_head_size,
+    draw_heads,
     draw_length,
+    draw_past,
     draw_scale,
     has,
     moderate,
@@ -51,7 +53,7 @@ BIAS, _MASK, _PAST, _ATTENTION_BIAS, _PAST_LENGTH = 2, 3, 4, 5, 6
 def draw_context(draw: Draw, heads: int, size: int, *, cached: bool) -> tuple[Shape, Shape, Array | None]:
     """The shapes of the input and of the scores, and the past state."""
     batch, length = draw.choice((1, 2, 3)), draw_length(draw)
-    past = draw.integer(0, 4) if cached else 0
+    past = draw_past(draw, draw.integer(0, 4)) if cached else 0
     state = activations(draw, BIAS, (2, batch, heads, past, size)) if cached else None
     return (batch, length, draw_head_size(draw)), (batch, heads, length, past + length), state
 
@@ -65,7 +67,7 @@ def draw_attributes(draw: Draw) -> dict[str, Any]:
 
 
 def attention_calls(draw: Draw) -> Call:
-    heads, size, cached = draw.integer(1, 3), draw_head_size(draw), draw.chance(0.35)
+    heads, size, cached = draw_heads(draw, draw.integer(1, 3)), draw_head_size(draw), draw.chance(0.35)
     value_size = draw_head_size(draw) if not cached and draw.chance(0.4) else size
     hidden = [heads * size, heads * size, heads * value_size]
     shape, scores, past = draw_context(draw, heads, size, cached=cached)
@@ -93,7 +95,7 @@ def _scores_shape(call: Call, past: int) -> Shape:
 
 
 def projected_attention(call: Call, x: Array, weights: Array, mask: int, past: int, bias: Any) -> Any:
-    affordable(x.size * weights.shape[1] / 8)
+    affordable(x.size * weights.shape[1] / 64)
     shift = wide(call[BIAS]) if has(call, BIAS) else 0.0
     terms = np.abs(x) @ np.abs(weights) + np.abs(shift)
     projected = Inexact(x @ weights + shift, terms * FLOAT_EPSILON * (3 + math.sqrt(x.shape[2])))

@@ -32,7 +32,7 @@ TO_SCALE, TO_ZERO_POINT = 6, 11
 
 def draw_inputs(draw: Draw) -> list[Any]:
     tokens, hidden = (0 if draw.chance(0.02) else draw.integer(1, 3), draw.extent(low=1, high=9)), draw.extent(low=1)
-    words, segments = draw.integer(1, 6), draw.integer(0, 3)
+    words, segments = draw.size(draw.integer(1, 6), 1000), draw.integer(0, 3)
     lengths = draw.tensor(INT32, (tokens[0], 1), between=(0, tokens[1]))
     return [
         draw.tensor(INT32, tokens, between=(0, words - 1)),

@@ -8,6 +8,7 @@ from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT8, INT32, INT64, UINT8, Array
+from hypothesis_onnx.generation.workloads import HEAD_SIZES
 from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert import _quantized_cache as quantization
 from hypothesis_onnx.ops.bert._grouped_heads import (
@@ -27,6 +28,7 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     custom_scale,
     draw_attention_bias,
     draw_length,
+    draw_past,
     draw_scale,
     has,
     number,
@@ -64,14 +66,14 @@ def _draw_step(draw: Draw, form: str, batch: int) -> _Step:
     if form == "prompt":
         totals = [length, *draw.integers(batch - 1, 1, length)]
         return _Step(length, length, draw.choice((None, 0, length, length + 2)), draw.permutation(totals))
-    past = draw.choice((130, 260, 600)) if draw.chance(0.02) else draw_length(draw)
+    past = draw_past(draw, draw.choice((130, 260, 600)) if draw.chance(0.02) else draw_length(draw))
     total, pasts = past + length, draw.permutation([past, *draw.integers(batch - 1, 0, past)])
     counts = None
     if form == "padded" or (form == "sliding" and length > 1 and batch > 1):
         counts = [draw.integer(0 if each else 1, length) for each in pasts]
     totals = [each + count for each, count in zip(pasts, counts or [length] * batch)]
     if form == "sliding":
-        window = draw.integer(1, 4)
+        window = draw.integer(1, max(total // 2, 4) if draw.room else 4)
         return _Step(length, total, window + draw.integer(0, 3), totals, counts, window)
     return _Step(length, total, draw.choice((total, total + 3, total if form == "shared" else past)), totals, counts)
 
@@ -86,6 +88,8 @@ def group_query_calls(draw: Draw) -> Call:
     size = draw.choice((32, 64) if bits and form == "sliding" else (8, 16, 16, 8, 32, 24, 16, 16, 48, 64))
     if draw.chance(0.02):
         size = draw.choice((4, 12, 8, 24))
+    elif draw.room:
+        size = draw.choice(HEAD_SIZES)
     inputs, attrs = draw_operands(draw, batch, step.length, size)
     if form == "shared" and inputs[1] is not None:
         inputs[1:] = inputs[1][:, :0], inputs[2][:, :0]
@@ -114,7 +118,12 @@ def group_query_calls(draw: Draw) -> Call:
         None if step.counts is None else draw.array(step.counts, INT32),
         outputs=4 if shown else 3,
         causal=None if causal else 0,
-        local_window_size=step.window or (draw.maybe(draw.choice((1, 2, 3, 8, -1)), 0.35) if causal else None),
+        local_window_size=step.window
+        or (
+            draw.maybe(draw.choice((1, 2, 3, max(step.total // 2, 1) if draw.room else 8, -1)), 0.35)
+            if causal
+            else None
+        ),
         sliding_window_cache=1 if step.window else None,
         qk_output=shown,
         scale=draw_scale(draw),

@@ -12,6 +12,7 @@ from hypothesis_onnx.dtypes import INT64, Array, Shape
 from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     Inexact,
+    draw_heads,
     draw_length,
     merge_heads,
     shape_among,
@@ -54,8 +55,8 @@ def _needs_heads(schema: Schema) -> bool:
 
 def draw_input(draw: Draw) -> tuple[Array, Shape, int, dict[str, Any]]:
     """The input, its batch and length, the number of rotated pairs, and the attributes."""
-    batch, heads, length = draw.integer(1, 3), draw.integer(1, 3), draw_length(draw)
-    pairs = draw.choice((1, 2, 3, 4, 8, 9, 7, 16, 17, 33))
+    batch, heads, length = draw.integer(1, 3), draw_heads(draw, draw.integer(1, 3)), draw_length(draw)
+    pairs = draw.choice((32, 64, 40, 48, 33, 128) if draw.room else (1, 2, 3, 4, 8, 9, 7, 16, 17, 33))
     unrotated = draw.choice((0, 0, 0, 2, 6))
     size, flat = 2 * pairs + unrotated, draw.chance()
     partial = unrotated or draw.chance(0.2)

@@ -16,7 +16,9 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     activations,
     attend,
     draw_head_size,
+    draw_heads,
     draw_length,
+    draw_past,
     draw_scale,
     has,
     ordinary,
@@ -57,11 +59,12 @@ def _draw_mask(draw: Draw, scores: Shape, shortest: int) -> Array:
 
 def attention_calls(draw: Draw) -> Call:
     batch, kv_heads, queries = draw.choice((1, 2, 3)), draw.choice((1, 2, 1, 3)), draw_length(draw)
-    heads, keys = kv_heads * draw.choice((1, 2, 1, 3)), draw_length(draw) if draw.chance() else queries
+    heads = kv_heads * draw_heads(draw, draw.choice((1, 2, 1, 3)))
+    keys = draw_past(draw, draw_length(draw)) if draw.chance() else queries
     size = draw_head_size(draw)
     value_size = draw_head_size(draw) if draw.chance(0.4) else size
     cache = draw.choice(("none", "internal", "external" if draw.opset >= 24 else "none"))
-    past = draw.integer(0, 4) if cache == "internal" else 0
+    past = draw_past(draw, draw.integer(0, 4)) if cache == "internal" else 0
     flat = draw.chance()
     operands = [
         activations(draw, index, (batch, length, count * width) if flat else (batch, count, length, width))

@@ -69,7 +69,7 @@ def draw_routing(draw: Draw, hidden: int, activation: str, *, varied: bool = Tru
     """With `varied`, SwiGLU now and then gives way to a form that few models use."""
     # Kernels take one row, a few and many by different paths, and route on several threads from 1,024.
     count = 1030 if hidden <= 8 and draw.chance(0.01) else draw.extent(high=17)
-    experts = draw.integer(1, 4)
+    experts = draw.choice((2, 8, 32)) if draw.room else draw.integer(1, 4)
     shape = draw.choice(((count, hidden), (1, count, hidden), (count, 1, hidden)))
     attrs: dict[str, Any] = {"activation_type": activation, "k": draw.integer(1, experts)}
     if activation == "swiglu":
@@ -256,7 +256,7 @@ def mixture(call: Call, layers: list[Layer], router_weights: Array | None = None
     `layers` are FC1, FC2 and any FC3. Weights that are used `as_given` are not normalised.
     """
     dtype, logits, (first, second, *third) = call[0].dtype, wide(call[1]), layers
-    affordable(len(logits) * first.weights.size / 8)
+    affordable(len(logits) * first.weights.size / 32)
     chosen, free = highest(logits, call.attr("k"), 1e-6)
     powers = np.exp(logits - logits.max(1, keepdims=True))
     shares = (powers / powers.sum(1, keepdims=True) if router_weights is None else wide(router_weights)) * chosen

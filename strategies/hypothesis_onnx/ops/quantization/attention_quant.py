@@ -10,6 +10,7 @@ from hypothesis_onnx.ops.bert._key_masks import draw_key_mask
 from hypothesis_onnx.ops.bert._scaled_dot_product import (
     activations,
     draw_head_size,
+    draw_heads,
     has,
     shape_among,
     single_count,
@@ -28,7 +29,7 @@ _INPUT_SCALE, _WEIGHT_SCALE, _QUANTIZED_MASK, _INPUT_ZERO, _WEIGHT_ZERO, _QUANTI
 
 
 def quantized_attention_calls(draw: Draw) -> Call:
-    heads, size, cached = draw.integer(1, 3), draw_head_size(draw), draw.chance(0.35)
+    heads, size, cached = draw_heads(draw, draw.integer(1, 3)), draw_head_size(draw), draw.chance(0.35)
     shape, scores, past = draw_context(draw, heads, size, cached=cached)
     columns = (3 * heads * size,)
     return draw.call(

@@ -27,7 +27,7 @@ from hypothesis_onnx.rules import (
 
 
 def block_gather_calls(draw: Draw) -> Call:
-    dtype, block_size = draw.dtype(), draw.choice((16, 16, 32, 64, 128))
+    dtype, block_size = draw.dtype(), draw.choice((32, 128, 256, 512) if draw.room else (16, 16, 32, 64, 128))
     in_bytes = dtype == UINT8
     shape = draw.shape(1 if not in_bytes and draw.chance(0.05) else 2, 3, low=1, limit=12)
     gather_axis, axis = (

@@ -60,13 +60,19 @@ _SIZE_RULES = (
 
 
 def _draw_block_size(draw: Draw) -> int:
+    if draw.room and draw.chance(0.25):
+        # The spec allows any power of two from 16.
+        return draw.choice((512, 512, 1024, 4096))
     return 512 if draw.chance(0.01) else draw.choice(_BLOCK_SIZES)
 
 
 def _blocked_sizes(draw: Draw, block_size: int) -> tuple[int, int, int]:
     """M, K and N. Kernels unroll over up to four blocks, and treat a partial block apart."""
     rows, terms, columns = matrix_sizes(draw, low=1)
-    if terms < 100 and draw.chance(0.7):
+    if draw.room and draw.chance(0.6):
+        # The weights of real models are whole blocks.
+        terms = block_size * block_count(terms, block_size)
+    elif terms < 100 and draw.chance(0.7):
         terms = block_size * draw.choice((1, 2, 1, 3, 4, 5)[: 6 if block_size < 256 else 3])
         terms -= draw.choice((0, 0, 0, 1, 7, block_size // 2))
         rows, columns = min(rows, 9), min(columns, max(5, 4500 // terms))

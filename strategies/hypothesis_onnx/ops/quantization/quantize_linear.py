@@ -39,7 +39,11 @@ class Layout(NamedTuple):
 
 def _data_shape(draw: Draw) -> Shape:
     # Kernels split their work into blocks of 128 or more elements, and take several threads only for many blocks.
-    return draw.choice(((4099,), (3, 1367), (67, 65), (2, 130, 17))) if draw.chance(0.03) else draw.shape(limit=300)
+    return (
+        draw.choice(((4099,), (3, 1367), (67, 65), (2, 130, 17)))
+        if draw.chance(0.03) and not draw.room
+        else draw.shape(limit=300)
+    )
 
 
 def _layout(draw: Draw) -> Layout:
@@ -50,7 +54,7 @@ def _layout(draw: Draw) -> Layout:
     spelled = None if axis == 1 and not draw.schema.domain and draw.chance() else axis
     if not draw.has("block_size") or not draw.chance(0.55):
         return Layout(shape, (shape[axis],), spelled)
-    sizes = (2, 1, 3, 4, 5, 16, 32, 128, max(shape[axis], 1))
+    sizes = (2, 1, 3, 4, 5, 16, 32, 128, max(shape[axis], 1), *((32, 64, 129, 256, 1024) if draw.room else ()))
     # One block of a vector looks like per-tensor quantisation, so that is drawn seldom.
     block_size = draw.choice(sizes if len(shape) > 1 or draw.chance(0.2) else sizes[:3])
     parameters = list(shape)

@@ -52,7 +52,7 @@ def _draw_layouts(draw: Draw, count: int, blocks: int) -> tuple[Array, Array]:
 def sparse_calls(draw: Draw) -> Call:
     batch, size, block = draw.integer(1, 2), draw.choice((8, 16, 16, 32)), draw.choice((16, 16, 16, 32))
     size = 12 if draw.chance(0.01) else size
-    total = draw.choice((1, 3, block + 1, 2 * block + 2, block, block + 3))
+    total = draw.size(draw.choice((1, 3, block + 1, 2 * block + 2, block, block + 3)), 127, 256, axes=2)
     length = draw.choice((1, total, 1, min(total, 3)))
     shortest = draw.choice((total, 1 if length == total else length))
     inputs, attrs = draw_operands(draw, batch, length, size)
