@@ -8,11 +8,17 @@ import numpy as np
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import Array, Shape
-from hypothesis_onnx.ops.bert._scaled_dot_product import FLOAT_EPSILON, Inexact, has
+from hypothesis_onnx.ops.bert._scaled_dot_product import FLOAT_EPSILON, Inexact, draw_length, has
 from hypothesis_onnx.results import UnspecifiedError, affordable
 from hypothesis_onnx.rules import Assumption, Rule, one_of
 
+_MOST_STATE_ELEMENTS = 1 << 17
 UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
+
+
+def draw_steps(draw: Draw, state_size: int) -> int:
+    """A number of tokens. The reference keeps each head's state after every one."""
+    return min(draw_length(draw), max(_MOST_STATE_ELEMENTS // state_size, 2))
 
 
 def draw_keys(draw: Draw, shape: Shape, size: int) -> Array:

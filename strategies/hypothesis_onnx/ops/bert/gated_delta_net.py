@@ -15,6 +15,7 @@ from hypothesis_onnx.ops.bert._linear_recurrence import (
     UPDATE_RULES,
     Tokens,
     draw_keys,
+    draw_steps,
     gate_rules,
     is_delta,
     is_gated,
@@ -26,7 +27,6 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     Inexact,
     activations,
     draw_head_size,
-    draw_length,
     draw_scale,
     has,
     moderate,
@@ -72,7 +72,7 @@ def _draw_gates(draw: Draw, rule: str | None, shape: Shape, size: int) -> tuple[
 def gated_delta_calls(draw: Draw) -> Call:
     batch, size, value_size = draw.choice((1, 2, 1, 3)), draw_head_size(draw), draw_head_size(draw)
     heads, value_heads = draw.choice(((1, 1), (2, 2), (1, 2), (2, 4)))
-    layout, length = draw.choice(("uniform", "batched", "ragged")), draw_length(draw)
+    layout, length = draw.choice(("uniform", "batched", "ragged")), draw_steps(draw, size * value_size)
     bounds = [0, *accumulate([length, *draw.integers(batch - 1, 0, 3)])] if layout == "ragged" else None
     tokens = (batch, length) if layout == "batched" else (bounds[-1] if bounds else batch * length,)
     normalized, packed, rule = draw.chance(0.4), draw.chance(0.25), draw.choice((*UPDATE_RULES, None))

@@ -103,6 +103,7 @@ def group_query_calls(draw: Draw) -> Call:
         positions = draw.tensor(INT64, (batch, step.length), between=(0, 0 if form == "prompt" else step.total - 1))
     scales, quantized = quantization.draw_scales(draw, bits, attrs["kv_num_heads"], size)
     causal = step.counts or step.window or not draw.has("causal") or not draw.chance(0.15)
+    windows = (1, 2, 3, max(step.total // 2, 1) if draw.room else 8, -1)
     shown = draw.choice((1, 2)) if draw.has("qk_output") and not step.window and draw.chance(0.2) else None
     return draw.call(
         *inputs,
@@ -118,12 +119,7 @@ def group_query_calls(draw: Draw) -> Call:
         None if step.counts is None else draw.array(step.counts, INT32),
         outputs=4 if shown else 3,
         causal=None if causal else 0,
-        local_window_size=step.window
-        or (
-            draw.maybe(draw.choice((1, 2, 3, max(step.total // 2, 1) if draw.room else 8, -1)), 0.35)
-            if causal
-            else None
-        ),
+        local_window_size=step.window or (draw.maybe(draw.choice(windows), 0.35) if causal else None),
         sliding_window_cache=1 if step.window else None,
         qk_output=shown,
         scale=draw_scale(draw),
@@ -198,7 +194,7 @@ def _present(call: Call, rows: Inexact, dropped: Array) -> Close:
 def group_query_attention(call: Call) -> Any:
     dtype, (batch, length, _), total = call[0].dtype, call[0].shape, number(call, _TOTAL)
     width = _capacity(call) + length if call.attr("sliding_window_cache") else max(total, _capacity(call))
-    affordable(call[0].size * max(width, total) // 2)
+    affordable(call[0].size * max(width, total) // 16)
     totals, pasts = _totals(call), _pasts(call)
     dropped = _evicted(call, pasts)
     query, *fresh = operands(call, _COS, _rotary_positions(call))

@@ -13,6 +13,7 @@ from hypothesis_onnx.ops.bert._linear_recurrence import (
     UPDATE_RULES,
     Tokens,
     draw_keys,
+    draw_steps,
     gate_rules,
     is_delta,
     is_gated,
@@ -25,7 +26,6 @@ from hypothesis_onnx.ops.bert._scaled_dot_product import (
     activations,
     counts,
     draw_head_size,
-    draw_length,
     draw_scale,
     has,
     moderate,
@@ -48,7 +48,8 @@ _HEAD_COUNTS = ((1, 1, 1), (2, 2, 2), (2, 1, 1), (1, 2, 2), (6, 2, 2), (2, 4, 2)
 
 
 def linear_attention_calls(draw: Draw, head_counts: tuple[Shape, ...] = _HEAD_COUNTS) -> Call:
-    tokens, size, value_size = (draw.integer(1, 2), draw_length(draw)), draw_head_size(draw), draw_head_size(draw)
+    size, value_size = draw_head_size(draw), draw_head_size(draw)
+    tokens = (draw.integer(1, 2), draw_steps(draw, size * value_size))
     heads, kv_heads, key_heads = draw.choice(head_counts)
     rule, window = draw.choice((*UPDATE_RULES, None)), draw_window(draw)
     decay = draw.tensor(0, (*tokens, kv_heads * draw.choice((1, size))), between=(draw.choice((-1, -0.1, -100)), 0))

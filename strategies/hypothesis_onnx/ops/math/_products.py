@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import DOUBLE, Array, DType, Shape
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, DType, Shape
 from hypothesis_onnx.generation.values import TAME_LIMIT
 from hypothesis_onnx.generation.workloads import HEAD_COUNTS, HEAD_SIZES, TOKENS, product_sizes
 from hypothesis_onnx.results import Close, affordable, fits, wide
@@ -152,6 +152,12 @@ def summation_ulps(terms: int, dtype: DType) -> float:
     """The rounding error of a sum of products, relative to the sum of their sizes."""
     # Each rounding is half a step. The worst case would allow anything in 16 bits, where errors add up at random.
     return 4 + terms / 2 if dtype.itemsize > 2 else (3 + math.sqrt(terms)) / 2
+
+
+def running_sum_ulps(terms: int, dtype: DType) -> float:
+    """For terms of one sign. Small ones round the same way each time they meet a large sum, so the error drifts."""
+    accumulator = DOUBLE if dtype == DOUBLE else FLOAT
+    return 2 + math.sqrt(terms) + terms / 8 * dtypes.epsilon(accumulator) / dtypes.epsilon(dtype)
 
 
 def adds_exactly(size: Array, dtype: DType, *operands: Array) -> bool:

@@ -10,6 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Choices, Draw
 from hypothesis_onnx.dtypes import DOUBLE, FLOAT, Array, DType, Shape
 from hypothesis_onnx.nonfinite import Confined, Propagates
+from hypothesis_onnx.ops.math._products import running_sum_ulps
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import Assumption, rank_between
 
@@ -46,7 +47,7 @@ def _sum(x: Array) -> Array:
 
 def global_average_pool(call: Call) -> Close:
     x, count = wide(call[0]), math.prod(call[0].shape[2:])
-    return Close(_sum(x) / count, call[0].dtype, ulps=2 + math.sqrt(count), scale=_sum(np.abs(x)) / count)
+    return Close(_sum(x) / count, call[0].dtype, running_sum_ulps(count, call[0].dtype), _sum(np.abs(x)) / count)
 
 
 def global_max_pool(call: Call) -> Close:

@@ -1,13 +1,12 @@
 """LpNormalization."""
 
-import math
-
 import numpy as np
 
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.ops.math._products import running_sum_ulps
 from hypothesis_onnx.ops.nn._standardizing import VANISHING
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.rules import (
@@ -25,7 +24,8 @@ def lp_normalization(call: Call) -> Close:
     x, axis, power = wide(call[0]), call.attr("axis"), call.attr("p")
     total = (np.abs(x) ** power).sum(axis, keepdims=True)
     y = np.where(total == 0, 0, x / total ** (1 / power))
-    return Close(y, call[0].dtype, 4 + math.sqrt(x.shape[axis]), free=(total > 0) & (total < VANISHING))
+    ulps = 2 + running_sum_ulps(x.shape[axis], call[0].dtype)
+    return Close(y, call[0].dtype, ulps, free=(total > 0) & (total < VANISHING))
 
 
 declare(

@@ -39,11 +39,9 @@ class Layout(NamedTuple):
 
 def _data_shape(draw: Draw) -> Shape:
     # Kernels split their work into blocks of 128 or more elements, and take several threads only for many blocks.
-    return (
-        draw.choice(((4099,), (3, 1367), (67, 65), (2, 130, 17)))
-        if draw.chance(0.03) and not draw.room
-        else draw.shape(limit=300)
-    )
+    if draw.chance(0.03) and not draw.room:
+        return draw.choice(((4099,), (3, 1367), (67, 65), (2, 130, 17)))
+    return draw.shape(limit=300)
 
 
 def _layout(draw: Draw) -> Layout:

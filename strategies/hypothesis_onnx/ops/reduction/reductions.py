@@ -12,19 +12,20 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import BOOL, DOUBLE, FLOATS, Array, DType, Shape
 from hypothesis_onnx.ops._element_wise import FLAG, NAN_UNORDERED, operand
-from hypothesis_onnx.ops.math._products import finite_sizes
+from hypothesis_onnx.ops.math._products import adds_exactly, finite_sizes
 from hypothesis_onnx.results import Close, Satisfying, fits, wide
 from hypothesis_onnx.rules import Refusable, Rule, flags
 
 # Adds or multiplies groups of elements with a NumPy ufunc: along some axes, or cumulatively along one.
 Fold = Callable[[np.ufunc, Array], Array]
 
+_LONG_SUM = 256
 # Kernels choose a loop by which of the leading, middle and trailing axes are reduced, and by their sizes.
 _LARGE_SHAPES = ((17, 260), (300, 5), (5, 300), (1100, 3), (800, 1, 4), (3, 70, 20), (4, 3, 300), (5000,), (60, 800))
 
 
 def reduced_shape(draw: Draw, min_rank: int) -> Shape:
-    if draw.chance(0.05):
+    if draw.chance(0.05) and not draw.room:
         return draw.choice(_LARGE_SHAPES)
     return draw.shape(max(min_rank, draw.choice((0, 1, 2))), 5, limit=300)
 
@@ -79,7 +80,9 @@ def _float_sum(fold: Fold, terms: Array, dtype: DType, count: int, *, final: boo
         rising, falling = (fold(np.add, np.asarray(sizes * side)) > top * 0.999 for side in (terms > 0, terms < 0))
         free = (rising & ~(beyond & (scaled > 0))) | (falling & ~(beyond & (scaled < 0)))
         free &= ~np.isnan(scaled)
-    return Close(fold(np.add, terms), dtype, 2 + count / 2, size, count * dtypes.smallest_normal(dtype), free)
+    # The bound for a long sum would hide a lost term.
+    roundings = 0 if final and count > _LONG_SUM and adds_exactly(size, dtype, terms) else count
+    return Close(fold(np.add, terms), dtype, 2 + roundings / 2, size, count * dtypes.smallest_normal(dtype), free)
 
 
 def _unrepresentable(estimate: Array, dtype: DType) -> Array:
