@@ -1,26 +1,27 @@
 """Cut a large failure down to the smallest sizes that show it. Those name the kernel's threshold."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations, compress, islice
-from typing import Any
+from itertools import chain, combinations, compress, islice, product
+from typing import Any, TypeVar
 
 import numpy as np
 
-from hypothesis_onnx.case import Case
+from hypothesis_onnx.case import Case, Sparse
 from hypothesis_onnx.dtypes import Array
 
+T = TypeVar("T")
 Test = Callable[[Case], bool]
 Way = Callable[[int], Case]  # from the new value of one size to the case that has it
-Place = tuple[str, int]  # an input or an attribute, and one of its axes
+Place = tuple[str, int]  # an input or an attribute, and one of its axes, or -1 for a number itself
 
 # A list of integers this short holds sizes, axes or pads, and is no data.
 _PARAMETER_SIZE = 12
 # A failure may need a remainder, which steps of this many keep.
 _BLOCK = 64
-_MOST_WAYS, _MOST_VALID_WAYS, _MOST_STEPS = 48, 3, 8
+_MOST_WAYS, _MOST_VALID_WAYS, _MOST_STEPS = 256, 3, 8
 
 
 def has_long_axis(case: Case) -> bool:
@@ -93,7 +94,7 @@ def _with_parts(case: Case, parts: dict[str, Any]) -> Case:
 
 
 def _extents(case: Case) -> dict[Place, int]:
-    data = {name: each for name, each in _parts(case).items() if isinstance(each, list | np.ndarray)}
+    data = {name: each for name, each in _parts(case).items() if isinstance(each, list | np.ndarray | Sparse)}
     return {
         (name, axis): extent
         for name, each in data.items()
@@ -109,44 +110,68 @@ def _sizes(case: Case) -> set[int]:
     return {each for each in extents if each > 1} | {each for each in counts if any(x % each == 0 for x in extents)}
 
 
-def _unit(extent: int, size: int) -> int:
-    """By how much an extent falls with each step of a size that counts its blocks, or 0 if the size cannot."""
+def _block_length(extent: int, size: int) -> int:
+    """The length of the blocks of an extent, if `size` may count them, or else 0. The last may be partly filled."""
     if extent <= size or extent % size == 0:
         return extent // size
     block = 1 << (extent // size).bit_length()
     return block if (size - 1) * block < extent else 0
 
 
+def _scaled(extent: int, size: int, new: int) -> int:
+    block = _block_length(extent, size)
+    return extent - (size - new) * block if block else -(-extent * new // size)
+
+
+def _subsets(items: Sequence[T]) -> Iterator[tuple[T, ...]]:
+    return chain.from_iterable(combinations(items, count) for count in range(len(items) + 1))
+
+
 def _ways(case: Case, size: int) -> Iterator[Way]:
     """Rules tie a size to other extents and to attributes. Which ones is found by trying, the boldest first."""
-    extents = _extents(case)
-    equal = [place for place, extent in extents.items() if extent == size]
-    multiples = sorted({extent for extent in extents.values() if extent > size and _unit(extent, size)})[:4]
-    groups = [
-        equal + [place for place, extent in extents.items() if extent in tied]
-        for count in range(len(multiples) + 1)
-        for tied in combinations(multiples, count)
-    ]
-    # Two extents may be equal by chance.
-    fewer = chain.from_iterable(combinations(equal, count) for count in range(1, min(len(equal), 4)))
-    for places in chain(groups, fewer):
-        units = {place: _unit(extents[place], size) for place in places}
-        for renumbers in (False, True) if units else ():
-            yield partial(_cut, case, size, units, renumbers)
+    parts, extents = _parts(case), _extents(case)
+    equal = tuple(place for place, extent in extents.items() if extent == size)
+    # A flat tensor may pack a matrix.
+    flat = {extent for (name, _), extent in extents.items() if (name, 1) not in extents and extent > 2}
+    related = sorted({each for each in extents.values() if _block_length(each, size) or each in flat} - {size})[-4:]
+    tied = [tuple(place for place, extent in extents.items() if extent in some) for some in _subsets(related)]
+    for others, renumbers in product(tied, (False, True)):
+        if equal or others:
+            yield partial(_cut, case, size, equal + others, renumbers)
+    # Two sizes may be equal by chance.
+    equal += tuple((name, -1) for name, value in parts.items() if type(value) is int and value == size)
+    for some in _subsets(equal):
+        for others in tied if 0 < len(some) < len(equal) else ():
+            yield partial(_cut, case, size, some + others, False)
 
 
-def _cut(case: Case, size: int, units: dict[Place, int], renumbers: bool, new: int) -> Case:
+def _cut(case: Case, size: int, places: tuple[Place, ...], renumbers: bool, new: int) -> Case:
+    """With `renumbers`, attributes, lists of sizes and indices follow the extents."""
     parts, extents, numbers = _parts(case), _extents(case), {size: new}
-    for (name, axis), unit in units.items():
-        extent = numbers[extents[name, axis]] = extents[name, axis] - (size - new) * unit
-        value = parts[name]
-        parts[name] = type(value)(value[:extent]) if isinstance(value, list) else value.take(range(extent), axis)
-    for name, value in parts.items():
+    for name, axis in places:
+        old = extents.get((name, axis), size)
+        numbers[old] = _scaled(old, size, new)
+        parts[name] = new if axis < 0 else _shortened(parts[name], axis, numbers[old])
+    for name, value in parts.items() if renumbers else ():
         if _is_parameter(value):
-            parts[name] = _renumbered(value, numbers) if renumbers else value
-        elif renumbers and _may_index(value, size):
+            parts[name] = _renumbered(value, numbers)
+        elif _may_index(value, size):
             parts[name] = value % new
     return _with_parts(case, parts)
+
+
+def _shortened(value: Any, axis: int, extent: int) -> Any:
+    if isinstance(value, list):
+        return type(value)(value[:extent])
+    if isinstance(value, np.ndarray):
+        return value[(*[slice(None)] * axis, slice(extent))]
+    shape = (*value.shape[:axis], extent, *value.shape[axis + 1 :])
+    is_flat, indices = value.indices.ndim == 1, value.indices
+    rows = np.stack(np.divmod(indices, value.shape[-1]), 1) if is_flat else indices
+    if rows.shape != (len(value.values), len(shape)):
+        return value
+    kept = rows[:, axis] < extent
+    return Sparse(shape, value.values[kept], rows[kept] @ (shape[-1], 1) if is_flat else rows[kept])
 
 
 def _renumbered(value: Any, numbers: dict[int, int]) -> Any:
