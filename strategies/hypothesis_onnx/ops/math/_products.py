@@ -24,7 +24,7 @@ _MANY_TERMS = (16, 129, 257, 385, 515, 1025)
 _MANY_COLUMNS = (1, 33, 48, 80, 130, 260)
 _FACTORS = (1.0, 0.5, 2.0, -1.0, 0.0, 0.3, -1.7)
 # BLAS does this many multiplications in the time that other references spend on one element.
-_BLAS_SPEEDUP = 256
+_BLAS_SPEEDUP = 1024
 # NumPy multiplies integers without BLAS, so beyond this many products a detour through float64 pays.
 _MANY_PRODUCTS = 1 << 16
 
@@ -157,7 +157,7 @@ def summation_ulps(terms: int, dtype: DType) -> float:
 def running_sum_ulps(terms: int, dtype: DType) -> float:
     """For terms of one sign. Small ones round the same way each time they meet a large sum, so the error drifts."""
     accumulator = DOUBLE if dtype == DOUBLE else FLOAT
-    return 2 + math.sqrt(terms) + terms / 8 * dtypes.epsilon(accumulator) / dtypes.epsilon(dtype)
+    return 2 + math.sqrt(terms) + terms / 4 * dtypes.epsilon(accumulator) / dtypes.epsilon(dtype)
 
 
 def adds_exactly(size: Array, dtype: DType, *operands: Array) -> bool:

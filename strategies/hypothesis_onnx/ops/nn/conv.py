@@ -29,7 +29,8 @@ from hypothesis_onnx.rules import Assumption, Rule, excused, has_shape, is_empty
 _BLOCKED_CHANNELS = (4, 8, 16, 12, 17, 20, 24, 32, 33, 48, 64)
 _DEPTHWISE_GROUPS = (2, 3, 8, 16, 16, 17, 24, 32, 48, 64, 80)
 # How many multiply-adds of a matrix product cost as much as one element of other work.
-_PRODUCT_DISCOUNT = 256
+_PRODUCT_DISCOUNT = 512
+_BAND_ELEMENTS, _MOST_BANDS = 1 << 21, 8
 
 
 class Layer(NamedTuple):
@@ -207,11 +208,20 @@ def bias_rules(index: int, maps: Callable[[Call], int] = lambda call: len(call[1
     )
 
 
-def unfold(call: Call, x: Array) -> tuple[Shape, Array]:
-    """The output's shape, and the windows of `x` as (N, C, kernel positions, windows)."""
-    axes = conv_axes(call)
+def over_windows(call: Call, x: Array, product: Callable[[Array], Array]) -> Array:
+    """Apply a product to the windows of `x`, given as (N, C, kernel positions, windows), and shape it as the output.
+
+    The windows of a large image are many times its size, so they are taken in bands. The product may stack results.
+    """
+    axes, planes = conv_axes(call), x.shape[0] * x.shape[1]
     shape = fits((len(x), len(call[1]), *[axis.count for axis in axes]), x.dtype)
-    return shape, gather(x, taps(axes, x.shape[0] * x.shape[1]).position.T, 0)
+    affordable(call[1].size * len(x) * math.prod(shape[2:]) / _PRODUCT_DISCOUNT)
+    position = taps(axes, planes // _MOST_BANDS).position.T
+    if (bands := position.size * planes // _BAND_ELEMENTS) > 1:
+        result = np.concatenate([product(gather(x, each, 0)) for each in np.array_split(position, bands, 1)], -1)
+    else:
+        result = product(gather(x, position, 0))
+    return result.reshape(*result.shape[:-3], *shape)
 
 
 def grouped_product(weights: Array, columns: Array, groups: int) -> Array:
@@ -233,9 +243,12 @@ def biased_sum(total: Array, scale: Array, bias: Array | None, terms: int, dtype
 
 def conv(call: Call) -> Close:
     weights, groups = wide(call[1]), call.attrs.get("group", 1)
-    shape, columns = unfold(call, wide(call[0]))
-    total = grouped_product(weights, columns, groups).reshape(shape)
-    scale = grouped_product(np.abs(weights), np.abs(columns), groups).reshape(shape)
+
+    def sums(columns: Array) -> Array:
+        total = grouped_product(weights, columns, groups)
+        return np.array((total, grouped_product(np.abs(weights), np.abs(columns), groups)))
+
+    total, scale = over_windows(call, wide(call[0]), sums)
     return biased_sum(total, scale, call.optional(2), weights[0].size, call[0].dtype)
 
 

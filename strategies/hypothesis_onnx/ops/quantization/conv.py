@@ -11,7 +11,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import INT32, Array
 from hypothesis_onnx.ops._windows import borrowed, channels_last, in_either_layout, with_channels_last
-from hypothesis_onnx.ops.nn.conv import GEOMETRY_RULES, bias_rules, draw_layer, grouped_product, unfold
+from hypothesis_onnx.ops.nn.conv import GEOMETRY_RULES, bias_rules, draw_layer, grouped_product, over_windows
 from hypothesis_onnx.ops.quantization import _quantized as quantization
 from hypothesis_onnx.ops.quantization._quantized import (
     centered,
@@ -49,9 +49,9 @@ def _per_map(values: Array, rank: int) -> Array:
 def _accumulate(call: Call, x_zero_point: Array | None, w_zero_point: Array | None) -> Array:
     """The exact convolution of the call's first two inputs, each less its zero point."""
     x, w = call[0], call[1]
-    shape, columns = unfold(call, centered(x, x_zero_point))
     weights = centered(w, None if w_zero_point is None else _per_map(w_zero_point, w.ndim))
-    return grouped_product(weights, columns, call.attrs.get("group", 1)).reshape(shape)
+    groups = call.attrs.get("group", 1)
+    return over_windows(call, centered(x, x_zero_point), lambda columns: grouped_product(weights, columns, groups))
 
 
 def _within_int32(total: Array) -> Array:
