@@ -19,44 +19,48 @@ Place = tuple[str, int]  # an input or an attribute, and one of its axes, or -1 
 
 # A list of integers this short holds sizes, axes or pads, and is no data.
 _PARAMETER_SIZE = 12
-# A failure may need a remainder, which steps of this many keep.
-_BLOCK = 64
-_MOST_WAYS, _MOST_VALID_WAYS, _MOST_STEPS = 256, 3, 8
+# A failure may need a remainder, which steps of whole blocks keep.
+_BLOCKS = (64, 16, 1)
+_MOST_WAYS, _MOST_VALID_WAYS, _MOST_BISECTED_WAYS, _MOST_STEPS = 256, 12, 4, 8
 
 
 def has_long_axis(case: Case) -> bool:
-    return len(case.nodes) == 1 and max(_extents(case).values(), default=0) > _BLOCK
+    return len(case.nodes) == 1 and max(_extents(case).values(), default=0) > _BLOCKS[0]
 
 
 def cut_to_smallest_sizes(case: Case, is_valid: Test, keeps_failing: Test) -> None:
     """Try ever smaller cases of one node. The last one that `keeps_failing` takes is the smallest."""
     search = _Search(case, is_valid, keeps_failing)
     if keys := _group_keys(case):
-        search.along(partial(_with_groups, case, keys), int(max(next(iter(keys.values())))) + 1)
+        search.bisect(partial(_with_groups, case, keys), int(max(next(iter(keys.values())))) + 1)
     done: set[int] = set()
     while size := max(_sizes(search.best) - done, default=0):
-        before = search.best
-        if not any(search.along(way, size) for way in search.valid_ways(size)):
+        if not search.lower(size):
             done.add(size)
-        # Where a size has come to rest need not be searched again.
-        done |= {search.reached} - _sizes(before)
 
 
 class _Search:
     def __init__(self, case: Case, is_valid: Test, keeps_failing: Test) -> None:
-        self.best, self.reached = case, 0
+        self.best = case
         self._is_valid, self._keeps_failing = is_valid, keeps_failing
+        self._thresholds: set[int] = set()
 
-    def valid_ways(self, size: int) -> Iterator[Way]:
-        ways = islice(_ways(self.best, size), _MOST_WAYS)
-        return islice((way for way in ways if self._step(way, size)), _MOST_VALID_WAYS)
+    def lower(self, size: int) -> bool:
+        """Whether the size fell anywhere. Most sizes do not matter, so the least values are tried first."""
+        ways = []
+        valid = (way for way in islice(_ways(self.best, size), _MOST_WAYS) if self._step(way, size))
+        for way in islice(valid, _MOST_VALID_WAYS):
+            if any(self._takes(way, least) for least in (1, 2) if least < size):
+                return True
+            ways.append(way)
+        return size not in self._thresholds and any(self.bisect(way, size) for way in ways[:_MOST_BISECTED_WAYS])
 
-    def along(self, way: Way, size: int) -> bool:
-        """Bisect one size, and say whether it fell. Most sizes do not matter, so the least values come first."""
-        if any(self._takes(way, least) for least in (1, 2) if least < size):
-            return True
+    def bisect(self, way: Way, size: int) -> bool:
         lowest, step = size, self._step(way, size)
-        for stride in (math.lcm(step, _BLOCK), step) if step else ():
+        # Some sizes must be powers of two.
+        while lowest % 2 == 0 and self._takes(way, lowest // 2):
+            lowest //= 2
+        for stride in dict.fromkeys(math.lcm(step, block) for block in _BLOCKS if step):
             start, failing, passing = lowest, 0, -(-lowest // stride)
             while passing - failing > 1:
                 middle = (failing + passing + 1) // 2
@@ -64,11 +68,13 @@ class _Search:
                     failing, lowest = middle, start - middle * stride
                 else:
                     passing = middle
+        if lowest < size:
+            self._thresholds.add(lowest)
         return lowest < size
 
     def _takes(self, way: Way, size: int) -> bool:
         if taken := self._keeps_failing(case := way(size)):
-            self.best, self.reached = case, size
+            self.best = case
         return taken
 
     def _step(self, way: Way, size: int) -> int:
@@ -133,13 +139,15 @@ def _ways(case: Case, size: int) -> Iterator[Way]:
     equal = tuple(place for place, extent in extents.items() if extent == size)
     # A flat tensor may pack a matrix.
     flat = {extent for (name, _), extent in extents.items() if (name, 1) not in extents and extent > 2}
+    numbers = {(name, -1): value for name, value in parts.items() if type(value) is int and value >= size}
+    extents |= numbers
     related = sorted({each for each in extents.values() if _block_length(each, size) or each in flat} - {size})[-4:]
     tied = [tuple(place for place, extent in extents.items() if extent in some) for some in _subsets(related)]
     for others, renumbers in product(tied, (False, True)):
         if equal or others:
             yield partial(_cut, case, size, equal + others, renumbers)
     # Two sizes may be equal by chance.
-    equal += tuple((name, -1) for name, value in parts.items() if type(value) is int and value == size)
+    equal += tuple(place for place, number in numbers.items() if number == size)
     for some in _subsets(equal):
         for others in tied if 0 < len(some) < len(equal) else ():
             yield partial(_cut, case, size, some + others, False)
@@ -149,11 +157,11 @@ def _cut(case: Case, size: int, places: tuple[Place, ...], renumbers: bool, new:
     """With `renumbers`, attributes, lists of sizes and indices follow the extents."""
     parts, extents, numbers = _parts(case), _extents(case), {size: new}
     for name, axis in places:
-        old = extents.get((name, axis), size)
+        old = parts[name] if axis < 0 else extents[name, axis]
         numbers[old] = _scaled(old, size, new)
-        parts[name] = new if axis < 0 else _shortened(parts[name], axis, numbers[old])
+        parts[name] = numbers[old] if axis < 0 else _shortened(parts[name], axis, numbers[old])
     for name, value in parts.items() if renumbers else ():
-        if _is_parameter(value):
+        if _is_parameter(value) and (name, -1) not in places:
             parts[name] = _renumbered(value, numbers)
         elif _may_index(value, size):
             parts[name] = value % new
