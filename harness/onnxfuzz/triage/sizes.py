@@ -21,7 +21,7 @@ Place = tuple[str, int]  # an input or an attribute, and one of its axes, or -1 
 _PARAMETER_SIZE = 12
 # A failure may need a remainder, which steps of whole blocks keep.
 _BLOCKS = (64, 16, 1)
-_MOST_WAYS, _MOST_VALID_WAYS, _MOST_BISECTED_WAYS, _MOST_STEPS = 256, 12, 4, 8
+_MOST_WAYS, _MOST_VALID_WAYS, _MOST_BISECTED_WAYS, _MOST_STEPS = 400, 12, 4, 8
 
 
 def has_long_axis(case: Case) -> bool:
@@ -73,7 +73,8 @@ class _Search:
         return lowest < size
 
     def _takes(self, way: Way, size: int) -> bool:
-        if taken := self._keeps_failing(case := way(size)):
+        case = way(size)
+        if taken := self._is_valid(case) and self._keeps_failing(case):
             self.best = case
         return taken
 
@@ -137,19 +138,21 @@ def _ways(case: Case, size: int) -> Iterator[Way]:
     """Rules tie a size to other extents and to attributes. Which ones is found by trying, the boldest first."""
     parts, extents = _parts(case), _extents(case)
     equal = tuple(place for place, extent in extents.items() if extent == size)
-    # A flat tensor may pack a matrix.
-    flat = {extent for (name, _), extent in extents.items() if (name, 1) not in extents and extent > 2}
+    # A flat tensor may pack a matrix, and a byte may pack several numbers.
+    packed = {extent for (name, _), extent in extents.items() if (name, 1) not in extents and extent > 2}
+    packed |= {-(-size // count) for count in (2, 4) if size > count}
     numbers = {(name, -1): value for name, value in parts.items() if type(value) is int and value >= size}
     extents |= numbers
-    related = sorted({each for each in extents.values() if _block_length(each, size) or each in flat} - {size})[-4:]
+    related = sorted({each for each in extents.values() if _block_length(each, size) or each in packed} - {size})[-5:]
     tied = [tuple(place for place, extent in extents.items() if extent in some) for some in _subsets(related)]
     for others, renumbers in product(tied, (False, True)):
         if equal or others:
             yield partial(_cut, case, size, equal + others, renumbers)
     # Two sizes may be equal by chance.
     equal += tuple(place for place, number in numbers.items() if number == size)
-    for some in _subsets(equal):
-        for others in tied if 0 < len(some) < len(equal) else ():
+    counts = sorted(range(1, len(equal)), key=lambda count: min(count, len(equal) - count))
+    for count in counts:
+        for others, some in product(tied, islice(combinations(equal, count), _MOST_WAYS)):
             yield partial(_cut, case, size, some + others, False)
 
 
