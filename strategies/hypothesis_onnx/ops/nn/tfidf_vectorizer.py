@@ -28,19 +28,24 @@ def tf_idf_calls(draw: Draw) -> Call:
     dtype = draw.dtype(0)
     alphabets: Any = (("a", "b", "é"), ("", "a b", "a")) if dtype == STRING else ((1, 2, 3), (0, -1, 2**31 - 1))
     alphabet = np.array(draw.choice(alphabets), dtype)
-    longest = draw.integer(1, 3)
+    if draw.room:
+        words = range(4, draw.choice((12, 40)))
+        alphabet = np.append(alphabet, np.array([f"w{each}" if dtype == STRING else each for each in words], dtype))
+    longest, last, most = draw.integer(1, 3), len(alphabet) - 1, 700 if draw.room else 4
     pool: list[int] = []
     starts, count = [], 0
     for length in range(1, longest + 1):
-        drawn = [tuple(draw.integers(length, 0, 2)) for _ in range(draw.integer(length == longest, 4))]
+        drawn = [tuple(draw.integers(length, 0, last)) for _ in range(draw.integer(length == longest, most))]
         starts.append(len(pool))
         pool += [token for gram in dict.fromkeys(drawn) for token in gram]
         count += len(set(drawn))
     indexes = draw.permutation(range(count + 1))[:count] if draw.chance(0.2) else range(count)
     shape = (*draw.shape(0, 1, limit=4), draw.extent(high=17) + draw.choice((0, 4)))
+    if draw.room:
+        shape = (draw.choice((1, 2, 9, 33)), draw.integer(60, 300))
     longest = longest + 1 if draw.chance(0.02) else draw.choice((longest, draw.integer(1, longest)))
     return draw.call(
-        alphabet[draw.tensor(INT64, shape, between=(0, 2))],
+        alphabet[draw.tensor(INT64, shape, between=(0, last))],
         mode=draw.choice(("TF", "IDF", "TFIDF")),
         min_gram_length=draw.integer(1, longest),
         max_gram_length=longest,

@@ -13,14 +13,17 @@ from hypothesis_onnx.ops.tensor._movement import (
     forward_axis,
     with_extent,
 )
-from hypothesis_onnx.ops.tensor.split import PART_COUNTS
+from hypothesis_onnx.ops.tensor.split import PART_COUNTS, part_count
 from hypothesis_onnx.rules import Assumption, Rule
 
 
 def joinable_parts(draw: Draw) -> tuple[list[Array], int]:
     shape = data_shape(draw, 1, limit=100)
     axis = draw.axis(len(shape), negative=draw.opset >= 11)
-    extents = [draw.choice((shape[axis], 1, 2, 3, shape[axis], 0)) for _ in range(draw.choice(PART_COUNTS))]
+    count = part_count(draw)
+    if count not in PART_COUNTS:
+        shape = draw.shape(len(shape), len(shape), limit=100)  # in what room the first shape has left
+    extents = [draw.choice((shape[axis], 1, 2, 3, shape[axis], 0)) for _ in range(count)]
     return [draw.tensor(0, with_extent(shape, axis, extent)) for extent in extents], axis
 
 

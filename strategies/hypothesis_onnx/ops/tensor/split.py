@@ -21,10 +21,14 @@ from hypothesis_onnx.rules import Assumption, Rule, axis_in_range
 PART_COUNTS = (1, 2, 2, 2, 3, 3, 4, 7)
 
 
+def part_count(draw: Draw) -> int:
+    return draw.choice((16, 33, 130)) if draw.room and draw.chance(0.2) else draw.choice(PART_COUNTS)
+
+
 def split_calls(draw: Draw) -> Call:
     shape = data_shape(draw, 1)
     axis = draw.maybe(draw.axis(len(shape), negative=draw.opset >= 11), 0.8)
-    count, extent = draw.choice(PART_COUNTS), shape[axis or 0]
+    count, extent = part_count(draw), shape[axis or 0]
     if draw.chance(0.65):
         sizes = parts_of(draw, extent, count)
         return draw.call(draw.tensor(0, shape), draw.array(sizes), outputs=count, axis=axis, split=sizes)
