@@ -35,7 +35,7 @@ def draw_past(draw: Draw, small: int) -> int:
 
 
 def draw_heads(draw: Draw, small: int) -> int:
-    return draw.choice((small, small, *HEAD_COUNTS[: draw.room.bit_length() - 13])) if draw.room else small
+    return draw.size(small, *HEAD_COUNTS) if draw.room and draw.chance(0.6) else small
 
 
 def draw_head_size(draw: Draw) -> int:
@@ -120,7 +120,7 @@ def attend(
     """
     batch, heads, queries, size = query.value.shape
     keys = key.value.shape[2]
-    affordable(batch * heads * max(queries * keys, max(queries, keys) * max(size, value.value.shape[3])) * 4)
+    affordable(batch * heads * max(2 * queries * keys, max(queries, keys) * max(size, value.value.shape[3])) * 2)
     if (group := heads // key.value.shape[1]) > 1:
         key, value = key.rearranged(np.repeat, group, 1), value.rearranged(np.repeat, group, 1)
     step = max(step, dtypes.epsilon(dtype))

@@ -22,13 +22,13 @@ _SPATIAL_SCALES = (None, None, 1, 0.5, 2, 0.0625, 0.3)
 
 def draw_images(draw: Draw) -> Array:
     if draw.room:
-        return draw.tensor(0, (draw.integer(1, 2), draw.choice((8, 17, 64)), *draw.integers(2, 14, 56)))
+        return draw.tensor(0, (draw.integer(1, 2), draw.choice((8, 17, 32)), *draw.integers(2, 14, 32)))
     return draw.tensor(0, (draw.integer(1, 3), draw.choice((1, 2, 3, 1, 2, 9)), *draw.shape(2, 2, low=1, limit=100)))
 
 
 def draw_boxes(draw: Draw, far_corner: tuple[float, float], *, ordered: bool) -> Array:
     """Rows of two corners. They are often on eighths of the image, and sometimes beyond it."""
-    count = draw.choice((9, 17, 33, 100) if draw.room else (1, 2, 1, 2, 3, 5) * 4 + (17, 0))
+    count = draw.choice((5, 9, 17, 33) if draw.room else (1, 2, 1, 2, 3, 5) * 4 + (17, 0))
     reach = draw.choice((0, 0, 0.25, 1))
     fractions = draw.tensor(np.dtype(float), (count, 2, 2), between=(-reach, 1 + reach))
     if draw.chance():

@@ -90,7 +90,7 @@ def _block_masks(call: Call) -> Array:
 def sparse_attention(call: Call) -> Any:
     dtype, length, block = call[0].dtype, call[0].shape[1], call.attrs["sparse_block_size"]
     totals, capacity = call[_KEY_TOTALS].astype(INT64), call[PAST_KEY].shape[2]
-    affordable(call[0].size * capacity // 8)
+    affordable(call[0].size * capacity // 32)
     pasts, keys = np.maximum(totals - length, 0), np.arange(capacity)
     positions = pasts[:, None] + np.arange(length)
     query, *fresh = operands(call, _COS, positions)

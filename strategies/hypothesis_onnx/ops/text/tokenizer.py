@@ -56,7 +56,7 @@ def tokenizer(call: Call) -> Array:
         compiled(pattern)
     if not call[0].size:
         return np.empty((*call[0].shape[:-1], 0), STRING)
-    affordable(call[0].size * 1000)
+    affordable(call[0].size * 120)
     rows = [_tokens(call, text) for text in input_strings(call)]
     if call.attr("mark") and any(rows):
         rows = [["\x02", *row, "\x03"] for row in rows]
