@@ -2,10 +2,12 @@
 
 from random import Random
 
+import hypothesis
 import numpy as np
 import pytest
 from building import one_node
 
+from hypothesis_onnx import cases
 from hypothesis_onnx.case import Floats, Strings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import expect
@@ -41,9 +43,9 @@ def test_every_operator_draws_a_large_call_within_the_limit(harness):
     "operator", ["Conv", "MatMul", "LSTM", "ReduceSum", "com.microsoft::GroupQueryAttention", "LpNormalization"]
 )
 def test_large_cases_have_threads_and_a_verdict(harness, operator):
-    cases = drawn(harness.catalogue, operator, 12)
-    trials = [harness.examine(case, QUICK, fresh=False) for case in cases]
-    assert all(bulk_of(case) in LARGE for case in cases) and any(case.settings.threads > 1 for case in cases)
+    large = drawn(harness.catalogue, operator, 12)
+    trials = [harness.examine(case, QUICK, fresh=False) for case in large]
+    assert all(bulk_of(case) in LARGE for case in large) and any(case.settings.threads > 1 for case in large)
     assert sum(trial.verdict == Verdict.MATCH for trial in trials) >= 9 and not harness.faults
 
 
@@ -152,3 +154,12 @@ def test_the_command_line_runs_large_cases_in_a_shard(cli):
     options = ("--ops", "Relu,Transpose", "--cases", 12, "--jobs", 1, "--no-guidance", "--seed", 1, "--shard", "2/2")
     result = cli("run", "--large", *options, json=True)
     assert result.returncode == 0 and result.json["verdicts"]["match"] >= 10
+
+
+@pytest.mark.parametrize("operator", ["TreeEnsembleRegressor", "LabelEncoder"])
+def test_hypothesis_has_room_for_long_attribute_lists(operator):
+    def has_long_list(case):
+        return any(isinstance(each, list) and len(each) > 500 for each in case.nodes[0].attrs.values())
+
+    only_generating = hypothesis.settings(phases=[hypothesis.Phase.generate])
+    assert hypothesis.find(cases(operator, size="large", mutated=False), has_long_list, settings=only_generating)

@@ -1,6 +1,9 @@
 """Make any operator's own strategy draw another rank, or a large call."""
 
 import math
+from functools import cache
+from itertools import count
+from random import Random
 from typing import NamedTuple
 
 from hypothesis_onnx.call import Call
@@ -19,6 +22,7 @@ HIGHEST_RANK = 8
 _ROOMS = tuple(1 << bits for bits in (13, 14, 14, 15, 15, 15, 16, 16, 16, 16, 17, 17, 17, 18, 18, 19, 19, 20))
 _ROOMS += (5 << 19,)
 _MOST_STRINGS = 20_000
+_DRAWN_CHOICES = 100
 # A strategy may square an extent with NumPy, where no limit of ours can stop it.
 _LONGEST_EXTENT = 1 << 11
 # A strategy that allows less than this is drawing a batch, a kernel or the like, and not its bulk.
@@ -48,11 +52,18 @@ def is_large(case: Case) -> bool:
     return bulk_of(case) >= LARGE.start
 
 
+def _later_from_seed(below: Below) -> Below:
+    """A forest or a long list takes more choices than Hypothesis has room for."""
+    seeded = cache(lambda: Random(below(1 << 16)))
+    made = count()
+    return lambda options: below(options) if next(made) < _DRAWN_CHOICES else int(seeded().random() * options)
+
+
 class SizedDraw(OrderedChoices, Draw):
     """In a large call, each size that grows takes a part of the room, and leaves the rest to those drawn later."""
 
     def __init__(self, below: Below, variant: Variant, extremes: bool, steering: Steering) -> None:
-        OrderedChoices.__init__(self, below)
+        OrderedChoices.__init__(self, _later_from_seed(below) if steering.large else below)
         Draw.__init__(self, self.fraction, variant, extremes)
         self._rank = steering.first_rank
         if steering.large:
