@@ -130,5 +130,5 @@ def test_workers_have_telemetry_off_whatever_the_user_set(monkeypatch):
     from onnxfuzz.harness import Harness
 
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
-    with Harness() as harness, open(f"/proc/{harness.worker._process.pid}/environ", "rb") as environment:
+    with Harness() as harness, open(f"/proc/{harness.worker.first._process.pid}/environ", "rb") as environment:
         assert b"ORT_DISABLE_TELEMETRY=1" in environment.read().split(b"\0")

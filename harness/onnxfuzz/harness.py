@@ -16,13 +16,15 @@ from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
 from onnxfuzz.oracle.given import as_given
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.precision import at_precision
+from onnxfuzz.oracle.saturation import is_saturation
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge
-from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
+from onnxfuzz.runtime.workers import Workers
+from onnxfuzz.targets.cpus import SATURATION
 
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
@@ -49,12 +51,12 @@ PATIENT = Budget(2.0, thorough=True)
 
 
 class Harness:
-    """Judges cases on one runtime, which runs in a worker process."""
+    """Judges cases on one runtime, which runs in a worker process for each processor that cases name."""
 
     def __init__(self, runtime: Runtime | None = None, *, memory: int = DEFAULT_MEMORY, coverage: bool = False) -> None:
         self.runtime = runtime or resolve_runtime()
         self.memory = memory
-        self.worker = Worker(self.runtime, memory, coverage)
+        self.worker = Workers(self.runtime, memory, coverage)
         self._coverage, self._room = coverage, 0
         self.catalogue = self.runtime.catalogue
         # Tracebacks of our own strategies, rules and references, by the line that raised.
@@ -151,7 +153,7 @@ class Harness:
         """A worker's memory cap is fixed when it starts, and loading a model takes several copies of its weights."""
         self.worker.close()
         self._room = 2 * size
-        self.worker = Worker(self.runtime, self.memory + self._room * _MEMORY_PER_BYTE, self._coverage)
+        self.worker = Workers(self.runtime, self.memory + self._room * _MEMORY_PER_BYTE, self._coverage)
 
     def _trial(
         self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget, earlier: Trial | None
@@ -185,6 +187,10 @@ class Harness:
                 return Trial(case, expectation, outcome, judgement, runs.culprit)
             if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
                 judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
+        if judgement.detail == "values" and is_saturation(
+            case, self.runtime, _FurtherRuns(self, budget, outcome, None).matches
+        ):
+            return Trial(case, expectation, outcome, judgement._replace(detail=SATURATION, blamed=""))
         if judgement.verdict in (Verdict.WRONG_RESULT, Verdict.REFUSED_VALID) and is_in_doubt(case, self.catalogue):
             judgement = judgement._replace(doubtful=True)
         if judgement.is_finding and len(case.nodes) == 1 and case.nodes[0].subgraphs:
@@ -224,6 +230,11 @@ class _FurtherRuns:
         outcome = self._harness.outcome(case, self._budget)
         self._first.blocks += outcome.blocks
         return outcome
+
+    def matches(self, case: Case) -> bool:
+        trial = self._harness.examine(case, self._budget._replace(blaming=False), fresh=False)
+        self._first.blocks += trial.outcome.blocks
+        return trial.verdict == Verdict.MATCH
 
     def blame_node(self, case: Case) -> Judgement:
         trial = self._harness.examine(case, self._budget, fresh=False)

@@ -1,5 +1,6 @@
 """Read a runtime's ELF library: its basic blocks, and the entries through which it calls the allocator."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,24 @@ def block_offsets(library: Path) -> Array:
         # A breakpoint in the middle of an instruction would change it.
         offsets += [each[0] for each in instructions if each[0] in entries]
     return np.unique(np.array(offsets, np.uint32))
+
+
+def cpuid_offsets(library: Path) -> list[int]:
+    """Where an x86-64 library asks what the processor can do. The same two bytes also occur inside instructions."""
+    with library.open("rb") as file:
+        elf: Any = ELFFile(file)
+        text = elf.get_section_by_name(".text")
+        code, origin = text.data(), text["sh_addr"]
+        starts, sizes, _ = function_records(elf)
+    candidates = [origin + match.start() for match in re.finditer(b"\x0f\xa2", code)]
+    functions = np.unique(np.searchsorted(starts, candidates, "right") - 1)
+    decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
+    return [
+        address
+        for start, size in zip(starts[functions].tolist(), sizes[functions].tolist())
+        for address, _, name, _ in decode(code[start - origin : start - origin + size], start)
+        if name == "cpuid"
+    ]
 
 
 def function_records(elf: Any) -> tuple[Array, Array, Array]:

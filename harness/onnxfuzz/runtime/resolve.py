@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hypothesis_onnx import custom
+from hypothesis_onnx.case import Case
 from hypothesis_onnx.schemas import introspect
 from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
@@ -25,9 +26,11 @@ from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
 from onnxfuzz.runtime.worker.protocol import REDIRECTED
 from onnxfuzz.targets import other_messages, providers
+from onnxfuzz.targets.cpus import CPUS, LEVELS, LOWEST_LEVEL, NATIVE, levels_below, parse_cpus
 from onnxfuzz.targets.providers import ADAPTERS, PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
+HIDING = LAUNCHER.with_name("hidden_features.py")
 # Part of each cache key, to be raised when what is cached changes.
 _CACHE_FORMAT = 2
 _FIND_PACKAGE = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('onnxruntime').origin)"
@@ -40,6 +43,10 @@ _descriptions: dict[Path, dict[str, Any]] = {}
 
 def _silent(message: str) -> None:
     """The default for callers that show no progress."""
+
+
+class LackingCpuError(OnnxfuzzError):
+    """This machine cannot run a case on the processor that it names."""
 
 
 class Adapter(NamedTuple):
@@ -61,6 +68,58 @@ class Runtime:
     custom_libraries: tuple[str, ...] = ()  # absolute paths of custom-operator libraries, for every session
     declared: tuple[str, ...] = ()  # the files and modules that declare the user's own operators
     adapter: Adapter | None = None
+    cpu: str | None = None  # the processor of every case, whatever the case itself names
+
+    def on(self, cpu: str) -> "Runtime":
+        """This runtime as it is on one processor."""
+        if reason := self.why_not_on(cpu):
+            raise LackingCpuError(f"Cannot run on {cpu}: {reason}.")
+        return replace(self, cpu=cpu)
+
+    def cpu_for(self, named: str) -> str:
+        """Where a case runs that names this processor. Only the CPU provider is chosen by it."""
+        return self.cpu or (named if self.provider == CPU else NATIVE)
+
+    def why_not_on(self, cpu: str) -> str:
+        """Empty for a processor that this machine can run."""
+        if cpu not in CPUS:
+            return f"onnxfuzz knows only {', '.join(CPUS)}"
+        if cpu == NATIVE:
+            return ""
+        if self.provider != CPU:
+            return f"{self.title} does not use the CPU provider's kernels"
+        if (features := _host_features(self.python)) is None:
+            return "hiding features needs Linux with glibc on x86-64"
+        if lacking := LEVELS[cpu].features - features:
+            return f"this machine lacks {' and '.join(sorted(lacking))}, and features can only be hidden"
+        return "" if _cpuid_offsets(self) else f"{self.library} does not itself ask what the processor can do"
+
+    def checked_cpus(self, given: Iterable[str] | None) -> tuple[str, ...]:
+        """The processors that `--cpu` names. One that this machine cannot run is refused before any work."""
+        cpus = parse_cpus(given or ())
+        for cpu in cpus:
+            self.on(cpu)
+        return cpus
+
+    def why_not_for(self, case: Case) -> str:
+        return self.why_not_on(self.cpu_for(case.settings.cpu))
+
+    def peers_of(self, cpu: str) -> list[str]:
+        """The named processors of the same architecture that this machine can run."""
+        return [level for level in LEVELS if not self.why_not_on(level)]
+
+    def lower_cpus(self, *, widespread: bool = False) -> tuple[str, ...]:
+        """The levels that a campaign covers unasked, each as often as its weight."""
+        return () if self.why_not_on(LOWEST_LEVEL) else levels_below(self.features_on(NATIVE), widespread=widespread)
+
+    def is_same_build(self, other: "Runtime") -> bool:
+        return self.library == other.library or (self.is_release and other.is_release and self.version == other.version)
+
+    def features_on(self, cpu: str) -> frozenset[str]:
+        """The x86 features that the runtime sees there."""
+        if cpu == NATIVE:
+            return _host_features(self.python) or frozenset()
+        return LEVELS[cpu].features
 
     @property
     def command(self) -> list[str]:
@@ -77,7 +136,7 @@ class Runtime:
     @property
     def worker_config(self) -> dict[str, Any]:
         """What a worker must know to load this runtime."""
-        options, profile = dict(self.provider_options), self.profile
+        options, profile, level = dict(self.provider_options), self.profile, LEVELS.get(self.cpu or NATIVE)
         return {
             "adapter": self.adapter and self.adapter.file,
             "provider": self.provider,
@@ -88,6 +147,7 @@ class Runtime:
             "warm_up_model": providers.WARM_UP_MODEL,
             "spare_memory": profile.spare_memory,
             "custom_libraries": list(self.custom_libraries),
+            "hiding": level and (sorted(level.features), str(self.library), _cpuid_offsets(self)),
             "guarded_heap": profile.guarded_heap,
             "imports": {} if self.adapter else self.description["imports"],
         }
@@ -106,9 +166,9 @@ class Runtime:
         """Such as `onnxruntime 1.24.4`, `onnxruntime 1.24.1 with OpenVINO` or `tract 0.23.9`."""
         if self.adapter:
             return f"{self.adapter.name} {self.version}"
-        return f"onnxruntime {self.version}" + f" with {self.provider.removesuffix(providers.SUFFIX)}" * (
-            self.provider != CPU
-        )
+        if self.provider != CPU:
+            return f"onnxruntime {self.version} with {self.provider.removesuffix(providers.SUFFIX)}"
+        return f"onnxruntime {self.version}" + f" on {self.cpu}" * bool(self.cpu)
 
     @property
     def is_release(self) -> bool:
@@ -191,6 +251,27 @@ def resolve_runtime(
 @cache
 def _names(library: Path, path: Path) -> Names:
     return Names(library, cached(path, lambda: build_index(library)))
+
+
+@cache
+def _host_features(python: str) -> frozenset[str] | None:
+    """None where no feature can be hidden."""
+    if (sys.platform, platform.machine(), platform.libc_ver()[0]) != ("linux", "x86_64", "glibc"):
+        return None
+    try:
+        return frozenset(_ask(Runtime(None, python, "", None), "the processor's features", str(HIDING)))
+    except OnnxfuzzError:  # a system that forbids new code in memory
+        return None
+
+
+@cache
+def _cpuid_offsets(runtime: Runtime) -> list[int]:
+    def build() -> bytes:
+        from onnxfuzz.native.binary import cpuid_offsets
+
+        return json.dumps(cpuid_offsets(runtime.library) if runtime.library else []).encode()
+
+    return list(json.loads(cached(runtime._cached("cpuid"), build)))
 
 
 @cache

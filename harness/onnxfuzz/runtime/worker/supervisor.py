@@ -59,6 +59,10 @@ def _make_backend(config: dict[str, Any]) -> Backend:
         from .adapter_backend import AdapterBackend
 
         return AdapterBackend(config)
+    if config["hiding"]:
+        from .hidden_features import load_with_only
+
+        load_with_only(*config["hiding"])
     from .ort_backend import OrtBackend
 
     return OrtBackend(config)
