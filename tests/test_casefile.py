@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hypothesis_onnx import model_bytes
-from hypothesis_onnx.case import Graph, Node, Port
+from hypothesis_onnx.case import Case, Graph, Node, Port
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import BY_NAME, STRING, from_bytes, to_bytes
 from hypothesis_onnx.generation.calls import deliver, draw_call
@@ -108,3 +108,13 @@ def test_any_damage_gives_a_clear_error_or_a_case_that_can_be_sent(harness, oper
         assert str(error).startswith("it ")
     else:
         assert as_run(parse_case(case_text(case)).case) == as_run(case)
+
+
+def test_a_large_tensor_is_stored_compressed_and_read_back():
+    data = np.resize(np.arange(7, dtype=np.float32), (500, 500))
+    case = Case((Node("Relu", ("x",), ("y",)),), {"": 14}, {"x": data}, {"x": "declared"}, (Port("y"),))
+    text = case_text(case)
+    assert len(text) < 5000 and '"onnxfuzz_case": 2' in text
+    assert parse_case(text.encode()).case == case
+    with pytest.raises(CaseFileError, match="has 21 bytes"):
+        parse_case(text.replace("[500, 500]", "[5]").encode())

@@ -1,22 +1,34 @@
 """Graphs of several nodes."""
 
+from dataclasses import replace
+
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.graphs.composing import draw_graph, refilled, regrow
+from hypothesis_onnx.generation.graphs.parts import all_nodes
 from onnxfuzz.engines.family import Drawn, Family
 from onnxfuzz.harness import GRAPHS
+from onnxfuzz.targets.session_config import draw_config
 
 _RERUNS = 2
+_CONFIGURED = 0.3
 
 
 class GraphFamily(Family):
     name, share, joins_chosen_operators = GRAPHS, 0.3, False
 
     def draw(self, choices: Choices, further: Choices) -> list[Drawn]:
-        return with_reruns(draw_graph(choices, self.catalogue, self.scope.operators), further)
+        graph = draw_graph(choices, self.catalogue, self.scope.operators)
+        return with_reruns(with_config(choices, graph) if choices.chance(_CONFIGURED) else graph, further)
 
     def near(self, case: Case, choices: Choices) -> list[Drawn]:
         return with_reruns(regrow(choices, self.catalogue, case), choices)
+
+
+def with_config(choices: Choices, case: Case) -> Case:
+    """Add entries that matter to its operators."""
+    drawn = draw_config(choices, {node.op_type for node in all_nodes(case.nodes)})
+    return replace(case, settings=case.settings._replace(config=tuple(dict(drawn + case.settings.config).items())))
 
 
 def with_reruns(graph: Case, choices: Choices) -> list[Drawn]:

@@ -25,6 +25,13 @@ def expected_text(expectation: Expectation, judgement: Judgement) -> str:
 
 
 def happened_text(outcome: Outcome, judgement: Judgement) -> str:
+    where = [f"first at step {outcome.step}"] if outcome.step else []
+    often = [f"in {outcome.times} of {outcome.runs} runs"] if outcome.runs > 1 else []
+    remark = f" ({', '.join(often + where)})" if outcome.times and judgement.is_finding and not outcome.damage else ""
+    return _answer_text(outcome, judgement) + (remark if often or where else "")
+
+
+def _answer_text(outcome: Outcome, judgement: Judgement) -> str:
     if outcome.death:
         return _death_text(outcome.death)
     if outcome.damage == FREED_FOREIGN or (outcome.damage and not outcome.damaged):

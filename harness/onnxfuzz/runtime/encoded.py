@@ -13,7 +13,7 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.model_file import ModelFile, file_of
 from onnxfuzz.files import write_whole
-from onnxfuzz.runtime.wire import Feeds, encode_feeds
+from onnxfuzz.runtime.wire import Feeds, Program, encode_feeds, encode_program
 
 _COPIES: dict[int, Path] = {}  # the folder of each ModelFile that has one, by its id
 
@@ -44,12 +44,23 @@ class Encoded:
     def fingerprint(self) -> int:
         """32 bits that tell one model and its inputs from another, in every process."""
         value = zlib.crc32(self.model)
+        if self.case.program:
+            value = zlib.crc32(repr(self.program).encode(), value)
         for _, feed in self.feeds:
             if feed and type(feed[-1]) is bytes:
                 value = zlib.crc32(feed[-1], value ^ hash(feed[1]) & 0xFFFFFFFF)
             else:
                 value = zlib.crc32(repr(feed).encode(), value)
         return value
+
+    @property
+    def program(self) -> Program:
+        return encode_program(self.case)
+
+    @property
+    def scratch(self) -> str:
+        """The folder under which the case's program may keep files, if it has any to keep."""
+        return folder_for_copies() if any(step.action == "save" for step in self.case.program) else ""
 
     @property
     def size(self) -> int:

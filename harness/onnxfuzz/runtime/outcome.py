@@ -67,6 +67,11 @@ class Outcome:
     damage_stack: tuple[int, ...] = ()  # of the write that did it, in a thorough run
     from_later_run: bool = False  # it is unstable because this answer differs from the session's first
     entered: frozenset[int] = frozenset()  # see `Worker.footprint`
+    # Of a program, and of repeated runs with threads that did not all agree:
+    others: tuple["Outcome", ...] = ()  # the answers that differ from this first one
+    step: int = 0  # that first gave this answer, counted from 1; the case's own run comes after the last
+    times: int = 0  # how many runs gave this answer, or in a trial, how many gave a wrong one
+    runs: int = 0  # in a trial, how many runs there were
 
     @property
     def access(self) -> Access | None:

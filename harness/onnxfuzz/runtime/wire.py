@@ -8,14 +8,17 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Map, Optional, Sequence, Value
 from hypothesis_onnx.dtypes import BY_CODE, CODE, Array
+from hypothesis_onnx.encoding import model_bytes
 from onnxfuzz.native.instruction import access_of
 from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.outcome import Death, Outcome, Stray, Unread
+from onnxfuzz.runtime.steps import Initializers, Values, method_calls
 from onnxfuzz.runtime.worker import protocol
 from onnxfuzz.targets import other_messages
 from onnxfuzz.targets.refusals import Refusal
 
 Feeds = list[tuple[str, Any]]
+Program = tuple[tuple[str, tuple[Any, ...]], ...]
 
 _LONGEST_MESSAGE = 2000
 # Half the gap between guarded buffers. An address further from one may have been meant for any.
@@ -26,6 +29,18 @@ def encode_feeds(case: Case) -> Feeds:
     delivery = case.delivery
     feeds = [(name, _encode(value)) for name, value in case.values.items() if delivery[name] != "constant"]
     return feeds + in_place_feeds(case)
+
+
+def encode_program(case: Case) -> Program:
+    return tuple((method, tuple(map(_encode_argument, arguments))) for method, arguments in method_calls(case))
+
+
+def _encode_argument(argument: Any) -> Any:
+    if type(argument) is Initializers:
+        return model_bytes(Case((), {}, dict(argument), dict.fromkeys(argument, "constant"), ()))
+    if type(argument) is Values:
+        return protocol.FEEDS, [(name, _encode(value)) for name, value in argument.items()]
+    return argument
 
 
 def _encode(value: Value | None) -> Any:
@@ -46,9 +61,25 @@ def _encode(value: Value | None) -> Any:
 def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]], *, own_words: bool) -> Outcome:
     if reply[0] == protocol.DIED:
         return _decode_death(reply, notes)
-    kind, result, damage, unstable, peak, denied, blocks = reply
+    kind, result, damage, unstable, peak, denied, answers, blocks = reply
     outcome = Outcome(None, None, None, "", bool(unstable), peak, denied, blocks)
     outcome.from_later_run = unstable == protocol.IN_LATER_RUN
+    _fill_in(outcome, kind, result, own_words)
+    if answers:
+        outcome.step, outcome.times = answers[0][2:]
+        outcome.others = tuple(
+            _fill_in(Outcome(denied_memory=denied, step=step, times=times), kind, result, own_words)
+            for kind, result, step, times in answers[1:]
+        )
+    if damage:
+        outcome.damage, outcome.damaged = damage[0], Stray(*damage[1:])
+    for note in notes:
+        if note[0] == protocol.ENTERED:
+            outcome.entered = frozenset(note[1])
+    return outcome
+
+
+def _fill_in(outcome: Outcome, kind: str, result: Any, own_words: bool) -> Outcome:
     if kind == protocol.RETURNED:
         outcome.outputs = [_decode(output) for output in result]
     else:
@@ -56,11 +87,6 @@ def decode_reply(reply: tuple[Any, ...], notes: list[tuple[Any, ...]], *, own_wo
         if own_words and status not in (protocol.UNFEEDABLE, protocol.UNREADABLE):
             status, message = other_messages.in_own_words(status, message)
         outcome.refusal = Refusal(status, message[:_LONGEST_MESSAGE], at_run)
-    if damage:
-        outcome.damage, outcome.damaged = damage[0], Stray(*damage[1:])
-    for note in notes:
-        if note[0] == protocol.ENTERED:
-            outcome.entered = frozenset(note[1])
     return outcome
 
 

@@ -4,10 +4,12 @@ A case may hold only these, so no case file can point the runtime at a file or a
 A release ignores a key that it does not have.
 """
 
-from collections.abc import Collection
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from hypothesis_onnx.draw import Choices
+from onnxfuzz.targets.refusals import Refusal, gist
 
 Config = tuple[tuple[str, str], ...]
 
@@ -17,15 +19,25 @@ class Entry(NamedTuple):
     does: str
     operators: tuple[str, ...] = ()  # it matters only to models with one of these; if empty, to any
     chance: float = 0.25  # that a model to which it matters gets it
+    suits: Callable[[Mapping[str, Any]], bool] = lambda attrs: True  # whether a node can get the kernel that it chooses
 
 
+def _suits_lookup_tables(attrs: Mapping[str, Any]) -> bool:
+    return bool(attrs.get("bits") == 2 and not (attrs["N"] % 128 or attrs["K"] % 32 or attrs["block_size"] % 32))
+
+
+_SURROUNDINGS = re.compile(
+    r"Load model from \S+ failed:|\[TypeInferenceError\] Graph attribute inferencing failed: |Node \(.*?\) Op \(\w+\) "
+)
 _ON = ("1",)
 _QDQ = ("DequantizeLinear",)
 _NBITS = ("MatMulNBits",)
 _CONV = ("Conv", "FusedConv")
 
 ENTRIES = {
-    "mlas.use_lut_gemm": Entry(_ON, "multiplies 2-bit weights through lookup tables", _NBITS, 0.5),
+    "mlas.use_lut_gemm": Entry(
+        _ON, "multiplies 2-bit weights through lookup tables", _NBITS, 0.5, _suits_lookup_tables
+    ),
     "mlas.qnbit.force_fp32": Entry(_ON, "multiplies n-bit weights in float", _NBITS, 0.15),
     "mlas.disable_kleidiai": Entry(_ON, "leaves out Arm's KleidiAI kernels", ("Gemm", "MatMul", *_NBITS, *_CONV), 0.05),
     "mlas.nchwc_depthwise_sliding": Entry(("0", "1"), "chooses the blocked depthwise convolution", _CONV),
@@ -34,7 +46,7 @@ ENTRIES = {
     ),
     "ep.cpu.qmoe_deferred_scale": Entry(("0", "1"), "chooses when quantised experts apply scales", ("QMoE",), 0.5),
     "optimization.enable_cast_chain_elimination": Entry(_ON, "merges casts in a row", ("Cast",)),
-    "optimization.enable_gelu_approximation": Entry(_ON, "replaces Gelu by FastGelu", ("Erf", "Gelu", "BiasGelu")),
+    "optimization.enable_gelu_approximation": Entry(_ON, "replaces Gelu by FastGelu", ("Erf", "Gelu", "BiasGelu"), 0),
     "optimization.constant_folding_max_output_size_in_bytes": Entry(("1", "64"), "limits constant folding", (), 0.03),
     "session.x64quantprecision": Entry(
         _ON, "makes signed 8-bit weights unsigned", (*_QDQ, "MatMulInteger", "QLinearMatMul", "QLinearConv")
@@ -43,7 +55,7 @@ ENTRIES = {
     "session.disable_quant_qdq": Entry(_ON, "fuses no quantised pairs", _QDQ, 0.05),
     "session.disable_double_qdq_remover": Entry(_ON, "keeps two quantised pairs in a row", _QDQ, 0.05),
     "session.disable_qdq_constant_folding": Entry(_ON, "folds no dequantised constants", _QDQ, 0.05),
-    "session.enable_quant_qdq_cleanup": Entry(_ON, "removes the pairs that were not fused", _QDQ, 0.1),
+    "session.enable_quant_qdq_cleanup": Entry(_ON, "removes the pairs that were not fused", _QDQ, 0),
     "session.enable_dq_matmulnbits_fusion": Entry(_ON, "fuses reshaped weights into MatMulNBits", _QDQ),
     "session.qdq_matmulnbits_accuracy_level": Entry(
         ("0", "1", "2", "3"), "sets a fused product's precision", _QDQ, 0.1
@@ -56,6 +68,11 @@ ENTRIES = {
     "session.use_deterministic_compute": Entry(_ON, "prefers kernels that repeat exactly", (), 0.03),
     "session.use_device_allocator_for_initializers": Entry(_ON, "keeps constants out of the arena", (), 0.05),
 }
+
+
+def innermost_gist(refusal: Refusal) -> str:
+    """Of a refusal in a program: without the file, and the graphs and nodes around the place where it arose."""
+    return gist(refusal._replace(message=_SURROUNDINGS.sub("", refusal.message)))
 
 
 def draw_config(choices: Choices, op_types: Collection[str]) -> Config:

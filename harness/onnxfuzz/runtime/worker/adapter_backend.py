@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .protocol import SessionSettings
+from .protocol import Request, SessionSettings
 from .values import SPECIAL_FEEDS, UnfeedableError
 
 
@@ -51,6 +51,9 @@ class AdapterBackend:
         except Exception as error:
             raise _RefusedError from error
         return [_plain(each) for each in results]
+
+    def program(self, request: Request, feeds: dict[str, Any], folder: str, enter: Any) -> Any:
+        raise UnfeedableError("a program needs the API of ONNX Runtime")
 
     def describe(self, error: Exception) -> tuple[str, str] | None:
         if not isinstance(error, _RefusedError):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, Callable, Protocol  # noqa: UP035 - the worker also runs on older Pythons
 
-from .protocol import SessionSettings
+from .protocol import Request, SessionSettings
 
 OPTIMIZATION_LEVELS = {
     "none": "DISABLE_ALL",
@@ -26,6 +26,9 @@ class Backend(Protocol):
     def load(self, model: bytes | str, settings: SessionSettings) -> Any: ...
 
     def run(self, loaded: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]: ...
+
+    def program(self, request: Request, feeds: dict[str, Any], folder: str, enter: Callable[[int], None]) -> Any:
+        """A `Program` on the request's model. It tells `enter` when it is loading and when running."""
 
     def describe(self, error: Exception) -> tuple[str, str] | None:
         """The status and message of a refusal, or None if the error is not the runtime's."""

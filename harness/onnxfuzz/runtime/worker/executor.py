@@ -5,6 +5,9 @@ from __future__ import annotations
 import faulthandler
 import pickle
 import signal
+import tempfile
+import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -25,7 +28,11 @@ if TYPE_CHECKING:
 _STALL_SECONDS = 120
 # Refused models leak, so an executor is replaced now and then.
 _LIFETIME = 20_000
-_LATER_RUNS = 2
+# A thorough request runs this many times as often as it says, if later runs may differ.
+_THOROUGH_RUNS = 4
+# When repeated runs stop early, by whether they are thorough: CPU seconds for each 250 asked for, and distinct answers.
+_REPEATING_SECONDS, _MOST_ANSWERS = (0.15, 1.0), (3, 12)
+_LARGEST_ANSWERS = 1 << 24
 _LONGEST_MESSAGE = 1 << 16
 
 
@@ -65,10 +72,11 @@ class Executor:
             requests = list(map(Request.from_wire, sent))
             for request, following in zip(requests, [*requests[1:], None]):
                 outbox.enter(protocol.LOADING)
+                threads = request.threads
                 if self._cap:
-                    self._cap.allow_threads(request.settings.threads * (1 + request.settings.parallel))
+                    self._cap.allow_threads(threads)
                 _limit_time(request.seconds)
-                reply = self._answer(request, following) if self._choose_heap(request.settings) else None
+                reply = self._answer(request, following) if self._choose_heap(guarded=threads == 1) else None
                 _limit_time(0)
                 outbox.enter(protocol.IDLE)
                 if reply is None:
@@ -78,10 +86,9 @@ class Executor:
                 outbox.put((*reply, self._breakpoints.drain() if self._breakpoints else b""))
             outbox.flush()
 
-    def _choose_heap(self, settings: SessionSettings) -> bool:
+    def _choose_heap(self, *, guarded: bool) -> bool:
         """The guarded heap needs the GIL, which a thread pool can deadlock on."""
         heap = self._heap
-        guarded = settings.threads == 1
         if heap and heap.active != guarded:
             self._loaded = self._session = None
             if self._served and not heap.can_switch:
@@ -98,24 +105,75 @@ class Executor:
             memory.on_take = self._note_block if request.thorough else None
             memory.guard_before = request.settings.guard == "before"
             self._padded = request.settings.guard == "padded"
-        kind, result = self._attempt(request)
+        answers = self._answers(request) if request.program or _runs(request) > 1 else None
+        kind, result = answers[0][:2] if answers else self._attempt(request)
         unstable = ""
         if request.footprint:
             self._note_footprint(request)
-        elif kind == protocol.RETURNED and not request.trap:
-            if later := self._other_later_answer(request, (kind, result)):
-                (kind, result), unstable = later, protocol.IN_LATER_RUN
-            elif request.thorough or (memory and _shows_poison(result, memory.poison)):
-                unstable = protocol.IN_OTHER_POISON * (self._with_other_poison(request) != (kind, result))
+        elif not request.program and answers and len(answers) > 1:
+            if request.settings.threads == 1:
+                (kind, result, _, _), unstable, answers = answers[1], protocol.IN_LATER_RUN, None
+        elif not request.program and kind == protocol.RETURNED and not request.trap:
+            answers = None
+            if request.thorough or (memory and _shows_poison(result, memory.poison)):
+                unstable = protocol.IN_OTHER_POISON * self._depends_on_poison(request, (kind, result))
         if not _keeps_session(request, following, refused=kind == protocol.REFUSED):
             self._loaded = self._session = None
         peak, denied = (heap.peak, heap.denied) if heap else (0, False)
-        return kind, result, memory and memory.damage, unstable, peak, denied
+        return kind, result, memory and memory.damage, unstable, peak, denied, answers
 
-    def _other_later_answer(self, request: Request, first: tuple[str, Any]) -> tuple[str, Any] | None:
-        """With the arena, a session plans its memory in its first run and follows the plan from then on."""
-        runs = range(_LATER_RUNS if request.thorough and request.settings.arena else 0)
-        return next((answer for _ in runs if (answer := self._attempt(request)) != first), None)
+    def _answers(self, request: Request) -> list[list[Any]]:
+        """The distinct answers of repeated runs on one session, or of a program that is repeated from its start."""
+        answers: list[list[Any]] = []
+        until = time.process_time() + _REPEATING_SECONDS[request.thorough] * max(1, request.settings.runs / 250)
+        for done in range(1, _runs(request) + 1):
+            _limit_time(request.seconds)
+            for answer in self._perform(request) if request.program else [[*self._attempt(request), 0, 1]]:
+                if same := next((each for each in answers if each[:2] == answer[:2]), None):
+                    same[3] += 1
+                else:
+                    answers.append(answer)
+            is_full = len(answers) >= _MOST_ANSWERS[request.thorough] or _size(answers[1:]) > _LARGEST_ANSWERS
+            is_late = time.process_time() > until and (done > 2 or bool(request.program))
+            if is_full or is_late or answers[0][0] == protocol.REFUSED:
+                break
+        return answers
+
+    def _perform(self, request: Request) -> list[list[Any]]:
+        """Run a program up to the first step that fails. Its answers are read once its session is closed."""
+        self._loaded = self._session = None
+        program, number, failure = None, 0, []
+        steps: list[int] = []
+        try:
+            with tempfile.TemporaryDirectory(dir=request.folder) if request.folder else nullcontext("") as folder:
+                try:
+                    program = self._backend.program(request, self._fed(request.feeds), folder, self._outbox.enter)
+                    for number, (method, arguments) in enumerate(request.program, 1):
+                        try:
+                            getattr(program, method)(*map(self._argument, arguments))
+                        finally:
+                            steps += [number] * (len(program.answers) - len(steps))
+                except NotImplementedError as error:
+                    failure = [[*self._refusal(UnfeedableError(error), True), number, 1]]
+                except Exception as error:
+                    failure = [[*self._refusal(error, self._outbox.phase == protocol.RUNNING, folder), number, 1]]
+                if program:
+                    program.close()
+            results = zip(program.answers if program else (), steps)
+            return [[protocol.RETURNED, list(map(from_python, each)), step, 1] for each, step in results] + failure
+        finally:
+            self._give_back()
+
+    def _fed(self, feeds: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: to_python(name, value, self._place) for name, value in feeds}
+
+    def _argument(self, argument: Any) -> Any:
+        return self._fed(argument[1]) if type(argument) is tuple and argument[0] == protocol.FEEDS else argument
+
+    def _depends_on_poison(self, request: Request, first: tuple[str, Any]) -> bool:
+        """With threads, an answer may differ by chance. One that is made of poison repeats."""
+        again = self._with_other_poison(request)
+        return again != first and (request.settings.threads == 1 or again == self._with_other_poison(request))
 
     def _note_block(self, slot: int, address: int, size: int, name: str | None) -> None:
         self._outbox.put((protocol.PLACED, slot, address, size, name, self._outbox.phase == protocol.LOADING))
@@ -140,7 +198,7 @@ class Executor:
 
     def _attempt(self, request: Request, footprint: Footprint | None = None) -> tuple[str, Any]:
         model, feeds, outputs, settings = request[:4]
-        backend, memory = self._backend, self._memory
+        backend = self._backend
         try:
             if (model, settings) != self._loaded:
                 self._loaded = self._session = None
@@ -148,21 +206,32 @@ class Executor:
                 self._session = backend.load(model, settings)
                 self._loaded = (model, settings)
             self._outbox.enter(protocol.RUNNING)
-            values = {name: to_python(name, value, self._place) for name, value in feeds}
+            values = self._fed(feeds)
             if footprint:
                 with footprint.recording(self._outbox):
                     results = backend.run(self._session, values, outputs)
             else:
                 results = backend.run(self._session, values, outputs)
             return protocol.RETURNED, [from_python(output) for output in results]
-        except UnfeedableError as error:
-            return protocol.REFUSED, (protocol.UNFEEDABLE, str(error), True)
         except Exception as error:
-            status, message = backend.describe(error) or (protocol.UNREADABLE, f"{type(error).__name__}: {error}")
-            return protocol.REFUSED, (status, message[:_LONGEST_MESSAGE], self._loaded is not None)
+            return self._refusal(error, self._loaded is not None)
         finally:
-            while memory and self._placed:
-                memory.give_back_input(*self._placed.pop())
+            self._give_back()
+
+    def _refusal(self, error: Exception, at_run: bool, folder: str = "") -> tuple[str, Any]:
+        """The name of a program's folder is left out, since it differs from run to run."""
+        if isinstance(error, UnfeedableError):
+            return protocol.REFUSED, (protocol.UNFEEDABLE, str(error), True)
+        status, message = self._backend.describe(error) or (protocol.UNREADABLE, f"{type(error).__name__}: {error}")
+        return protocol.REFUSED, (
+            status,
+            (message.replace(folder, ".") if folder else message)[:_LONGEST_MESSAGE],
+            at_run,
+        )
+
+    def _give_back(self) -> None:
+        while self._memory and self._placed:
+            self._memory.give_back_input(*self._placed.pop())
 
     def _place(self, name: str, dtype: Any, shape: tuple[int, ...], data: bytes) -> Any:
         """An array that the runtime reads in place, with a guard page at one end."""
@@ -172,6 +241,21 @@ class Executor:
             return np.ndarray(shape, dtype, bytearray(data))
         self._placed.append((name, data, start))
         return np.ndarray(shape, dtype, memory.view, start)
+
+
+def _runs(request: Request) -> int:
+    """With the arena, a session plans its memory in its first run and follows the plan from then on."""
+    settings = request.settings
+    if request.trap or request.footprint:
+        return 1
+    may_differ = request.thorough and (request.threads > 1 or (settings.arena and not request.program))
+    return settings.runs * _THOROUGH_RUNS if may_differ else settings.runs
+
+
+def _size(answers: list[list[Any]]) -> int:
+    return sum(
+        len(output[-1]) for kind, outputs, *_ in answers if kind == protocol.RETURNED for output in outputs if output
+    )
 
 
 def _keeps_session(request: Request, following: Request | None, *, refused: bool) -> bool:

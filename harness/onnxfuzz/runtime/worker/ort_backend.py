@@ -15,7 +15,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as library
 
 from .backend import OPTIMIZATION_LEVELS
 from .plugin import plugin_device
-from .protocol import SessionSettings
+from .program import Program
+from .protocol import LOADING, RUNNING, Request, SessionSettings
 from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTensor, SparseTensor, UnfeedableError
 
 _CPU = "CPUExecutionProvider"
@@ -76,6 +77,28 @@ class OrtBackend:
                     return self._run_in_place(session, feeds, outputs)
                 feeds = {**feeds, name: onnxruntime.OrtValue(self._ort_value(value))}
         return session.run(outputs, feeds, None)  # type: ignore[no-any-return]
+
+    def program(self, request: Request, feeds: dict[str, Any], folder: str, enter: Any) -> Program:
+        model, settings = request.model, request.settings
+        if isinstance(model, str) or any(type(value) in SPECIAL_FEEDS for value in feeds.values()):
+            raise UnfeedableError("a program takes a model in one file, and only inputs that NumPy can hold")
+        if self._provider != _CPU and any(method.endswith("_and_load") for method, _ in request.program):
+            raise UnfeedableError("only the CPU's optimised models can always be saved")
+        providers, provider_options = (each or None for each in self._selection)
+        disabled = {*settings.disabled_passes, *self._never_applied}
+
+        def new_session(source: bytes | str, options: Any) -> Any:
+            enter(LOADING)
+            session = onnxruntime.InferenceSession(
+                source, options, providers, provider_options, disabled_optimizers=disabled, enable_fallback=0
+            )
+            session.disable_fallback()
+            enter(RUNNING)
+            if any(_NO_NUMPY_TYPE(output.type) for output in session.get_outputs()):
+                raise UnfeedableError("a program returns only outputs that NumPy can hold")
+            return session
+
+        return Program(model, feeds, lambda: self._new_options(settings), new_session, folder)
 
     def describe(self, error: Exception) -> tuple[str, str] | None:
         """The status and message of a refusal, or None if the binding raised the error on its own."""

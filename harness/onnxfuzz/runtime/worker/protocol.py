@@ -4,6 +4,7 @@ Messages are pickles of built-in types only, since the two sides may have differ
 
     harness: a dict of settings, then batches   (requests, blocks already covered, whether to start afresh)
     request: the fields of `Request`
+    answer:  (RETURNED or REFUSED, the result, the step that first gave it, how many runs did)
     value:   (element type, shape, bytes or strings), None, or (SEQUENCE | MAP | SPARSE, ...)
     worker:  READY or FAILED, then for each request any notes, and RETURNED, REFUSED, DIED or FAILED
 """
@@ -25,6 +26,7 @@ RESTARTED = "restarted"  # the rest of the batch has not run, and must be sent a
 
 SEQUENCE, MAP, SPARSE = "sequence", "map", "sparse"
 STRING_TYPE = 8
+FEEDS = "feeds"  # an argument of a step that holds values travels as (FEEDS, feeds)
 
 # Statuses of a refusal that comes from the Python binding, which cannot carry every value, and not from the runtime.
 UNFEEDABLE, UNREADABLE = "UNFEEDABLE", "UNREADABLE"
@@ -83,6 +85,19 @@ class Request(NamedTuple):
     thorough: bool
     footprint: bool = False  # note the functions that the run enters
     trap: tuple[str, int] | None = None  # make this damage fault, in buffers of this size
+    program: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # methods of `Program` with their arguments
+    folder: str = ""  # under which a program may keep files
+
+    @property
+    def callers(self) -> int:
+        """How many threads call the session at once, besides the main one."""
+        return max((arguments[0] for method, arguments in self.program if method == "run_together"), default=0)
+
+    @property
+    def threads(self) -> int:
+        """The most that are alive at once. A program may have two sessions."""
+        pooled = (self.settings.threads - 1) * (1 + self.settings.parallel)
+        return 1 + (2 * pooled + self.callers if self.program else pooled)
 
     def to_wire(self) -> tuple[Any, ...]:
         return (*self[:3], tuple(self.settings), *self[4:])

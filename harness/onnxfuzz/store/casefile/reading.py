@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import re
+import zlib
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -29,12 +30,14 @@ from hypothesis_onnx.case import (
     Sequence,
     Settings,
     Sparse,
+    Step,
     Strings,
     TypeName,
     Value,
 )
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, FLOAT, FLOATS, INT64_MAX, INT64_MIN, INTEGERS, STRING, Array, DType
 from hypothesis_onnx.model_file import ModelFile, StoredOutputs
+from hypothesis_onnx.program import ACTIONS
 from onnxfuzz.store.casefile.writing import FORMAT, LARGEST_CASE, CaseFileError
 from onnxfuzz.store.forms import check_relative, suggestion
 from onnxfuzz.store.model_files import ModelReader
@@ -46,11 +49,13 @@ NOTE_KEYS = ("note", "notes", "comment")
 DEEPEST_SUBGRAPH = 16
 MOST_THREADS = 64
 MOST_RUNS = 10_000
+MOST_STEPS = 64
 _ELEMENT = f"(?:{'|'.join(BY_NAME)})"
 _TYPE_NAME = re.compile(rf"((?:(?:seq|optional)\(){{0,3}})(?:(?:sparse_)?tensor\(|map\({_ELEMENT},){_ELEMENT}\)(\)*)")
 _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
 
 T = TypeVar("T")
+_TENSOR_FORMS = ("data", "base64", "zlib")
 
 
 class StoredCase(NamedTuple):
@@ -146,7 +151,7 @@ def _int64(value: Any, what: str, low: int = INT64_MIN, high: int = INT64_MAX) -
 
 
 def _file_case(document: dict[str, Any], models: ModelReader) -> Case:
-    _only(document, "a case with a file", "file", "values", "stored_outputs", "settings")
+    _only(document, "a case with a file", "file", "values", "stored_outputs", "settings", "program")
     entry = _only(_typed(document["file"], dict, "file"), "file", "base64", "beside")
     beside = {check_relative(name): _bytes(each) for name, each in _named(entry.get("beside", {}), "beside").items()}
     outputs = None
@@ -159,7 +164,8 @@ def _file_case(document: dict[str, Any], models: ModelReader) -> Case:
     case = models.read_stored(ModelFile(_bytes(entry["base64"]), beside), _values(document["values"]), outputs)
     for name in outputs.values if outputs else ():
         _one_of(name, [port.name for port in case.outputs], "a stored output")
-    return replace(case, settings=_settings(_typed(document.get("settings", {}), dict, "settings")))
+    settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
+    return _with_program(replace(case, settings=settings), document)
 
 
 def _values(entries: Any) -> dict[str, Value]:
@@ -177,7 +183,7 @@ def _tolerance(value: Any, what: str) -> float:
 
 
 def _case(document: dict[str, Any]) -> Case:
-    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "packaging", "fixed_axes")
+    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "packaging", "program", "fixed_axes")
     imports = _named(document["opsets"], "opsets")
     opsets = {_domain(domain): _int64(number, "an opset", 0) for domain, number in imports.items()}
     values: dict[str, Value] = {}
@@ -197,7 +203,7 @@ def _case(document: dict[str, Any]) -> Case:
     fixed = {name: tuple(_list_of(each, int, "fixed_axes")) for name, each in axes.items()}
     packaging = _packaging(_typed(document.get("packaging", {}), dict, "packaging"))
     case = Case(nodes, opsets, values, delivery, _ports(document["outputs"]), settings, fixed_axes=fixed)
-    return well_wired(replace(case, packaging=packaging))
+    return _with_program(well_wired(replace(case, packaging=packaging)), document)
 
 
 def _packaging(given: dict[str, Any]) -> Packaging:
@@ -212,6 +218,25 @@ def _packaging(given: dict[str, Any]) -> Packaging:
         ),
         **flags,
     )
+
+
+def _with_program(case: Case, document: dict[str, Any]) -> Case:
+    entries = _list_of(document.get("program", []), dict, "program")
+    if len(entries) > MOST_STEPS:
+        raise ValueError(f"its program has over {MOST_STEPS} steps")
+    return replace(case, program=tuple(_step(each) for each in entries)) if entries else case
+
+
+def _step(entry: dict[str, Any]) -> Step:
+    action = _one_of(_only(entry, "a step", "action", "how", "number", "values")["action"], ACTIONS, "a step's action")
+    ways, numbers = ACTIONS[action]
+    how = entry.get("how", "")
+    if _typed(how, str, "how") not in ways:
+        raise ValueError(f"the how of {action} must be one of {', '.join(map(repr, ways))}, not {how[:40]!r}")
+    if ("values" in entry) > (action == "other"):
+        raise ValueError(f"the step {action} takes no values")
+    number = _int64(entry.get("number", 0), f"the number of {action}", numbers[0], numbers[-1])
+    return Step(action, how, number, _values(entry.get("values", {})))
 
 
 def _domain(name: str) -> str:
@@ -354,16 +379,27 @@ def _shape(value: Any) -> tuple[int, ...]:
     return tuple(_int64(extent, "a dimension", 0) for extent in value)
 
 
+def _inflated(compressed: bytes, length: int) -> bytes:
+    """At most one byte more than is due, however much the stream holds."""
+    if length > LARGEST_CASE:
+        raise ValueError(f"a tensor is over the limit of {LARGEST_CASE >> 20} MB")
+    try:
+        return zlib.decompressobj().decompress(compressed, length + 1)
+    except zlib.error as error:
+        raise ValueError(f"a tensor's zlib data is damaged ({error})") from None
+
+
 def _tensor(entry: Any) -> Array:
-    _only(_typed(entry, dict, "a tensor"), "a tensor", "type", "shape", "data", "base64")
-    if "data" in entry and "base64" in entry:
-        raise ValueError("a tensor has both data and base64")
+    _only(_typed(entry, dict, "a tensor"), "a tensor", "type", "shape", *_TENSOR_FORMS)
+    if len(forms := [each for each in _TENSOR_FORMS if each in entry]) > 1:
+        raise ValueError(f"a tensor has both {forms[0]} and {forms[1]}")
     dtype = BY_NAME[_one_of(entry["type"], BY_NAME, "a tensor's type")]
     shape = _shape(entry["shape"])
     count = math.prod(shape)
-    if "base64" in entry and dtype != STRING:
-        data = _bytes(entry["base64"])
-        if len(data) != (count * dtypes.PACKED_BITS.get(dtype, 8 * dtype.itemsize) + 7) // 8:
+    if ("base64" in entry or "zlib" in entry) and dtype != STRING:
+        length = (count * dtypes.PACKED_BITS.get(dtype, 8 * dtype.itemsize) + 7) // 8
+        data = _inflated(_bytes(entry["zlib"]), length) if "zlib" in entry else _bytes(entry["base64"])
+        if len(data) != length:
             raise ValueError(f"a tensor of shape {list(shape)} has {len(data)} bytes")
         return dtypes.from_bytes(data, dtype, shape)
     if len(_typed(entry["data"], list, "data")) != count:

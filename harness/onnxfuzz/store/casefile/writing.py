@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from hypothesis_onnx.case import (
     Port,
     Sequence,
     Settings,
+    Step,
     Strings,
     TypeName,
     Value,
@@ -27,13 +29,16 @@ from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
 from hypothesis_onnx.model_file import ModelFile, file_of, stored_outputs_of
 from onnxfuzz.errors import OnnxfuzzError
 
-# A file has the lowest format that can hold it. Format 2 adds a model's own bytes, programs and more settings.
+# A file has the lowest format that can hold it.
+# Format 2 adds a model's own bytes, compressed tensors, programs and more settings.
 FORMAT = 2
 _SETTINGS_OF_FORMAT_1 = 6
 # A model at protobuf's limit of 2 GB takes 2.7 GB as base64.
 LARGEST_CASE = 3 << 30
 # Nobody reads a longer list of numbers, and its bytes are shorter and faster.
 _LARGEST_SPELLED = 256
+# The tensors of a large case repeat themselves, and shrink to a hundredth or less.
+_LARGEST_UNCOMPRESSED = 1 << 14
 _dump = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -48,7 +53,7 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
     for key, value in document.items():
         if key in ("finding", "values") and value:
             text = _block("{", [f"{_dump(name)}: {_dump(item)}" for name, item in value.items()], "}")
-        elif key in ("nodes", "earlier"):
+        elif key in ("nodes", "program", "earlier"):
             text = _block("[", list(map(_dump, value)), "]")
         else:
             text = _dump(value)
@@ -61,7 +66,21 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
 
 def _needs_format_2(case: Case) -> bool:
     has_newer_settings = case.settings[_SETTINGS_OF_FORMAT_1:] != Settings()[_SETTINGS_OF_FORMAT_1:]
-    return bool(file_of(case) or case.program or has_newer_settings or case.packaging.features())
+    return bool(file_of(case) or case.program or has_newer_settings or case.packaging.features() or _has_compressed(case))
+
+
+def _has_compressed(case: Case) -> bool:
+    return any(map(_is_compressed, case.values.values()))
+
+
+def _is_compressed(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != STRING and value.size > _LARGEST_UNCOMPRESSED
+
+
+def _input(value: Value) -> dict[str, Any]:
+    if not isinstance(value, np.ndarray) or not _is_compressed(value):
+        return _value(value)
+    return {"type": NAME[value.dtype], "shape": value.shape, "zlib": _base64(zlib.compress(dtypes.to_bytes(value)))}
 
 
 def _block(opening: str, lines: list[str], closing: str) -> str:
@@ -81,6 +100,8 @@ def _case(case: Case) -> dict[str, Any]:
     fixed = {name: axes for name, axes in case.fixed_axes.items() if case.delivery.get(name) == "symbolic"}
     if fixed and not file:
         document["fixed_axes"] = fixed
+    if case.program:
+        document["program"] = [_step(step) for step in case.program]
     return {**document, "earlier": [_case(each) for each in case.earlier]} if case.earlier else document
 
 
@@ -107,9 +128,15 @@ def _as_nodes(case: Case) -> dict[str, Any]:
     return {
         "opsets": case.opsets,
         "nodes": [_node(node) for node in case.nodes],
-        "values": {name: {"delivery": case.delivery[name], **_value(value)} for name, value in case.values.items()},
+        "values": {name: {"delivery": case.delivery[name], **_input(value)} for name, value in case.values.items()},
         "outputs": [_port(port) for port in case.outputs],
     }
+
+
+def _step(step: Step) -> dict[str, Any]:
+    values = {name: _value(value) for name, value in step.values.items()}
+    parts = {"action": step.action, "how": step.how, "number": step.number, "values": values}
+    return {key: part for key, part in parts.items() if part}
 
 
 def _node(node: Node) -> dict[str, Any]:
