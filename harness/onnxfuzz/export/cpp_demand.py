@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis_onnx.dtypes import FLOATS
 from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.results import wide
+from hypothesis_onnx.written import written_file
 from onnxfuzz.export.expected import Bounds, bounds_of, expected_results, right_answers, telling_fragment
 from onnxfuzz.export.script import CHILD, Script
 from onnxfuzz.export.subject import NotExportableError, Subject
@@ -51,6 +52,8 @@ def _require_one_plain_run(subject: Subject) -> None:
     trial, case = subject.trial, subject.trial.case
     if trial.judgement.is_finding and file_of(case):
         raise NotExportableError("the defect needs the model's own file, which OpTester would write anew")
+    if trial.judgement.is_finding and written_file(case).beside:
+        raise NotExportableError("the defect needs external data, which the test does not carry")
     if in_place_feeds(case):
         raise NotExportableError("OpTester cannot bind an output to the memory of an input")
     if trial.judgement.is_finding and (case.earlier or case.settings.disabled_passes):

@@ -108,6 +108,7 @@ class _Test:
         names = [name for name in (*node.inputs, *node.outputs) if name]
         return (
             len(case.nodes) == 1
+            and not case.packaging.features()
             and node.domain in case.opsets
             and not any(isinstance(value, Graph | TypeName) for value in node.attrs.values())
             and "symbolic" not in case.delivery.values()

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.case import Case, Map, Optional, Port, Sequence, Settings, Sparse, Value, arrays_in, type_of
-from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.model_file import file_of
+from hypothesis_onnx.written import written_file
 from onnxfuzz.export.expected import (
     Bounds,
     bounds_of,
@@ -188,8 +188,8 @@ def _checker_error(files: dict[str, bytes]) -> str:
 
 
 def _files(case: Case, answers: list[Any]) -> dict[str, bytes]:
-    file = file_of(case)
-    files = {**file.beside, MODEL: file.content} if file else {MODEL: _model(case)}
+    file = written_file(case)
+    files = {**file.beside, MODEL: file.content if file_of(case) else _with_fitting_ir(file.content)}
     outputs = zip((port.name for port in case.outputs), answers)
     for side, named in (("input", case.feeds.items()), ("output", outputs)):
         for at, (name, value) in enumerate(named):
@@ -197,10 +197,10 @@ def _files(case: Case, answers: list[Any]) -> dict[str, bytes]:
     return files
 
 
-def _model(case: Case) -> bytes:
+def _with_fitting_ir(content: bytes) -> bytes:
     import onnx
 
-    model = onnx.load_from_string(model_bytes(case))
+    model = onnx.load_from_string(content)
     model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True))
     return bytes(model.SerializeToString())
 

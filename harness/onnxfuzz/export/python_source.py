@@ -23,12 +23,11 @@ from hypothesis_onnx.case import (
     Strings,
     TypeName,
     Value,
-    type_of,
 )
 from hypothesis_onnx.dtypes import BOOL, CODE, FLOATS, NAME, STRING, Array, DType
-from hypothesis_onnx.encoding import IR_VERSION
+from hypothesis_onnx.encoding import IR_VERSION, attribute_type
 from hypothesis_onnx.model_file import ModelFile
-from hypothesis_onnx.packaging import declared_shape
+from hypothesis_onnx.packaging import FUNCTION_DOMAIN, Function, Reference, spelled
 from onnxfuzz.runtime.worker.values import NUMPY_TYPES
 
 _WIDTH = 100
@@ -117,15 +116,22 @@ def _spelled(flat: Array) -> list[str] | None:
 
 
 def model_source(case: Case) -> str:
-    inputs = []
-    for name, value in case.feeds.items():
-        fixed = case.fixed_axes.get(name, ())
-        shape = declared_shape(value.shape, case.delivery[name], fixed) if isinstance(value, np.ndarray) else None
-        inputs.append(Port(name, type_of(value), shape))
-    constants: dict[str, Any] = {name: value for name, value in case.values.items() if name not in case.feeds}
-    opsets = _list(f"helper.make_opsetid({domain!a}, {version})" for domain, version in case.opsets.items())
-    graph = _graph("case", Graph(case.nodes, tuple(inputs), case.outputs, constants))
-    return _call("helper.make_model", graph, f"opset_imports={opsets}", f"ir_version={IR_VERSION}")
+    model = spelled(case)
+    opsets = _list(f"helper.make_opsetid({domain!a}, {version})" for domain, version in model.opsets.items())
+    functions = [f"functions={_list(_function(each, opsets) for each in model.functions)}"] if model.functions else []
+    graph = _graph("case", model.graph, model.value_info)
+    return _call("helper.make_model", graph, f"opset_imports={opsets}", *functions, f"ir_version={IR_VERSION}")
+
+
+def _function(function: Function, opsets: str) -> str:
+    name, body, attributes = function
+    ports = (_list(ascii(port.name) for port in ports) for ports in (body.inputs, body.outputs))
+    parts = [ascii(FUNCTION_DOMAIN), ascii(name), *ports, _list(map(_node, body.nodes)), opsets]
+    if required := [ascii(key) for key, default in attributes.items() if default is None]:
+        parts.append(f"attributes={_list(required)}")
+    if defaults := [_typed_attribute(key, default) for key, default in attributes.items() if default is not None]:
+        parts.append(f"attribute_protos={_list(defaults)}")
+    return _call("helper.make_function", *parts)
 
 
 def feeds_source(case: Case, *, guarded: bool) -> str:
@@ -149,7 +155,7 @@ def _feed(value: Value | None, guarded: bool) -> str:
     return _call("sparse", str(list(value.shape)), _feed(value.values, guarded), _feed(value.indices, guarded))
 
 
-def _graph(name: str, graph: Graph) -> str:
+def _graph(name: str, graph: Graph, value_info: tuple[Port, ...] = ()) -> str:
     parts = [
         _list(map(_node, graph.nodes)),
         ascii(name),
@@ -158,7 +164,8 @@ def _graph(name: str, graph: Graph) -> str:
     constants = [
         _call("numpy_helper.from_array", array_source(value), ascii(key)) for key, value in graph.constants.items()
     ]
-    return _call("helper.make_graph", *parts, *([f"initializer={_list(constants)}"] if constants else []))
+    optional = {"initializer": constants, "value_info": list(map(_port, value_info))}
+    return _call("helper.make_graph", *parts, *(f"{key}={_list(items)}" for key, items in optional.items() if items))
 
 
 def _node(node: Node) -> str:
@@ -174,10 +181,14 @@ def _node(node: Node) -> str:
 
 def _fits_a_keyword(name: str, value: Any) -> bool:
     plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and not name.startswith("__")
-    return plain and name not in _PARAMETERS_OF_MAKE_NODE and not (isinstance(value, list) and not value)
+    needs_type = type(value) is Reference or (isinstance(value, list) and not value)
+    return plain and name not in _PARAMETERS_OF_MAKE_NODE and not needs_type
 
 
 def _typed_attribute(name: str, value: Any) -> str:
+    if type(value) is Reference:
+        kind = f"type={attribute_type(value)}"
+        return _call("onnx.AttributeProto", f"name={name!a}", f"ref_attr_name={value.name!a}", kind)
     kind = "FLOATS" if isinstance(value, Floats) else "STRINGS" if isinstance(value, Strings) else "INTS"
     typed = [f"attr_type=onnx.AttributeProto.{kind}"] if isinstance(value, list) else []
     return _call("helper.make_attribute", ascii(name), _attribute(name, value), *typed)

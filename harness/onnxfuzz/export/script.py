@@ -17,6 +17,7 @@ from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.schemas.catalogue import CPU
+from hypothesis_onnx.written import written_file
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.expected import telling_fragment
 from onnxfuzz.export.python_source import enclosed, feeds_source, file_source, model_source, numpy_lacks
@@ -167,7 +168,8 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     if runtime.provider != CPU:
         options.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
-    file = file_of(case)
+    # Only the bytes say how tensors are stored.
+    file = written_file(case) if case.packaging.typed_fields or case.packaging.external_from else file_of(case)
     arguments = [f"os.path.join(model.name, {file.name!a})" if file else "model.SerializeToString()", "options"]
     config = runtime.worker_config
     if config["plugin"]:

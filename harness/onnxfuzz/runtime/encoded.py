@@ -12,6 +12,7 @@ from pathlib import Path
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.model_file import ModelFile, file_of
+from hypothesis_onnx.written import written_file
 from onnxfuzz.files import write_whole
 from onnxfuzz.runtime.wire import Feeds, Program, encode_feeds, encode_program
 
@@ -28,7 +29,10 @@ class Encoded:
     @classmethod
     def of(cls, case: Case, previous: "Encoded | None" = None) -> "Encoded":
         """A graph's reruns follow it. With the very same bytes, a large model also reaches the worker only once."""
-        if file := file_of(case):
+        file = file_of(case)
+        if not file and case.packaging.external_from:
+            file = previous.file if previous and differ_only_in_data(previous.case, case) else written_file(case)
+        if file:
             return cls(case, file.content, encode_feeds(case), file)
         is_rerun = previous and not previous.file and len(case.nodes) > 1 and differ_only_in_data(previous.case, case)
         return cls(case, previous.model if previous and is_rerun else model_bytes(case), encode_feeds(case))
@@ -46,6 +50,8 @@ class Encoded:
         value = zlib.crc32(self.model)
         if self.case.program:
             value = zlib.crc32(repr(self.program).encode(), value)
+        for content in self.file.beside.values() if self.file and self.case.packaging.external_from else ():
+            value = zlib.crc32(content, value)
         for _, feed in self.feeds:
             if feed and type(feed[-1]) is bytes:
                 value = zlib.crc32(feed[-1], value ^ hash(feed[1]) & 0xFFFFFFFF)
