@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.graphs.composing import draw_graph, refilled, regrow
-from hypothesis_onnx.generation.graphs.parts import all_nodes
+from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.engines.family import Drawn, Family
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.targets.session_config import draw_config

@@ -6,7 +6,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Optional, Sparse, Step, Value, arrays_in
 from hypothesis_onnx.dtypes import CODE, Array
-from hypothesis_onnx.encoding import declared_shape
+from hypothesis_onnx.packaging import declared_shape
 from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.worker.values import NUMPY_TYPES
 

@@ -46,7 +46,7 @@ ENTRIES = {
     ),
     "ep.cpu.qmoe_deferred_scale": Entry(("0", "1"), "chooses when quantised experts apply scales", ("QMoE",), 0.5),
     "optimization.enable_cast_chain_elimination": Entry(_ON, "merges casts in a row", ("Cast",)),
-    "optimization.enable_gelu_approximation": Entry(_ON, "replaces Gelu by FastGelu", ("Erf", "Gelu", "BiasGelu"), 0),
+    "optimization.enable_gelu_approximation": Entry(_ON, "replaces Gelu by FastGelu", ("Erf", "Gelu", "BiasGelu")),
     "optimization.constant_folding_max_output_size_in_bytes": Entry(("1", "64"), "limits constant folding", (), 0.03),
     "session.x64quantprecision": Entry(
         _ON, "makes signed 8-bit weights unsigned", (*_QDQ, "MatMulInteger", "QLinearMatMul", "QLinearConv")
@@ -55,7 +55,7 @@ ENTRIES = {
     "session.disable_quant_qdq": Entry(_ON, "fuses no quantised pairs", _QDQ, 0.05),
     "session.disable_double_qdq_remover": Entry(_ON, "keeps two quantised pairs in a row", _QDQ, 0.05),
     "session.disable_qdq_constant_folding": Entry(_ON, "folds no dequantised constants", _QDQ, 0.05),
-    "session.enable_quant_qdq_cleanup": Entry(_ON, "removes the pairs that were not fused", _QDQ, 0),
+    "session.enable_quant_qdq_cleanup": Entry(_ON, "removes the pairs that were not fused", _QDQ, 0.1),
     "session.enable_dq_matmulnbits_fusion": Entry(_ON, "fuses reshaped weights into MatMulNBits", _QDQ),
     "session.qdq_matmulnbits_accuracy_level": Entry(
         ("0", "1", "2", "3"), "sets a fused product's precision", _QDQ, 0.1

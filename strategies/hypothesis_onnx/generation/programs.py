@@ -8,10 +8,10 @@ import numpy as np
 from hypothesis_onnx.case import Case, Delivery, Node, Port, Step, Value, type_of
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import FLOATS, Array
-from hypothesis_onnx.encoding import declared_shape
 from hypothesis_onnx.expectation import NoReferenceError, concrete, expect
 from hypothesis_onnx.generation.graphs.composing import refilled
 from hypothesis_onnx.generation.values import pool
+from hypothesis_onnx.packaging import declared_shape
 from hypothesis_onnx.program import with_inputs_of
 from hypothesis_onnx.schemas.catalogue import Catalogue
 

@@ -183,7 +183,9 @@ def _tolerance(value: Any, what: str) -> float:
 
 
 def _case(document: dict[str, Any]) -> Case:
-    _only(document, "the case", "opsets", "nodes", "values", "outputs", "settings", "packaging", "program", "fixed_axes")
+    _only(
+        document, "the case", "opsets", "nodes", "values", "outputs", "settings", "packaging", "program", "fixed_axes"
+    )
     imports = _named(document["opsets"], "opsets")
     opsets = {_domain(domain): _int64(number, "an opset", 0) for domain, number in imports.items()}
     values: dict[str, Value] = {}

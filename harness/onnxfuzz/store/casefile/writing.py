@@ -66,7 +66,9 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
 
 def _needs_format_2(case: Case) -> bool:
     has_newer_settings = case.settings[_SETTINGS_OF_FORMAT_1:] != Settings()[_SETTINGS_OF_FORMAT_1:]
-    return bool(file_of(case) or case.program or has_newer_settings or case.packaging.features() or _has_compressed(case))
+    return bool(
+        file_of(case) or case.program or has_newer_settings or case.packaging.features() or _has_compressed(case)
+    )
 
 
 def _has_compressed(case: Case) -> bool:
