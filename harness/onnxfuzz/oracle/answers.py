@@ -29,13 +29,14 @@ _SPREADING = (*FATAL, Verdict.HANG, Verdict.MEMORY, Verdict.ACCEPTED_INVALID)
 def repeated_for_races(trial: Trial) -> Case | None:
     """The case with many runs, if a race may hide in it or has shown. A finding is then stored with them."""
     case, outcome = trial.case, trial.outcome
-    if case.settings.runs >= RACE_RUNS or not may_race(case) or outcome.outputs is None:
+    has_run = outcome.outputs is not None or (outcome.refusal and outcome.refusal.at_run)
+    if case.settings.runs >= RACE_RUNS or not may_race(case) or not has_run:
         return None
     if trial.judgement.is_finding:
         worth_it = not trial.culprit and 0 < outcome.times < outcome.runs and not case.program
     else:
         calls_at_once = case.settings.parallel or any(step.action == "together" for step in case.program)
-        worth_it = trial.verdict == Verdict.MATCH and (calls_at_once or case.elements >= _FEWEST_ELEMENTS_SHARED)
+        worth_it = calls_at_once or case.elements >= _FEWEST_ELEMENTS_SHARED or bool(outcome.refusal)
     return replace(case, settings=case.settings._replace(runs=RACE_RUNS)) if worth_it else None
 
 

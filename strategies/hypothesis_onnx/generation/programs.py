@@ -43,13 +43,14 @@ def _openings(choices: Choices, case: Case) -> list[Step]:
     ways = set(case.delivery.values())
     has_bodies = any(node.subgraphs for node in case.nodes)
     steps = []
-    if ways - {"constant"} and choices.chance(0.12):
+    is_one_file = not case.packaging.external_from
+    if is_one_file and ways - {"constant"} and choices.chance(0.12):
         steps.append(Step("default", choices.choice(("overridden", "overridden", "used"))))
     if "symbolic" in ways and choices.chance(0.12):
         steps.append(Step("fix"))
     if "constant" in ways and choices.chance(0.15):
         steps.append(Step("share"))
-    if choices.chance(0.6 if has_bodies else 0.3):
+    if is_one_file and choices.chance(0.6 if has_bodies else 0.3):
         form = choices.choice(_FORMS)
         is_external = form.endswith(("external", "prepacked"))
         steps.append(Step("save", form, choices.choice(_THRESHOLDS) if is_external else 0))

@@ -135,7 +135,9 @@ class Executor:
                     answers.append(answer)
             is_full = len(answers) >= _MOST_ANSWERS[request.thorough] or _size(answers[1:]) > _LARGEST_ANSWERS
             is_late = time.process_time() > until and (done > 2 or bool(request.program))
-            if is_full or is_late or answers[0][0] == protocol.REFUSED:
+            # Threads that meet an error at once may crash, so only a refusal at load is sure to repeat.
+            is_settled = answers[0][0] == protocol.REFUSED and not (request.threads > 1 and answers[0][1][2])
+            if is_full or is_late or is_settled:
                 break
         return answers
 
@@ -223,11 +225,8 @@ class Executor:
         if isinstance(error, UnfeedableError):
             return protocol.REFUSED, (protocol.UNFEEDABLE, str(error), True)
         status, message = self._backend.describe(error) or (protocol.UNREADABLE, f"{type(error).__name__}: {error}")
-        return protocol.REFUSED, (
-            status,
-            (message.replace(folder, ".") if folder else message)[:_LONGEST_MESSAGE],
-            at_run,
-        )
+        message = message.replace(folder, ".") if folder else message
+        return protocol.REFUSED, (status, message[:_LONGEST_MESSAGE], at_run)
 
     def _give_back(self) -> None:
         while self._memory and self._placed:

@@ -22,6 +22,7 @@ from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTe
 _CPU = "CPUExecutionProvider"
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
+_SAVING = {"save_and_load", "compile_and_load"}
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
 
 
@@ -80,9 +81,12 @@ class OrtBackend:
 
     def program(self, request: Request, feeds: dict[str, Any], folder: str, enter: Any) -> Program:
         model, settings = request.model, request.settings
-        if isinstance(model, str) or any(type(value) in SPECIAL_FEEDS for value in feeds.values()):
-            raise UnfeedableError("a program takes a model in one file, and only inputs that NumPy can hold")
-        if self._provider != _CPU and any(method.endswith("_and_load") for method, _ in request.program):
+        methods = {method for method, _ in request.program}
+        if any(type(value) in SPECIAL_FEEDS for value in feeds.values()):
+            raise UnfeedableError("a program takes only inputs that NumPy can hold")
+        if isinstance(model, str) and methods & {"add_defaults", *_SAVING}:
+            raise UnfeedableError("a program changes and saves only a model that is one file")
+        if self._provider != _CPU and methods & _SAVING:
             raise UnfeedableError("only the CPU's optimised models can always be saved")
         providers, provider_options = (each or None for each in self._selection)
         disabled = {*settings.disabled_passes, *self._never_applied}

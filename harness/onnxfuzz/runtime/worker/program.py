@@ -19,7 +19,7 @@ import onnxruntime as ort
 class Program:
     """Every entry of `answers` is from a run on `feeds`. They are read at the end, so later steps must spare them."""
 
-    def __init__(self, model: bytes, feeds: Any, new_options: Any, new_session: Any, folder: str) -> None:
+    def __init__(self, model: Any, feeds: Any, new_options: Any, new_session: Any, folder: str) -> None:
         self.model, self.feeds, self.folder = model, feeds, folder
         self.new_options, self.new_session = new_options, new_session
         self.answers: list[Any] = []
