@@ -33,6 +33,7 @@ _TAME_FLOATS: dict[str, Callable[[Generator], Any]] = {
 _WORDS = ("a", "b", "ab", "", " ", "A", "a b", "the", "The cat", "é", "ß", "日本", "0", "-1", "1.5", "x,y", "a" * 40)
 
 TAME_FLOAT_STYLES = ("whole", "normal", *_TAME_FLOATS)
+# "special" holds NaN, infinities and the ends of the range. "vast" spreads magnitudes over the whole range.
 FLOAT_STYLES = (*TAME_FLOAT_STYLES, "special", "special", "vast")
 TAME_INTEGER_STYLES = ("whole", "whole", "bytes", "bits", "negative")
 INTEGER_STYLES = (*TAME_INTEGER_STYLES, "limits", "limits", "words", "any")

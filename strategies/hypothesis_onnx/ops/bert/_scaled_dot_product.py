@@ -16,6 +16,7 @@ from hypothesis_onnx.results import Close, affordable
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, single_value
 
 FLOAT_EPSILON = 2.0**-23
+_MOST_SCORES_AT_ONCE = 1 << 19
 
 
 def activations(draw: Draw, parameter: DType | str | int, shape: Shape) -> Array:
@@ -120,7 +121,7 @@ def attend(
     """
     batch, heads, queries, size = query.value.shape
     keys = key.value.shape[2]
-    affordable(batch * heads * max(2 * queries * keys, max(queries, keys) * max(size, value.value.shape[3])) * 2)
+    affordable(batch * heads * max(queries * keys, max(queries, keys) * max(size, value.value.shape[3])) * 2)
     if (group := heads // key.value.shape[1]) > 1:
         key, value = key.rearranged(np.repeat, group, 1), value.rearranged(np.repeat, group, 1)
     step = max(step, dtypes.epsilon(dtype))
@@ -153,6 +154,11 @@ def _summing(step: float, count: int) -> float:
 
 def _softmax(scores: Inexact, sink: Any, relative: float) -> Inexact:
     """A weight is least when its score errs down and all others err up, and the reverse."""
+    if scores.value.size > _MOST_SCORES_AT_ONCE and scores.value.shape[2] > 1:
+        # Its intermediate results are a dozen times the size of the scores.
+        halves = zip(*(np.array_split(each, 2, axis=2) for each in scores))
+        parts = [_softmax(Inexact(*half), sink, relative) for half in halves]
+        return Inexact(*(np.concatenate(each, axis=2) for each in zip(*parts)))
     ends = np.stack((scores.value, scores.value - scores.error, scores.value + scores.error))
     logs = np.logaddexp.reduce(ends, axis=4, keepdims=True, initial=-np.inf)
     if sink is not None:
