@@ -38,6 +38,8 @@ _WEIGHTS = {
 }
 # Counts that do not divide the work evenly leave remainders. With one thread, the runtime's own buffers get guards.
 _THREADS = (2, 2, 2, 3, 4, 4, 7, 1, 1)
+# A race needs luck, and another run costs far less than a reference.
+_RUNS_WITH_THREADS = 4
 _ATTEMPTS = 24
 
 
@@ -67,11 +69,13 @@ def deliver_large(choices: Choices, call: Call) -> Case:
     """Mostly as a real model is run: with threads, the optimiser, the arena, and weights that a kernel may pack."""
     fed: Delivery = choices.choice(("undeclared", "declared", "declared", "symbolic"))
     later: Delivery = "constant" if choices.chance() else fed
+    threads = choices.choice(_THREADS)
     settings = Settings(
         optimization=choices.choice(("none", "all")),
-        threads=choices.choice(_THREADS),
+        threads=threads,
         arena=choices.chance(0.4),
         prepack=not choices.chance(0.1),
         guard=choices.choice(("after", "after", "after", "before")),
+        runs=_RUNS_WITH_THREADS if threads > 1 else 1,
     )
     return call.to_case([fed, *[later] * len(call.inputs)], settings)

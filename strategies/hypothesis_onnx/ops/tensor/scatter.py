@@ -29,7 +29,7 @@ from hypothesis_onnx.rules import Assumption, Refusable, Rule, has_shape, one_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 # With fewer updates, one thread is done before the next has woken.
-_CROWD = 1 << 16
+_CROWDS = (1 << 16, 1 << 17, 1 << 18)
 
 
 def _reduction(draw: Draw) -> str | None:
@@ -54,10 +54,11 @@ def _is_crowded(draw: Draw) -> bool:
 def _crowded_call(draw: Draw, *, by_tuples: bool) -> Call:
     """Many updates meet in few rows, as when a graph network sums its messages. Threads then write to one place."""
     rows, width = draw.choice((4, 1, 16, 300)), draw.choice((8, 1, 3, 64, 256))
-    count = threshold_extent(draw, max(draw.room, _CROWD) // width)
+    count = threshold_extent(draw, draw.choice(_CROWDS) // width)
     reduction = draw.choice(("add", "add", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2]))
     # Small whole numbers add up exactly in any order, and so do products of signs: one lost update shows.
     between = (-1, 1) if draw.dtype(0).kind not in "ub" else (0, 1)
+    draw.room = max(draw.room, _CROWDS[-1])
     updates = draw.tensor(INT64, (count, width), between=between if reduction in ("add", "mul") else (0, 120))
     updates = (updates | 1 if reduction == "mul" else updates).astype(draw.dtype(0))
     indices = indices_into(draw, rows, (count, 1 if by_tuples else width))
