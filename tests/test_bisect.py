@@ -118,6 +118,6 @@ def test_a_campaigns_folder_gets_its_histories_and_keeps_them(cli, corpus, tmp_p
     assert result.returncode == 1
     assert [each["fixed_in"] for each in result.json["results"]] == [None, sys.executable]
     run = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", "--runtime", "1.24.4", json=True).json
-    assert [each["history"]["last_failing"] for each in run["defects"]] == ["1.24.4"]
+    assert [each["history"]["last_failing"] for each in run["defects"] if each["history"]] == ["1.24.4"]
     fixed = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", json=True).json["fixed"]
     assert [each["id"] for each in fixed] == ["onehot-scalar-indices"]

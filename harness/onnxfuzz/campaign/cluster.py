@@ -165,7 +165,8 @@ def _localized(plan: Plan, versions: list[str]) -> Plan:
     return replace(plan, runtime=found[0], against=against, accepted_on=accepted_on, folder=None)
 
 
-def _end_jobs(campaign: str) -> None:
+async def _end_jobs(campaign: str) -> None:
+    """Dask runs only a coroutine without waiting for it."""
     for thread, (owner, job, _) in list(_jobs.items()):
         if owner == campaign:
             del _jobs[thread]

@@ -118,7 +118,7 @@ def checked_entry(given: dict[str, Any], origin: str) -> Entry:
             raise OnnxfuzzError(f"{origin} has a {name} over the limit of {LONGEST_TEXT} characters.")
         # JSON can spell half a surrogate pair, which no report could be written with.
         texts.append(text.encode(errors="replace").decode())
-    signature = texts[0].strip()
+    signature = texts[0].strip(" ")
     for old, new in _RENAMED.items():
         signature = signature.removesuffix(old) + new * signature.endswith(old)
     releases, defects = lists = given.get("releases", []), given.get("defects", [])

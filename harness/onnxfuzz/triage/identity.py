@@ -33,7 +33,7 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
     if finding.verdict in FATAL:
         return family, finding.premise, place or finding.site, EMPTY in unusual_values(finding.case)
     if finding.verdict not in TOLD_BY_TRAITS or is_composite(finding.case):
-        return family, finding.verdict.value, finding.cause
+        return family, str(finding.verdict), finding.cause
     # The modes of one attribute, such as SAME_UPPER and SAME_LOWER, mostly share their code.
     needs = [re.sub(r"(=[A-Z]+)_.*", r"\1", each) for each in finding.features]
     attributes = [each for each in needs if each.partition("=")[0] in finding.case.nodes[0].attrs]

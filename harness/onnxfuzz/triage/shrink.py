@@ -1,6 +1,8 @@
 """Shrink a concrete case for as long as it fails in the same way."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice, takewhile
 
 import numpy as np
@@ -28,14 +30,19 @@ _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 # A piece of a real model costs no more than a case of this size, or no effort would be left to cut it down.
 _LARGE = 32_000
+_ELEMENTS_PER_ENTRY = 8
 _EFFORT_FOR_SIZES = 800
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
+
+
+class _OutOfEffortError(Exception):
+    """Ends a search from deep inside it."""
 
 
 class Shrinker:
     def __init__(self, harness: Harness, trial: Trial, effort: int) -> None:
         self._harness = harness
-        self._effort = effort
+        self._effort: float = effort
         self.best, self._first = trial, harness.expectation(trial.case)
         budget = (
             _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=trial.verdict == Verdict.UNSTABLE)
@@ -46,7 +53,7 @@ class Shrinker:
     def shrink(self) -> Trial:
         """The simplest failing trial that the effort allows. It has yet to be confirmed alone."""
         with np.errstate(all="ignore"):
-            self._effort += _EFFORT_FOR_SIZES * (self.best.case.elements > _LARGE // 16)
+            self._effort += _EFFORT_FOR_SIZES * (_size(self.best.case) > _LARGE // 16)
             while self._effort > 0:
                 before = self.best
                 self._remove_nodes()
@@ -66,11 +73,15 @@ class Shrinker:
         """Each optional input that stays ties more extents together."""
         self._apply(plain_settings)
         self._apply(fewer_parts)
-        cut_to_smallest_sizes(
-            self.best.case,
-            lambda case: self._effort > 0 and self._is_expected_alike(case),
-            lambda case: self._effort > 0 and self._keeps_failing(case, moves_code=False),
-        )
+        with suppress(_OutOfEffortError):
+            cut_to_smallest_sizes(self.best.case, self._is_worth_trying, partial(self._keeps_failing, moves_code=False))
+
+    def _is_worth_trying(self, case: Case) -> bool:
+        if self._effort <= 0:
+            raise _OutOfEffortError
+        is_alike = self._is_expected_alike(case)
+        self._effort -= _weight(case) if is_alike else _weight(case) / 8
+        return is_alike
 
     def _lower_opset(self) -> None:
         """An older version may have a defect of its own, so it must do the very same."""
@@ -103,12 +114,12 @@ class Shrinker:
 
     def _keeps_failing(self, case: Case, moves_code: bool) -> bool:
         key = _key(case)
-        if key in self._tried:
+        if key in self._tried or self._effort <= 0:
             return False
         self._tried.add(key)
         is_alike = self._is_expected_alike(case)
         # One node's rules take little time at any size.
-        self._effort -= 1 + (is_alike or len(case.nodes) > 1) * min(case.elements, _LARGE) // _ELEMENTS_PER_RUN
+        self._effort -= _weight(case) if is_alike or len(case.nodes) > 1 else 1
         if not is_alike:
             return False
         trial = self._harness.examine(case, self._budget, fresh=False)
@@ -142,6 +153,16 @@ class Shrinker:
             return False
         blamed = [self._harness.examine(each.case, QUICK, fresh=False).judgement.blamed for each in (best, trial)]
         return blamed[0] == blamed[1] != ""
+
+
+def _size(case: Case) -> int:
+    """An entry of a list attribute, such as a tree's node, takes a reference far longer than an element does."""
+    entries = sum(len(value) for node in case.nodes for value in node.attrs.values() if isinstance(value, list))
+    return case.elements + _ELEMENTS_PER_ENTRY * entries
+
+
+def _weight(case: Case) -> int:
+    return 1 + min(_size(case), _LARGE) // _ELEMENTS_PER_RUN
 
 
 def _key(case: Case) -> object:
