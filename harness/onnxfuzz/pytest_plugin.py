@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _SETTINGS = {
     "runtime": ("VERSION|PYTHON", "The ONNX Runtime to test: a release or an interpreter. Default: the installed one."),
     "provider": ("NAME", "The execution provider."),
+    "cpu": ("A,B", "The processors that every case runs on, such as native,avx2. Default: each case's own."),
     "baseline": ("FILE", "The accepted findings. Default: onnxfuzz-baseline.json, if there is one."),
     "out": ("DIR", "Where failing cases are stored. Default: onnxfuzz-out."),
 }
@@ -56,9 +57,10 @@ def onnxfuzz(pytestconfig: pytest.Config) -> Iterator["Checker"]:
         accepted = _path(pytestconfig, "baseline") or next(filter(Path.exists, usual), None)
         baseline = Baseline.read(accepted) if accepted else Baseline()
         runtime = resolve_runtime(_text(pytestconfig, "runtime"), _text(pytestconfig, "provider") or CPU)
+        cpus = runtime.checked_cpus([_text(pytestconfig, "cpu") or ""])
     except OnnxfuzzError as error:
         raise pytest.fail.Exception(f"onnxfuzz: {error}", pytrace=False) from None
-    with Harness(runtime) as harness, closing(Checker(harness, baseline)) as checker:
+    with Harness(runtime) as harness, closing(Checker(harness, baseline, cpus)) as checker:
         yield checker
 
 

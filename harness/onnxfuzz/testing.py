@@ -25,10 +25,11 @@ from onnxfuzz.engines.family import Scope
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.oracle.verdict import VERDICTS, Verdict
 from onnxfuzz.report.terminal import replay_command
 from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.runtime.workers import on_each
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.gate import Gate
@@ -61,7 +62,8 @@ def _error_class(signature: str) -> type[FindingError]:
 class Checker:
     """What the `onnxfuzz` fixture gives."""
 
-    def __init__(self, harness: Harness, baseline: Baseline | None = None) -> None:
+    def __init__(self, harness: Harness, baseline: Baseline | None = None, cpus: Sequence[str] = ()) -> None:
+        self.cpus = cpus
         self.harness, self.baseline = harness, baseline or Baseline()
         self.gate = Gate(self.baseline, harness.runtime, harness.memory)
         self._with_more: dict[Baseline, Checker] = {}
@@ -78,7 +80,9 @@ class Checker:
     def accepting(self, baseline: Baseline) -> "Checker":
         """A checker that accepts these findings too."""
         if baseline not in self._with_more:
-            self._with_more[baseline] = Checker(self.harness, Baseline([*self.baseline.entries, *baseline.entries]))
+            self._with_more[baseline] = Checker(
+                self.harness, Baseline([*self.baseline.entries, *baseline.entries]), self.cpus
+            )
         return self._with_more[baseline]
 
     def cases(self, *operators: str, **constraints: Any) -> st.SearchStrategy[Case]:
@@ -88,19 +92,24 @@ class Checker:
     def check(self, case: Case) -> Trial:
         """Raises `FindingError` for a finding that the baseline does not accept."""
         __tracebackhide__ = True
-        trial = self.harness.examine(case, _FIRST_LOOK, fresh=False)
-        if self._new_finding(trial):
-            trial = self.harness.examine(case)
-        return self._passed(trial)
+        for each in on_each([case], self.cpus):
+            trial = self.harness.examine(each, _FIRST_LOOK, fresh=False)
+            trial = self._passed(self.harness.examine(each) if self._new_finding(trial) else trial)
+        return trial
 
     def replay(self, path: Path) -> Trial:
         """`check` for a case file or a model, as `onnxfuzz replay` judges it."""
         __tracebackhide__ = True
         with closing(ModelReader()) as models:
-            trial = worst_trial(self.harness, cases_in(path, models))
-        if reason := why_unseen(path, trial, self.harness):
-            raise OnnxfuzzError(reason)
-        return self._passed(trial, path)
+            cases = cases_in(path, models)
+        trials = []
+        for there in [on_each(cases, [cpu]) for cpu in self.cpus] or [cases]:
+            trial = worst_trial(self.harness, there)
+            if reason := why_unseen(path, trial, self.harness):
+                raise OnnxfuzzError(reason)
+            # The file alone would not replay on this processor, so the case is stored again.
+            trials.append(self._passed(trial, path if trial.case.settings.cpu == cases[0].settings.cpu else None))
+        return min(trials, key=lambda each: VERDICTS.index(each.verdict))
 
     def require_kernel(self, name: str) -> None:
         """A runtime that runs no case of an operator would pass every property of it."""

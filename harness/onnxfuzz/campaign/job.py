@@ -57,7 +57,8 @@ class Job:
         engine, runner = self._engine, self.runner(work)
         if not work.index:
             runner.judge_patiently(work.target, self.plan.families.first_cases)
-        runner.replay(_parsed(work.stored))
+        runtime = self.plan.runtime
+        runner.replay([each for each in _parsed(work.stored) if not runtime.why_not_for(each)])
         engine.fuzz(runner, work.target, work.tapes, _parsed(work.seeds))
         return runner.result()
 

@@ -13,6 +13,7 @@ from onnxfuzz.engines.families import Families
 from onnxfuzz.engines.family import Scope
 from onnxfuzz.harness import DEFAULT_MEMORY
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS
 from onnxfuzz.triage.comparison import Change
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
@@ -57,6 +58,12 @@ class Plan:
             return shares
         common = {target: share / count for target, share in shares.items() if target not in operators}
         return common | {target: shares[target] for target in operators[index::count]}
+
+    @property
+    def cpus(self) -> list[str]:
+        """Every processor that gets a share."""
+        lower = self.scope.lower_cpus if OTHER_CPUS in self.shares else ()
+        return list(self.scope.cpus or dict.fromkeys((NATIVE, *lower)))
 
     @property
     def targets(self) -> list[str]:

@@ -30,6 +30,8 @@ def shortfalls(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
         yield f"{len(unsteady):,} failure(s) did not repeat in a fresh worker. They are in {unconfirmed}."
     if triage.not_rechecked:
         yield f"{triage.not_rechecked:,} stored case(s) were not tried again."
+    if triage.needing_other_cpus:
+        yield f"{triage.needing_other_cpus:,} stored case(s) need a CPU that this machine cannot run."
     if triage.unreadable:
         yield f"{len(triage.unreadable):,} stored finding(s) could not be read."
     if "guard_pages" in campaign.checks_off and (unseen := len(needing_guards(campaign))):

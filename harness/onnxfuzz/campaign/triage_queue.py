@@ -30,6 +30,7 @@ class TriageQueue:
         self.no_longer_failing: list[Finding] = []  # of an earlier campaign in this folder
         self.not_repeated: dict[str, Suspect] = {}  # by signature
         self.unreadable: list[str] = []
+        self.needing_other_cpus = 0
         self.ready: deque[Inquiry] = deque()
         self._waiting: dict[str, deque[Suspect]] = {}
         self._abandoned: list[Suspect] = []
@@ -57,6 +58,10 @@ class TriageQueue:
                 self.unreadable.append(str(error))
                 continue
             case, is_finding = stored.case, path.parent == self._folder.findings
+            if plan.families.target_of(case) and (reason := plan.runtime.why_not_for(case)):
+                notify(f"Skipped: {path} needs {case.settings.cpu}, and {reason}.")
+                self.needing_other_cpus += 1
+                continue
             if plan.families.target_of(case) in plan.shares and (is_finding or self._is_of_this_runtime(stored)):
                 symptom = Symptom(stored.ops[0], stored.signature, stored.verdict)
                 suspect = (

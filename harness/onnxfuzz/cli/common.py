@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from rich.console import Console
 from onnxfuzz.files import write_whole
 from onnxfuzz.report.terminal import say
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
+from onnxfuzz.targets.cpus import CPUS, NATIVE
 
 
 class _Console(Console):
@@ -76,6 +77,9 @@ ProviderOption = Annotated[
         help="An execution provider, or another runtime: tract, onnx.reference, onnx.backend or an adapter's file.",
     ),
 ]
+CpuOption = Annotated[
+    list[str] | None, typer.Option("--cpu", metavar="A,B", help=f"Run on these processors: {', '.join(CPUS)}.")
+]
 DeclareOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -116,6 +120,12 @@ def complain(message: str) -> None:
 
 def runtime_from(spec: str | None, provider: str, declared: list[str] | None = None) -> Runtime:
     return resolve_runtime(spec, provider, notify, declared or ())
+
+
+def earlier_runtime(spec: str | None, tested: Runtime, cpus: Sequence[str]) -> Runtime | None:
+    """That of `--against`. If it is the tested runtime itself, what is compared is `--cpu` with this machine."""
+    earlier = runtime_from(spec, tested.provider_spec, list(tested.declared)) if spec else None
+    return earlier.on(NATIVE) if earlier and cpus and earlier.is_same_build(tested) else earlier
 
 
 def operator_names(given: list[str] | None) -> list[str]:

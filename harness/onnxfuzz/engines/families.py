@@ -12,6 +12,7 @@ from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call, mutant_cases
 from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
+from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
 from onnxfuzz.engines.family import Drawn, Family, Scope
 from onnxfuzz.engines.graph_family import GraphFamily, with_reruns
 from onnxfuzz.engines.large_family import HugeOutputFamily, LargeFamily
@@ -20,10 +21,11 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.models.source import ModelSource
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
+from onnxfuzz.runtime.workers import on_each
 
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 # Those listed first run first.
-FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, HugeOutputFamily)
+FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, HugeOutputFamily, CpuFamily)
 
 
 class Families:
@@ -35,7 +37,9 @@ class Families:
             raise OnnxfuzzError(f"--{others[0]} makes models of its own, so it cannot be used with --model.")
         self.scope, self.catalogue = scope, catalogue
         self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
-        kinds = [kind for kind in FAMILIES if not scope.model and _takes_part(kind, scope)]
+        kinds = [
+            kind for kind in FAMILIES if not scope.model and _takes_part(kind, scope) and cpus_for(kind.name, scope)
+        ]
         self._families = {each.name: each for kind in kinds if (each := kind(scope, catalogue)).has_cases}
         # The targets that are single operators.
         self.operators = self._chosen_operators()
@@ -44,7 +48,9 @@ class Families:
         if not self.shares:
             raise OnnxfuzzError(f"--{scope.families[0]} has no cases for {' or '.join(scope.operators)}.")
         # What to run before anything is drawn: a user's model as its file has it.
-        self.first_cases: list[Case] = self._model.as_given if self._model and WHOLE_MODEL in self.shares else []
+        self.first_cases: list[Case] = (
+            on_each(self._model.as_given, scope.cpus) if self._model and WHOLE_MODEL in self.shares else []
+        )
 
     def _chosen_operators(self) -> list[str]:
         scope, model = self.scope, self._model
@@ -53,14 +59,16 @@ class Families:
             operators = [each for each in model.operators if each in operators]
             if scope.operators and not operators:
                 raise OnnxfuzzError(f"{scope.model} does not use {' or '.join(scope.operators)}.")
-        return [] if scope.families else operators
+        return [] if scope.families else [each for each in operators if cpus_for(each, scope)]
 
     def _draw_up_shares(self) -> dict[str, float]:
         parts = {name: family.share for name, family in self._families.items()}
         if self._model and not (self.scope.operators and self.operators):
             parts = {WHOLE_MODEL: 0.4, GRAPHS: 0.25} if self._model.has_pieces else {WHOLE_MODEL: 0.4}
         total = len(self.operators) / (1 - sum(parts.values())) if self.operators else 1
-        return {target: part * total for target, part in parts.items()} | dict.fromkeys(self.operators, 1.0)
+        shares = {target: part * total for target, part in parts.items()} | dict.fromkeys(self.operators, 1.0)
+        late = [name for name, family in self._families.items() if family.runs_last]
+        return dict(sorted(shares.items(), key=lambda each: each[0] in late))
 
     def target_of(self, case: Case) -> str | None:
         """The target that could have given a stored case, if any."""
@@ -74,6 +82,12 @@ class Families:
 
     def from_choices(self, target: str, choices: Choices, further: Choices) -> list[Drawn]:
         """`choices` make the first case, and `further` its mutants or reruns."""
+        return self._placed(target, self._from_choices(target, choices, further), choices)
+
+    def _placed(self, target: str, family: list[Drawn], choices: Choices) -> list[Drawn]:
+        return family if target == CpuFamily.name else on_one_of(cpus_for(target, self.scope), family, choices)
+
+    def _from_choices(self, target: str, choices: Choices, further: Choices) -> list[Drawn]:
         if self._model:
             return self._from_model(self._model, target, choices, further)
         if family := self._families.get(target):
@@ -96,6 +110,9 @@ class Families:
     def from_case(self, target: str, case: Case, rng: Random) -> list[Drawn]:
         """Neighbours of a concrete case, which may itself be a mutant."""
         choices = Choices(rng.random)
+        return self._placed(target, self._near(target, case, choices), choices)
+
+    def _near(self, target: str, case: Case, choices: Choices) -> list[Drawn]:
         if self._model and target.startswith(GRAPHS):
             return self._from_model(self._model, target, choices, choices)
         if family := self._families.get(target):

@@ -18,6 +18,8 @@ class Scope:
     families: tuple[str, ...] = ()  # the names of those that get all the time, if any
     model: Path | None = None
     memory: int = 0  # the cap, which may allow outputs past 2**31 elements
+    cpus: tuple[str, ...] = ()  # those that share every target, if the user named any
+    lower_cpus: tuple[str, ...] = ()  # otherwise, the levels that get a share of their own
 
 
 class Drawn(NamedTuple):
@@ -32,6 +34,7 @@ class Family(ABC):
     name: ClassVar[str]  # of its target, and of the option that gives it all the time
     share: ClassVar[float]  # of a campaign that names no family
     joins_chosen_operators: ClassVar[bool] = True  # whether it keeps that share under `--ops`
+    runs_last: ClassVar[bool] = False  # whether it is slow to start, so that the first round reaches it last
 
     def __init__(self, scope: Scope, catalogue: Catalogue) -> None:
         self.scope, self.catalogue = scope, catalogue

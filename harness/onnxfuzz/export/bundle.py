@@ -11,6 +11,7 @@ from onnxfuzz.export.bug_report import SCRIPT, bug_report
 from onnxfuzz.export.destination import RECORD, write_export
 from onnxfuzz.export.script import Script, standalone_script
 from onnxfuzz.export.subject import Form, NotExportableError, Subject
+from onnxfuzz.targets.cpus import NATIVE
 
 FORMATS = ("script", "onnx", "cpp", "report")
 _REPORT = "report.md"
@@ -37,6 +38,8 @@ def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
             bundle.skipped[name] = str(error)
         else:
             contents |= files
+            if name in ("onnx", "cpp") and (cpu := subject.trial.case.settings.cpu) != NATIVE:
+                note = "; ".join(filter(None, (f"it was judged on {cpu}, and may pass on another processor", note)))
             bundle.notes |= {name: note} if note else {}
     # A script from when the case was still a finding is worth keeping, and so is its report.
     replaced = [name for name in formats if name not in bundle.skipped or name in ("onnx", "cpp")]

@@ -20,6 +20,7 @@ from hypothesis_onnx.schemas.catalogue import CPU
 from hypothesis_onnx.written import written_file
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.expected import telling_fragment
+from onnxfuzz.export.machine import machine_lines
 from onnxfuzz.export.python_source import enclosed, feeds_source, file_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.harness import PATIENT
@@ -137,6 +138,7 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         or (trial.verdict == Verdict.WRONG_RESULT and trial.expectation.kind == "valid"),
         lacking="|".join(words for words in _LACKING if words not in refused),
         fragment=ascii(telling_fragment(trial.outcome.refusal) if trial.outcome.refusal else ""),
+        machine=machine_lines(case, runtime),
         steps=steps,
         plugin=_plugin_lines(runtime),
         checks=checks,

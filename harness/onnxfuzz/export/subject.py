@@ -15,6 +15,7 @@ from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.releases import RELEASE
 from onnxfuzz.store.records import read_finding
 from onnxfuzz.store.replay import recorded_finding
+from onnxfuzz.targets.cpus import NATIVE
 from onnxfuzz.triage.defects import Defect, defects_of
 from onnxfuzz.triage.finding import Finding
 
@@ -50,12 +51,15 @@ class Subject:
         finding = Finding.of(self.trial, self.harness.runtime)
         if self.stored:
             finding.history, finding.report = self.stored.history, self.stored.report
+            finding.only_on = self.stored.only_on if self.trial.case.settings.cpu in self.stored.only_on else []
         return defects_of([finding])[0]
 
     @property
     def evidence(self) -> list[str]:
         """What is wrong, in lines that hold no control character."""
         trial, runtime = self.trial, self.harness.runtime
+        if (cpu := runtime.cpu_for(trial.case.settings.cpu)) != NATIVE:
+            runtime = runtime.on(cpu)
         lines = [f"Expected: {trial.expected}"]
         if trial.judgement.is_finding:
             lines = [self.defect.title, *lines, f"On {runtime.title}: {trial.happened}"]

@@ -12,6 +12,7 @@ from onnxfuzz.report.defect_view import show_ranking
 from onnxfuzz.report.published import Publication
 from onnxfuzz.report.terminal import SECURITY_NOTE, counted, replay_command, say, show_baseline, show_finding
 from onnxfuzz.report.text import listed, plural
+from onnxfuzz.targets.cpus import NATIVE, is_emulated
 from onnxfuzz.triage.comparison import KINDS
 
 _WORST, _FEW = 10, 3
@@ -81,6 +82,8 @@ def _show_totals(console: Console, campaign: Campaign, result: Publication) -> N
         f"{'Interrupted after' if campaign.interrupted else 'Judged'} {tally.cases:,} cases on"
         f" {plan.runtime.title} in {campaign.seconds:.0f} s{blocks}{seed}.",
     )
+    if plan.cpus != [NATIVE]:
+        say(console, f"CPUs: {', '.join(cpu + ' (emulated)' * is_emulated(cpu) for cpu in plan.cpus)}.")
     if tally.cases:
         say(console, f"Verdicts: {counted(tally.verdicts)}.")
     accepted = tally.accepted_operators

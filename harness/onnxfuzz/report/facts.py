@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxfuzz.native.frame import Frame
 from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.targets.cpus import SATURATION, SATURATION_REMEDY, only_on_text
 from onnxfuzz.triage.defects import Defect
 from onnxfuzz.triage.impact import MEANINGS
 
@@ -29,6 +30,8 @@ def facts_of(defect: Defect) -> dict[str, str]:
     facts = {
         "impact": f"{defect.impact}: {MEANINGS[defect.impact]}",
         "needs": ", ".join(defect.needs),
+        "cpu": only_on_text(defect.only_on),
+        "remedy": SATURATION_REMEDY * (defect.findings[0].cause == SATURATION),
         "spec": "It does not settle this point, so the runtime may be right." * defect.doubtful,
         "regression": "The runtime that the campaign compared with does not have it." * defect.regressed,
         "releases": history_text(defect.history),

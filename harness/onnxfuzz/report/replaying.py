@@ -1,6 +1,7 @@
 """A replay's result as plain data: what each file does, and whether that counts against the runtime."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,10 @@ _OF_A_FINDING = ("signature", "expected", "happened", "defect", "title", "impact
 
 
 class Replay:
-    def __init__(self, runtime: Runtime, earlier: Runtime | None, gate: Gate | None, memory: int) -> None:
+    def __init__(
+        self, runtime: Runtime, earlier: Runtime | None, gate: Gate | None, memory: int, cpus: Sequence[str] = ()
+    ) -> None:
+        self._cpus = cpus
         self._tested, self._gate = Witness(runtime, memory), gate
         self._earlier = Witness(earlier, memory) if earlier else None
         self._results: list[dict[str, Any]] = []
@@ -32,10 +36,12 @@ class Replay:
             if each:
                 each.close()
 
-    def judge(self, files: Iterable[Path]) -> Iterator[tuple[dict[str, Any], Trial | None]]:
+    def judge(self, files: Sequence[Path]) -> Iterator[tuple[dict[str, Any], Trial | None]]:
         """Each file's result, with its trial unless it could not be judged."""
         harness = self._tested.first
-        for path, trial, error, before in replay(harness, files, self._earlier.first if self._earlier else None):
+        other = self._earlier.first if self._earlier else None
+        rounds = [replay(harness, files, other, cpu) for cpu in self._cpus] or [replay(harness, files, other)]
+        for path, trial, error, before in chain.from_iterable(rounds):
             if trial and not (error := why_unseen(path, trial, harness)):
                 self._results.append(self._result(path, trial, before))
                 yield self._results[-1], trial
@@ -49,7 +55,7 @@ class Replay:
             not each.get("accepted") for each in results if "signature" in each or each.get("change") == REGRESSED
         )
         summary = standing(fails and not self._errors, self._shortfalls())
-        summary |= tested(harness.runtime, harness.worker.checks_off, coverage=False)
+        summary |= tested(harness.runtime, harness.worker.checks_off, self._cpus, coverage=False)
         if self._earlier:
             summary["against"] = self._earlier.runtime.version
         if self._gate:
@@ -67,7 +73,11 @@ class Replay:
     def _result(self, path: Path, trial: Trial, before: Trial | None) -> dict[str, Any]:
         judgement = trial.judgement
         result: dict[str, Any] = {"path": str(path), "ops": trial.case.operators, "verdict": trial.verdict}
-        result |= {"rule": judgement.rule, "gap": judgement.gap}
+        result |= {
+            "rule": judgement.rule,
+            "gap": judgement.gap,
+            "cpu": self._tested.runtime.cpu_for(trial.case.settings.cpu),
+        }
         if before and self._earlier:
             change = change_between(before, trial)
             kind = change.kind if change else None

@@ -1,6 +1,6 @@
 """The result of a campaign or a replay as plain data: the content of `--json` and of `campaign.json`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from onnxfuzz.campaign.shortfalls import needing_guards, shortfalls
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.gate import Gate
+from onnxfuzz.targets.cpus import NATIVE
 from onnxfuzz.triage.comparison import REGRESSED
 from onnxfuzz.triage.defects import defects_of, named_record
 from onnxfuzz.triage.finding import Finding
@@ -36,7 +37,8 @@ def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
         **standing(fails, shortfalls(campaign, gate.baseline if gate else Baseline())),
         **({"not_seen": gate.not_seen(findings, [*tally.by_operator, *tally.in_graphs])} if gate else {}),
         **({"against": plan.against.version, "changes": [each.record for each in changes]} if plan.against else {}),
-        **tested(plan.runtime, checks_off, coverage=plan.guided or plan.count_blocks),
+        **tested(plan.runtime, checks_off, plan.scope.cpus, coverage=plan.guided or plan.count_blocks),
+        "cpus": plan.cpus,
         "engine": plan.engine,
         "seed": plan.seed,
         "guided": plan.guided and "coverage" not in checks_off,
@@ -88,10 +90,12 @@ def standing(fails: bool, shortfalls: Iterable[str]) -> dict[str, Any]:
     return {"status": 1 if fails else 2 if reasons else 0, "reasons": reasons}
 
 
-def tested(runtime: Runtime, checks_off: Mapping[str, str], *, coverage: bool) -> dict[str, Any]:
+def tested(runtime: Runtime, checks_off: Mapping[str, str], cpus: Sequence[str], *, coverage: bool) -> dict[str, Any]:
     return {
         "runtime": runtime.version,
         "provider": runtime.provider,
+        "cpu": ",".join(cpus) or NATIVE,
+        "host_features": sorted(runtime.features_on(NATIVE)),
         "runtime_arguments": runtime.arguments,
         "released": runtime.is_release,
         "checks": {check: check not in checks_off and (coverage or check != "coverage") for check in _CHECKS},

@@ -10,6 +10,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import write_whole
 from onnxfuzz.oracle.verdict import FATAL, FINDINGS, Verdict
 from onnxfuzz.runtime.releases import RELEASE
+from onnxfuzz.targets.cpus import SATURATION
 from onnxfuzz.triage.finding import Finding
 
 FORMAT = 2
@@ -98,7 +99,10 @@ class Baseline:
 
     def covering(self, finding: Finding, *, or_milder: bool = True) -> list[Entry]:
         """The entries that could accept a finding. A `Gate` says whether one does."""
-        listed = self._by_operators.get("+".join(sorted(finding.ops)), ())
+        # A documented deviation is accepted for every operator at once.
+        listed = (
+            self.entries if finding.cause == SATURATION else self._by_operators.get("+".join(sorted(finding.ops)), ())
+        )
         return [entry for entry in listed if entry.covers(finding, or_milder=or_milder)]
 
     def not_seen(self, findings: Iterable[Finding], operators_run: Iterable[str]) -> list[Entry]:

@@ -9,6 +9,8 @@ from hypothesis_onnx.case import Case
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.runtime.resolve import LackingCpuError
+from onnxfuzz.runtime.workers import on_each
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.forms import DATA_FILE, Form, archive_name, form_of, is_data_set, is_model
 from onnxfuzz.store.model_files import ModelReader, ways_to_run
@@ -97,18 +99,20 @@ def recorded_finding(path: Path) -> dict[str, Any]:
     return {} if is_model(path) else read_case(path).finding
 
 
-def replay(harness: Harness, paths: Iterable[Path], other: Harness | None = None) -> Iterator[Replayed]:
-    """A file that cannot be read does not stop the rest."""
+def replay(
+    harness: Harness, paths: Iterable[Path], other: Harness | None = None, cpu: str | None = None
+) -> Iterator[Replayed]:
+    """A file that cannot be read does not stop the rest. `cpu` takes the place of each case's own."""
     with closing(ModelReader()) as models:
         for path in paths:
             try:
-                cases = cases_in(path, models)
+                cases = on_each(cases_in(path, models), [cpu] if cpu else [])
             except OnnxfuzzError as error:
                 yield Replayed(path, None, str(error))
                 continue
             try:
                 trial = worst_trial(harness, cases)
-            except MisspeltError as error:
+            except (MisspeltError, LackingCpuError) as error:
                 yield Replayed(path, None, f"Cannot run {path}: {error}")
             else:
                 # An operator that the first runtime has is no misspelling, even if the other lacks it.

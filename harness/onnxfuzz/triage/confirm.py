@@ -9,6 +9,7 @@ from onnxfuzz.harness import PATIENT, QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.machines import on_this_machine, placed
 from onnxfuzz.triage.shrink import Shrinker
 
 # A hang is confirmed at length only once, after shrinking.
@@ -20,7 +21,7 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
     trial = first_failure(harness, case, history)
     if trial is None:
         return None
-    trial = trial.culprit or trial
+    trial = on_this_machine(harness, trial.culprit or trial)
     shrunk = Shrinker(harness, trial, effort).shrink()
     # What is stored must fail when it is replayed, so it gets a replay's limits.
     confirmed = None
@@ -33,8 +34,10 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
                 break
     if confirmed is None:
         return None
-    confirmed = confirmed.culprit or confirmed
-    return Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
+    confirmed, only_on = placed(harness, confirmed.culprit or confirmed)
+    finding = Finding.of(confirmed, harness.runtime, within_padding=_stays_in_padding(harness, confirmed))
+    finding.only_on = only_on
+    return finding
 
 
 def first_failure(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:

@@ -28,6 +28,12 @@ class Defect:
         return all(finding.doubtful for finding in self.findings)
 
     @property
+    def only_on(self) -> list[str]:
+        """The processors that show it, unless all do."""
+        lists = [finding.only_on for finding in self.findings]
+        return list(dict.fromkeys(cpu for each in lists for cpu in each)) if all(lists) else []
+
+    @property
     def regressed(self) -> bool:
         """Whether an earlier runtime is known to be free of it, and no later one."""
         history = self.history or {}
@@ -44,7 +50,7 @@ class Defect:
 
     @property
     def record(self) -> dict[str, Any]:
-        facts = ("id", "title", "impact", "needs", "operators", "doubtful", "regressed", "history", "report")
+        facts = ("id", "title", "impact", "needs", "only_on", "operators", "doubtful", "regressed", "history", "report")
         return {name: getattr(self, name) for name in facts} | {"findings": [each.id for each in self.findings]}
 
 
@@ -66,7 +72,8 @@ def defects_of(findings: Iterable[Finding]) -> list[Defect]:
 
 
 def _severity(finding: Finding) -> tuple[object, ...]:
-    return not finding.regressed, impact_of(finding).rank, len(unusual_needs(finding)), len(finding.traits), finding.id
+    needs = (len(unusual_needs(finding)), bool(finding.only_on), len(finding.traits))
+    return not finding.regressed, impact_of(finding).rank, needs, finding.id
 
 
 def _urgency(defect: Defect) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from onnxfuzz.native.frame import Frame
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.targets.cpus import NATIVE, is_emulated
 from onnxfuzz.triage.symptom import Symptom, telling_traits
 from onnxfuzz.triage.traits import features
 
@@ -35,6 +36,7 @@ class Finding:
     doubtful: bool = False  # the spec does not settle the point
     runtime: str = ""
     provider: str = ""
+    only_on: list[str] = field(default_factory=list)  # the processors that show it, unless all do
     released: bool = True  # the runtime is the wheel that its version names, so it can be asked again
     regressed: bool = False  # the runtime that the campaign compared with is free of it
     at_load: bool = False
@@ -63,7 +65,7 @@ class Finding:
             blamed=judgement.blamed,
             kind=expectation.kind,
             premise=expectation.rules[0].source if expectation.rules else expectation.reason,
-            features=features(trial.case, telling_traits(trial.case, trial.verdict), runtime.catalogue),
+            features=features(trial.case, telling_traits(trial.case, trial.verdict, trial.cause), runtime.catalogue),
             expected=trial.expected,
             happened=trial.happened,
             lenient=judgement.lenient,
@@ -83,6 +85,8 @@ class Finding:
         # Operators' names come from strangers' models too, and this one becomes a file's name.
         name = re.sub(r"\W", "", trial.case.nodes[-1].op_type, flags=re.ASCII)[:40]
         finding.id = f"{name}-{trial.verdict}-{digest(*finding._particulars)}"
+        if trial.case.settings.cpu != NATIVE:
+            finding.tell_apart(trial.case.settings.cpu)
         return finding
 
     @property
@@ -99,12 +103,13 @@ class Finding:
     def record(self) -> dict[str, Any]:
         """Everything but the case, as JSON holds it."""
         facts = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("case", "symptom")}
-        return facts | {"frames": [frame._asdict() for frame in self.frames]}
+        cpu = self.case.settings.cpu
+        return facts | {"cpu": cpu, "emulated": is_emulated(cpu), "frames": [frame._asdict() for frame in self.frames]}
 
     @cached_property
     def traits(self) -> frozenset[str]:
         """Those without which a failure has another cause."""
-        return telling_traits(self.case, self.verdict)
+        return telling_traits(self.case, self.verdict, self.cause)
 
 
 def digest(*parts: object) -> str:

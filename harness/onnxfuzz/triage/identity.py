@@ -8,6 +8,7 @@ import re
 
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.targets.cpus import SATURATION, is_emulated
 from onnxfuzz.targets.kinship import family_of
 from onnxfuzz.targets.source_tree import is_plumbing
 from onnxfuzz.triage.finding import Finding, digest
@@ -16,7 +17,9 @@ from onnxfuzz.triage.traits import EMPTY, unusual_values
 
 
 def defect_id(finding: Finding) -> str:
-    subject, *particulars = _identity(finding)
+    subject, *particulars = (SATURATION,) if finding.cause == SATURATION else _identity(finding)
+    # Another architecture has other kernels. An x86 level is left out, so that every x86 host gives the same id.
+    particulars += ["emulated"] * any(map(is_emulated, finding.only_on))
     words = re.findall("[A-Za-z0-9]+", subject)
     return f"{'-'.join(words).lower()[:32] or 'case'}-{digest(subject, *particulars)[:6]}"
 

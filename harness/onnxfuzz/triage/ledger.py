@@ -11,6 +11,7 @@ from onnxfuzz.harness import GRAPHS, LARGE_CASES
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.targets.cpus import OTHER_CPUS
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.symptom import TOLD_BY_TRAITS, Symptom
 
@@ -99,4 +100,6 @@ class Ledger:
             self._by_subject[GRAPHS][symptom.signature] = known
         if symptom.is_large:
             self._by_subject[LARGE_CASES][symptom.signature] = known
+        if symptom.on_other_cpu:
+            self._by_subject[OTHER_CPUS][symptom.signature] = known
         return known

@@ -2,6 +2,7 @@
 
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.targets.cpus import SATURATION, SATURATION_TITLE, only_on_text
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.identity import place_of
 from onnxfuzz.triage.impact import is_write, unusual_needs
@@ -21,7 +22,11 @@ _MOST_FEATURES = 4
 
 
 def title_of(finding: Finding) -> str:
-    return " ".join(filter(None, (_subject(finding), _deed(finding), _condition(finding))))
+    parts = (
+        (SATURATION_TITLE,) if finding.cause == SATURATION else (_subject(finding), _deed(finding), _condition(finding))
+    )
+    where = only_on_text(finding.only_on)
+    return " ".join(filter(None, (*parts, where and f"({where})")))
 
 
 def _subject(finding: Finding) -> str:

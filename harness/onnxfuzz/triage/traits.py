@@ -14,6 +14,7 @@ from hypothesis_onnx.generation.graphs.parts import inlined, is_composite
 from hypothesis_onnx.generation.sizes import is_large
 from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.schemas.catalogue import Catalogue
+from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
 OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
@@ -24,6 +25,10 @@ _MODE_LENGTHS = range(3, 24)
 
 
 def traits(case: Case) -> frozenset[str]:
+    return _of_model(case) | ({OTHER_CPUS} if case.settings.cpu != NATIVE else set())
+
+
+def _of_model(case: Case) -> frozenset[str]:
     if is_composite(case):
         # Shrinking seldom rids a graph of every attribute and type that it does not need.
         return frozenset([*inlined(case).operators, *case.operators, *unusual_values(case) & {EMPTY}])
@@ -46,7 +51,8 @@ def features(case: Case, needed: frozenset[str], catalogue: Catalogue) -> list[s
     schema = catalogue.schema(node.operator, case.opsets.get(node.domain, 0))
     if is_composite(case) or schema is None:
         return []
-    words = {trait: trait for trait in needed}
+    # One host needs another processor for what the next shows by itself.
+    words = {trait: trait for trait in needed - {OTHER_CPUS}}
     words |= {name: "" for name, attribute in schema.attributes.items() if attribute.required}
     for side, formal in (("input", schema.inputs), ("output", schema.outputs)):
         for trait in (each for each in needed if each.startswith(f"{side} ")):

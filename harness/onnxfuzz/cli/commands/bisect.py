@@ -18,10 +18,13 @@ from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import say, verdict_style
 from onnxfuzz.runtime.releases import RELEASE, installable_releases, release_key
+from onnxfuzz.runtime.resolve import LackingCpuError
+from onnxfuzz.runtime.workers import on_each
 from onnxfuzz.store.casefile import case_text, read_case
 from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in, recorded_finding
+from onnxfuzz.targets.cpus import parse_cpus
 from onnxfuzz.triage.bisecting import UNAVAILABLE, Bisection, History, Probe, latest_patches, probe, releases_between
 
 
@@ -34,6 +37,7 @@ def command(
         typer.Option("--releases", metavar="A,B", help="Search only these. An interpreter counts as the newest."),
     ] = None,
     every: Annotated[bool, typer.Option("--every", help="Try every release, not only those that decide.")] = False,
+    cpu: common.CpuOption = None,
     declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
@@ -43,6 +47,7 @@ def command(
     files = case_paths([path / "findings" if (path / "findings").is_dir() else path], common.notify)
     if not files:
         raise OnnxfuzzError(f"There is no case file or model in {path}.")
+    cpus = parse_cpus(cpu or ())
     given = list(dict.fromkeys(filter(None, map(str.strip, (named or "").split(",")))))
     builds = [each for each in given if not RELEASE.fullmatch(each)]
     for build in builds:
@@ -58,14 +63,15 @@ def command(
         search = _Search(stack, releases, set(releases) if every or given else latest_patches(wheels), declare, memory)
         for file in files:
             try:
-                history = search.history(file, cases_in(file, models), every=every)
+                history = search.history(file, on_each(cases_in(file, models), cpus), every=every)
             except OnnxfuzzError as error:
                 if not path.is_dir():
                     raise
                 common.complain(str(error))
                 errors.append({"path": str(file), "error": str(error)})
                 continue
-            _store(file, history)
+            if not cpus:  # a finding's history is that of its own processor
+                _store(file, history)
             results.append({"path": str(file), **history.record})
             _show(history, releases, file.stem if path.is_dir() else None)
     common.write_json(json, {"results": results, "errors": errors} if path.is_dir() else results[0])
@@ -105,6 +111,8 @@ class _Search:
                     runtime = common.runtime_from(release, CPU, self._declare)
                     self._harnesses[release] = self._stack.enter_context(Harness(runtime, memory=self._memory))
                 return probe(self._harnesses[release], cases)
+            except LackingCpuError:
+                raise
             except OnnxfuzzError as error:
                 self._unavailable[release] = str(error)
         return Probe(UNAVAILABLE, detail=self._unavailable[release])

@@ -16,6 +16,7 @@ from onnxfuzz.export.subject import Subject, recorded_release, subject_of, telli
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.terminal import SECURITY_NOTE, say, verdict_style
+from onnxfuzz.runtime.workers import on_each
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import case_paths, cases_in
 from onnxfuzz.triage.worst import worst_trial
@@ -35,6 +36,7 @@ def command(
     / "exports",
     runtime: Annotated[str | None, typer.Option("--runtime", metavar="VERSION|PYTHON", help=_RUNTIME_HELP)] = None,
     provider: ProviderOption = CPU,
+    cpu: common.CpuOption = None,
     declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
@@ -61,7 +63,7 @@ def command(
             return stack.enter_context(Harness(common.runtime_from(spec, provider, declare), memory=memory))
 
         def judged(path: Path) -> Subject:
-            cases, harness = cases_in(path, models), harness_for(runtime)
+            cases, harness = on_each(cases_in(path, models), cpus), harness_for(runtime)
             trial = worst_trial(harness, cases)
             settled = runtime or provider != CPU or trial.judgement.is_finding
             fixed = None
@@ -73,7 +75,7 @@ def command(
                 trial = worst_trial(harness, cases)
             return subject_of(path, trial, harness, fixed, tells_of_a_crash=path in telling)
 
-        harness_for(runtime)
+        cpus = harness_for(runtime).runtime.checked_cpus(cpu)
         for path in files:
             try:
                 subject = judged(path)

@@ -17,6 +17,7 @@ from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.gate import Gate
 from onnxfuzz.store.replay import listing
+from onnxfuzz.targets.cpus import NATIVE
 from onnxfuzz.triage.comparison import KINDS
 
 # With more files than this, only findings and changes get a line.
@@ -32,6 +33,7 @@ def command(
     runtime: RuntimeOption = None,
     against: common.AgainstOption = None,
     provider: ProviderOption = CPU,
+    cpu: common.CpuOption = None,
     declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
@@ -50,10 +52,11 @@ def command(
     if not found.files and not all(path.name in ("findings", "coverage") for path in given):
         raise OnnxfuzzError(f"There is no case file or model in {', '.join(map(str, given))}.")
     tested = common.runtime_from(runtime, provider, declare)
-    earlier = common.runtime_from(against, provider, declare) if against else None
+    cpus = tested.checked_cpus(cpu)
+    earlier = common.earlier_runtime(against, tested, cpus)
     gate = Gate(accepted, tested, memory, common.notify) if accepted else None
     is_short = len(found.files) <= _LISTED
-    with closing(Replay(tested, earlier, gate, memory)) as replay:
+    with closing(Replay(tested, earlier, gate, memory, cpus)) as replay:
         for result, trial in replay.judge(found.files):
             if trial is None:
                 common.complain(result["error"])
@@ -71,7 +74,8 @@ def command(
 
 
 def _line(result: dict[str, Any], quiet: bool) -> str:
-    line = f"{result['verdict']:16} {result['path']}"
+    where = "" if result["cpu"] == NATIVE else f" on {result['cpu']}"
+    line = f"{result['verdict']:16} {result['path']}{where}"
     if (why := result["rule"] or result["gap"]) and not quiet:
         line += f" ({why})"
     if result.get("change"):

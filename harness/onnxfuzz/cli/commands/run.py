@@ -57,6 +57,7 @@ def command(
     runtime: RuntimeOption = None,
     against: common.AgainstOption = None,
     provider: ProviderOption = CPU,
+    cpu: common.CpuOption = None,
     declare: common.DeclareOption = None,
     memory: MemoryOption = common.DEFAULT_MEMORY_TEXT,
     json: JsonOption = None,
@@ -73,9 +74,13 @@ def command(
     gate = Gate(accepted, tested, memory, common.notify) if accepted else None
     names = common.operator_names(ops)
     families = tuple(name for name, wanted in {GRAPHS: graphs, LARGE_CASES: large}.items() if wanted)
+    cpus = tested.checked_cpus(cpu)
+    lower_cpus = () if cpus else tested.lower_cpus(widespread=bool(cluster))
     plan = Plan(
         runtime=tested,
-        scope=Scope(tuple(tested.catalogue.select(names)), families, model and model.absolute(), memory),
+        scope=Scope(
+            tuple(tested.catalogue.select(names)), families, model and model.absolute(), memory, cpus, lower_cpus
+        ),
         seed=secrets.randbelow(1_000_000) if seed is None else seed,
         seconds=time or (None if cases else _DEFAULT_SECONDS),
         cases=cases,
@@ -83,7 +88,7 @@ def command(
         guided=guidance,
         memory=memory,
         count_blocks=count_blocks,
-        against=common.runtime_from(against, provider, declare) if against else None,
+        against=common.earlier_runtime(against, tested, cpus),
         accepted_on=gate.other_release if gate and not against else None,
         asked_for=tuple(names),
         shard=_parse_shard(shard),
