@@ -11,6 +11,7 @@ from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call, mutant_cases
+from hypothesis_onnx.generation.graphs.packing import packaged
 from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
 from onnxfuzz.engines.family import Drawn, Family, Scope
@@ -20,9 +21,11 @@ from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.models.source import ModelSource
+from onnxfuzz.runtime.encoded import folder_for_copies
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.workers import on_each
 
+_PACKAGED_SHARE = 0.08  # of calls, which are also written as an exporter might
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 # Those listed first run first.
 FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, HugeOutputFamily, CpuFamily)
@@ -36,6 +39,7 @@ class Families:
         if scope.model and (others := [name for name in scope.families if name != GRAPHS]):
             raise OnnxfuzzError(f"--{others[0]} makes models of its own, so it cannot be used with --model.")
         self.scope, self.catalogue = scope, catalogue
+        folder_for_copies()  # for external data
         self._model = ModelSource(scope.model, runtime or resolve_runtime()) if scope.model else None
         kinds = [
             kind for kind in FAMILIES if not scope.model and _takes_part(kind, scope) and cpus_for(kind.name, scope)
@@ -97,7 +101,10 @@ class Families:
         # One to spare, for a mutant that gains an input.
         deliveries, settings = draw_deliveries(choices, len(call.inputs) + 1), draw_settings(choices)
         drawn = Drawn(call.to_case(deliveries, settings), True, variant.kernel)
-        return [drawn, *_mutants(call, deliveries, settings, variant.kernel, further)]
+        cases = [drawn, *_mutants(call, deliveries, settings, variant.kernel, further)]
+        if further.chance(_PACKAGED_SHARE):
+            cases.append(drawn._replace(case=packaged(further, drawn.case, {})))
+        return cases
 
     def _from_model(self, model: ModelSource, target: str, choices: Choices, further: Choices) -> list[Drawn]:
         if target == WHOLE_MODEL:

@@ -25,6 +25,7 @@ _LEAKED = re.compile(
 _GRAPH_CHECK = re.compile(r"InferenceError|This is an invalid model|Type Error|\[ParseError")
 _NOISE = re.compile(
     r"Non-zero status code returned while running \w+ node\. Name:'.*?' Status Message: "
+    r"|Load model from .*? failed: ?"
     r"|Exception during (initialization|loading): |Node \(.*?\) Op \(\w+\) "
     r"|/\S+\.(cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "  # a path, then a whole C++ signature
     r"|\S+\.(cc|h|cpp):\d+ \S+ "  # a file, then a function's name

@@ -8,6 +8,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Node, Port
 from hypothesis_onnx.generation.graphs.hollowing import with_smaller_bodies
+from hypothesis_onnx.generation.graphs.packing import plainer_packagings
 from hypothesis_onnx.generation.graphs.parts import (
     excerpt,
     exposed,
@@ -28,6 +29,7 @@ _STAND_INS = ("Identity", "Abs")
 
 def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
     """Halves first, so that a large model comes down in few steps, and then single nodes."""
+    yield from plainer_packagings(case)  # first, since declared shapes stop most other steps
     if is_composite(case) and any(map(is_control_flow, case.nodes)):
         yield without_unused(unrolled(case, harness.catalogue).case)
         yield from _fewer_outer_nodes(case, harness)

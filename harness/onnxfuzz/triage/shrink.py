@@ -166,4 +166,4 @@ def _weight(case: Case) -> int:
 
 
 def _key(case: Case) -> object:
-    return Encoded.of(case).fingerprint, case.settings
+    return Encoded.of(case).fingerprint, case.settings, case.packaging

@@ -10,10 +10,11 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Strings, arrays_in
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, NAME, Array
-from hypothesis_onnx.generation.graphs.parts import inlined, is_composite
+from hypothesis_onnx.generation.graphs.parts import is_composite
 from hypothesis_onnx.generation.sizes import is_large
 from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
@@ -25,13 +26,14 @@ _MODE_LENGTHS = range(3, 24)
 
 
 def traits(case: Case) -> frozenset[str]:
-    return _of_model(case) | ({OTHER_CPUS} if case.settings.cpu != NATIVE else set())
+    cpu = [OTHER_CPUS] * (case.settings.cpu != NATIVE)
+    return _of_computation(case).union(case.packaging.features(), cpu)
 
 
-def _of_model(case: Case) -> frozenset[str]:
+def _of_computation(case: Case) -> frozenset[str]:
     if is_composite(case):
         # Shrinking seldom rids a graph of every attribute and type that it does not need.
-        return frozenset([*inlined(case).operators, *case.operators, *unusual_values(case) & {EMPTY}])
+        return frozenset([*(node.operator for node in all_nodes(case.nodes)), *unusual_values(case) & {EMPTY}])
     node = case.nodes[0]
     found = {trait for name, value in node.attrs.items() for trait in _of_attribute(name, value)}
     found.update(f"input {index}" for index, name in enumerate(node.inputs[:16]) if name)

@@ -18,6 +18,7 @@ from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.enclosing import ENCLOSURES, enclose
 from hypothesis_onnx.generation.graphs.motifs import computed_operand, draw_motif
 from hypothesis_onnx.generation.graphs.motifs.motif import COMMON, MOTIFS, Motif
+from hypothesis_onnx.generation.graphs.packing import packaged
 from hypothesis_onnx.generation.graphs.parts import is_control_flow, made_by
 from hypothesis_onnx.generation.graphs.steering import join, join_any, start_with
 from hypothesis_onnx.generation.values import pool, styles
@@ -159,7 +160,8 @@ def _delivered(graph: Builder) -> Case:
     delivery: dict[str, Delivery] = {name: "constant" if name in graph.constants else "declared" for name in values}
     domains = {"", *(node.domain for node in all_nodes(graph.nodes))}
     opsets = {domain: opset for domain, opset in graph.opsets.items() if domain in domains}
-    return vary(graph, Case(tuple(graph.nodes), opsets, values, delivery, ports))
+    case = vary(graph, Case(tuple(graph.nodes), opsets, values, delivery, ports))
+    return packaged(graph, case, graph.values) if graph.chance(0.3) else case
 
 
 def vary(choices: Choices, case: Case) -> Case:
