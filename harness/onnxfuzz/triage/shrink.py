@@ -29,7 +29,7 @@ CAMPAIGN_EFFORT, FULL_EFFORT = 700, 50_000
 _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 # A piece of a real model costs no more than a case of this size, or no effort would be left to cut it down.
-_LARGE = 32_000
+_LARGE, _SMALL = 32_000, 64
 _ELEMENTS_PER_ENTRY = 8
 _EFFORT_FOR_SIZES = 800
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
@@ -57,7 +57,7 @@ class Shrinker:
             while self._effort > 0:
                 before = self.best
                 self._remove_nodes()
-                if has_long_axis(self.best.case):
+                if _size(self.best.case) > _SMALL and has_long_axis(self.best.case):
                     self._bisect_sizes()
                 if self.best.case.elements > _LARGE:
                     self._apply(smaller_extents)
