@@ -174,9 +174,7 @@ class Campaign:
         taken = self.tally.add(result.counts, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
         novel = {each.symptom.signature for _, each in result.suspects} - work.knowledge.keys()
-        for position, suspect in result.suspects:
-            if position < taken:
-                self.triage.add(suspect)
+        self.triage.add_all(work.target, [suspect for position, suspect in result.suspects if position < taken])
         gained = self.guidance.add(result.covering)
         gains = (gained, len(novel)) if self.plan.guided else (0, 0)
         self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, *gains)

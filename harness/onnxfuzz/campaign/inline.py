@@ -21,14 +21,13 @@ class InlineCampaign:
 
     def fuzz(self, target: str, cases: int) -> None:
         for start in range(0, cases, _SLICE_CASES):
-            self.absorb(self.job.fuzz(self.slice_of(target, _SLICE_CASES, f"{target} {start}")))
+            self.absorb(target, self.job.fuzz(self.slice_of(target, _SLICE_CASES, f"{target} {start}")))
 
-    def absorb(self, result: SliceResult) -> list[Finding]:
+    def absorb(self, target: str, result: SliceResult) -> list[Finding]:
         """Triage a slice's failures. Returns the new findings, which are stored."""
         self.faults |= result.faults
         self.accepted_any = self.accepted_any or any(row.accepted for row in result.counts.rows)
-        for _, suspect in result.suspects:
-            self.triage.add(suspect)
+        self.triage.add_all(target, [suspect for _, suspect in result.suspects])
         findings = []
         while self.triage.ready:
             inquiry = self.triage.ready.popleft()

@@ -1,7 +1,7 @@
 """Every failure of a campaign, from suspect to finding. Whatever is left at the end is stored as unconfirmed."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,7 +70,12 @@ class TriageQueue:
                 self._stored[path] = stored
                 self.ready.append(Inquiry(suspect, Step.RECHECK if is_finding else Step.LOOK, source=path))
 
-    def add(self, suspect: Suspect) -> None:
+    def add_all(self, target: str, suspects: Iterable[Suspect]) -> None:
+        for suspect in suspects:
+            self.ledger.note_seen(target, suspect.symptom)
+            self._add(suspect)
+
+    def _add(self, suspect: Suspect) -> None:
         waiting = self._waiting.setdefault(suspect.symptom.signature, deque())
         waiting.append(suspect)
         if len(waiting) == 1 and not self._stored:
@@ -90,7 +95,7 @@ class TriageQueue:
             if inquiry.step is Step.NEW and not (result.finding or is_suspicion):
                 self.not_repeated.setdefault(suspect.symptom.signature, suspect)
             if result.further:
-                self.add(result.further)
+                self._add(result.further)
         self._waiting[suspect.symptom.signature].popleft()
         self._start_next(suspect.symptom.signature)
         return new
@@ -160,7 +165,7 @@ class TriageQueue:
         if result and inquiry.step is Step.LOOK:
             self._taken_up.append(source)
             if result.further:
-                self.add(result.further)
+                self._add(result.further)
         del self._stored[source]
         for signature in () if self._stored else list(self._waiting):
             self._start_next(signature)

@@ -18,6 +18,7 @@ from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.libfuzzer import LONGEST_INPUT, Target, require_atheris
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS, LARGE_CASES
+from onnxfuzz.oracle.answers import SESSIONS
 from onnxfuzz.report.terminal import show_finding
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
@@ -42,8 +43,8 @@ class PlainTarget:
         return self._target.mutate(data, rng.choice(self._plan.targets), rng, _FRESH_SHARE)[:longest]
 
     def test_one_input(self, data: bytes) -> None:
-        campaign = self._campaign
-        runner = campaign.job.runner(campaign.slice_of(self._target.name_in(data)))
+        campaign, target = self._campaign, self._target.name_in(data)
+        runner = campaign.job.runner(campaign.slice_of(target))
         if self._target.run(runner, data):
             self._target.reward()
         result = runner.result()
@@ -51,7 +52,7 @@ class PlainTarget:
             common.notify(f"Running without {check.replace('_', ' ')}: {reason}.")
         for where in result.faults.keys() - campaign.faults.keys():
             common.complain(f"A fault of onnxfuzz left cases unjudged: {where}")
-        for finding in campaign.absorb(result):
+        for finding in campaign.absorb(target, result):
             if not self._gate.accepting(finding):
                 self._has_failed = True
                 show_finding(common.console, finding, self._folder.path_of(finding), self._plan.runtime)
@@ -70,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("onnxfuzz-atheris", description=__doc__, allow_abbrev=False, add_help=False)
     parser.add_argument("--help", action="help", help="libFuzzer's own flags are listed by -help=1")
     parser.add_argument("--ops", action="append", metavar="A,B", help="default: all")
-    for family in (GRAPHS, LARGE_CASES):
+    for family in (GRAPHS, LARGE_CASES, SESSIONS):
         parser.add_argument(f"--{family}", dest="families", action="append_const", const=family, default=[])
     parser.add_argument("--runtime", metavar="VERSION|PYTHON")
     parser.add_argument("--provider", default=CPU, metavar="NAME")

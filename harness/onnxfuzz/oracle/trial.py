@@ -61,7 +61,12 @@ class Trial:
     @property
     def expected(self) -> str:
         if self.culprit:
-            return f"of {self.culprit.case.operators[0]} alone: {self.culprit.expected}"
+            alone = (
+                "in a session that runs nothing else"
+                if self.case.program
+                else f"of {self.culprit.case.operators[0]} alone"
+            )
+            return f"{alone}: {self.culprit.expected}"
         with np.errstate(all="ignore"):
             return explain.expected_text(self.expectation, self.judgement)
 

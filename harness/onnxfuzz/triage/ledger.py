@@ -7,11 +7,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hypothesis_onnx.case import Case
-from onnxfuzz.harness import GRAPHS, LARGE_CASES
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.encoded import Encoded
-from onnxfuzz.targets.cpus import OTHER_CPUS
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.symptom import TOLD_BY_TRAITS, Symptom
 
@@ -88,18 +86,15 @@ class Knowledge:
 
 class Ledger:
     def __init__(self) -> None:
-        self._by_subject: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
+        self._by_signature: dict[str, Knowledge] = {}
+        self._by_target: defaultdict[str, dict[str, Knowledge]] = defaultdict(dict)
 
     def about(self, target: str) -> dict[str, Knowledge]:
-        """By signature. Every target of graphs shares one record, with the one-node failures seen in graphs."""
-        return self._by_subject[GRAPHS if target.startswith(GRAPHS) else target]
+        """By signature, what is known of the failures that a target's cases have shown."""
+        return self._by_target[target]
+
+    def note_seen(self, target: str, symptom: Symptom) -> None:
+        self._by_target[target][symptom.signature] = self.knowledge(symptom)
 
     def knowledge(self, symptom: Symptom) -> Knowledge:
-        known = self._by_subject[symptom.subject].setdefault(symptom.signature, Knowledge(symptom.verdict))
-        if symptom.in_graph:
-            self._by_subject[GRAPHS][symptom.signature] = known
-        if symptom.is_large:
-            self._by_subject[LARGE_CASES][symptom.signature] = known
-        if symptom.on_other_cpu:
-            self._by_subject[OTHER_CPUS][symptom.signature] = known
-        return known
+        return self._by_signature.setdefault(symptom.signature, Knowledge(symptom.verdict))

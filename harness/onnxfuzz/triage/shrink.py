@@ -12,6 +12,7 @@ from onnxfuzz.harness import QUICK, Budget, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.triage.programs import shorter_program
 from onnxfuzz.triage.pruning import fewer_nodes
 from onnxfuzz.triage.reductions import (
     REDUCTIONS,
@@ -56,6 +57,7 @@ class Shrinker:
             self._effort += _EFFORT_FOR_SIZES * (_size(self.best.case) > _LARGE // 16)
             while self._effort > 0:
                 before = self.best
+                self._apply(shorter_program)
                 self._remove_nodes()
                 if _size(self.best.case) > _SMALL and has_long_axis(self.best.case):
                     self._bisect_sizes()

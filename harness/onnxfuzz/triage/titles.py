@@ -2,10 +2,12 @@
 
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN
 from onnxfuzz.targets.cpus import SATURATION, SATURATION_TITLE, only_on_text
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.identity import place_of
 from onnxfuzz.triage.impact import is_write, unusual_needs
+from onnxfuzz.triage.programs import session_needs
 
 _DEEDS = {
     Verdict.OUT_OF_BOUNDS: "reads out of bounds",
@@ -22,11 +24,11 @@ _MOST_FEATURES = 4
 
 
 def title_of(finding: Finding) -> str:
-    parts = (
-        (SATURATION_TITLE,) if finding.cause == SATURATION else (_subject(finding), _deed(finding), _condition(finding))
-    )
-    where = only_on_text(finding.only_on)
-    return " ".join(filter(None, (*parts, where and f"({where})")))
+    parts = (_subject(finding), _deed(finding), _condition(finding))
+    title = SATURATION_TITLE if finding.cause == SATURATION else " ".join(filter(None, parts))
+    if needs := session_needs(finding.case):
+        title += f", given {_joined(needs)}"
+    return f"{title} ({where})" if (where := only_on_text(finding.only_on)) else title
 
 
 def _subject(finding: Finding) -> str:
@@ -40,6 +42,8 @@ def _deed(finding: Finding) -> str:
     deed = "writes out of bounds" if is_write(finding) else _DEEDS[finding.verdict]
     if finding.verdict == Verdict.WRONG_RESULT and not finding.cause.endswith("values"):
         return f"returns a wrong {finding.cause.rpartition(' ')[2]}"
+    if finding.cause == IN_LATER_RUN:
+        return "returns other values in a later run"
     if finding.verdict == Verdict.HANG and finding.cause == "deadlock":
         return "deadlocks"
     if finding.verdict in FATAL and finding.at_load:

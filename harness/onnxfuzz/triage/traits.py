@@ -16,6 +16,7 @@ from hypothesis_onnx.generation.values import is_tame
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS
+from onnxfuzz.triage.programs import session_needs
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
 OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
@@ -33,7 +34,8 @@ def traits(case: Case) -> frozenset[str]:
 def _of_computation(case: Case) -> frozenset[str]:
     if is_composite(case):
         # Shrinking seldom rids a graph of every attribute and type that it does not need.
-        return frozenset([*(node.operator for node in all_nodes(case.nodes)), *unusual_values(case) & {EMPTY}])
+        operators = (node.operator for node in all_nodes(case.nodes))
+        return frozenset([*operators, *unusual_values(case) & {EMPTY}, *session_needs(case)])
     node = case.nodes[0]
     found = {trait for name, value in node.attrs.items() for trait in _of_attribute(name, value)}
     found.update(f"input {index}" for index, name in enumerate(node.inputs[:16]) if name)
@@ -41,6 +43,7 @@ def _of_computation(case: Case) -> frozenset[str]:
     for position, array in enumerate(_arrays(case)):
         if array.dtype != FLOAT and (array.dtype in FLOATS or not position):
             found.add(_INTEGERS if array.dtype in INTEGERS else NAME[array.dtype])
+    found.update(session_needs(case))
     if is_large(case):
         found.add(LARGE_SIZES)
     session = (case.settings.optimization != "none", case.settings.threads > 1, "constant" in case.delivery.values())
@@ -54,7 +57,7 @@ def features(case: Case, needed: frozenset[str], catalogue: Catalogue) -> list[s
     if is_composite(case) or schema is None:
         return []
     # One host needs another processor for what the next shows by itself.
-    words = {trait: trait for trait in needed - {OTHER_CPUS}}
+    words = {trait: trait for trait in needed.difference(session_needs(case), [OTHER_CPUS])}
     words |= {name: "" for name, attribute in schema.attributes.items() if attribute.required}
     for side, formal in (("input", schema.inputs), ("output", schema.outputs)):
         for trait in (each for each in needed if each.startswith(f"{side} ")):

@@ -25,7 +25,7 @@ _MILD = (Verdict.ACCEPTED_INVALID, Verdict.WRONG_ERROR, Verdict.UNSTABLE)
 
 def failing_without(harness: Harness, case: Case, known: Sequence[frozenset[str]]) -> Trial | None:
     """A simpler case that still fails, although it lacks something that each of the known findings needs."""
-    if is_composite(case):
+    if is_composite(case) or case.program:
         return None
     with np.errstate(all="ignore"):
         simpler = chain(plain_settings(case), fewer_parts(case), usual_type(case), rounder_values(case))

@@ -20,6 +20,7 @@ from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.libfuzzer import require_atheris
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS, LARGE_CASES
+from onnxfuzz.oracle.answers import SESSIONS
 from onnxfuzz.processes import StopRequest
 from onnxfuzz.report.campaign_view import show_campaign
 from onnxfuzz.report.summary import details, summarize
@@ -44,6 +45,9 @@ def command(
     engine: Annotated[EngineName, typer.Option(help="What supplies the choices.")] = DEFAULT_ENGINE,
     graphs: Annotated[bool, typer.Option("--graphs", help="Give all the time to graphs of several nodes.")] = False,
     large: Annotated[bool, typer.Option("--large", help="Give all the time to real sizes, with threads.")] = False,
+    sessions: Annotated[
+        bool, typer.Option("--sessions", help="Give all the time to sessions: options, many runs, binding and saving.")
+    ] = False,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
     ] = None,
@@ -73,7 +77,8 @@ def command(
     tested = common.runtime_from(runtime, provider, declare)
     gate = Gate(accepted, tested, memory, common.notify) if accepted else None
     names = common.operator_names(ops)
-    families = tuple(name for name, wanted in {GRAPHS: graphs, LARGE_CASES: large}.items() if wanted)
+    chosen = {GRAPHS: graphs, LARGE_CASES: large, SESSIONS: sessions}
+    families = tuple(name for name, wanted in chosen.items() if wanted)
     cpus = tested.checked_cpus(cpu)
     lower_cpus = () if cpus else tested.lower_cpus(widespread=bool(cluster))
     plan = Plan(
