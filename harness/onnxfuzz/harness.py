@@ -11,6 +11,7 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.generation.graphs.parts import is_composite, is_control_flow
 from hypothesis_onnx.generation.huge_outputs import BOUNDARY
+from onnxfuzz.oracle.answers import Answers, repeated_for_races
 from onnxfuzz.oracle.bodies import accounts_for, inner_cases
 from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
 from onnxfuzz.oracle.given import as_given
@@ -25,6 +26,7 @@ from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.runtime.workers import Workers
 from onnxfuzz.targets.cpus import SATURATION
+from onnxfuzz.targets.lookup_tables import allowing_for_tables
 
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
@@ -77,7 +79,12 @@ class Harness:
     def examine(self, case: Case, budget: Budget = PATIENT, *, fresh: bool = True) -> Trial:
         """Judge one case, by default with patience and in a process that has run nothing else."""
         batch = Encoded.all_of((*case.earlier, case))
-        return self.trials(batch, budget, fresh=fresh or bool(case.earlier))[-1]
+        trial = self.trials(batch, budget, fresh=fresh or bool(case.earlier))[-1]
+        if budget.thorough and (repeated := repeated_for_races(trial)):
+            again = self.examine(repeated, budget, fresh=False)
+            again.outcome.blocks += trial.outcome.blocks
+            return again if again.judgement.is_finding else trial
+        return trial
 
     def trials(
         self,
@@ -130,7 +137,8 @@ class Harness:
         """The last one is kept, for a caller that looks at it before it has the case examined."""
         if self._last is None or self._last[0] is not case:
             try:
-                self._last = case, expect(case, self.catalogue)
+                expectation = expect(case, self.catalogue)
+                self._last = case, allowing_for_tables(case, expectation) if case.settings.config else expectation
             except Exception as error:
                 self.note_fault(_subject(case), error)
                 return Expectation("unspecified", reason="its reference failed")
@@ -147,7 +155,14 @@ class Harness:
             seconds, heap = seconds + expectation.nbytes * _SECONDS_PER_HUGE_BYTE, self.memory
         outputs = [port.name for port in case.outputs]
         settings = SessionSettings._make(case.settings)
-        return Request(encoded.loadable, encoded.feeds, outputs, settings, seconds, heap, budget.thorough)
+        request = Request(encoded.loadable, encoded.feeds, outputs, settings, seconds, heap, budget.thorough)
+        if not case.program:
+            return request
+        # A step may make two sessions, or run on larger inputs.
+        times = 2 + 2 * len(case.program)
+        return request._replace(
+            program=encoded.program, folder=encoded.scratch, seconds=seconds * times, heap=heap * times
+        )
 
     def _make_room(self, size: int) -> None:
         """A worker's memory cap is fixed when it starts, and loading a model takes several copies of its weights."""
@@ -158,6 +173,8 @@ class Harness:
     def _trial(
         self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget, earlier: Trial | None
     ) -> Trial:
+        if case.program or outcome.others:
+            return self._trial_of_answers(case, expectation, outcome, budget)
         try:
             trial = Trial(case, expectation, outcome, judge(case, expectation, outcome, own_words=self._own_words))
             if trial.judgement.verdict != Verdict.MATCH:
@@ -167,6 +184,16 @@ class Harness:
         except Exception as error:  # in a reference's own check of an output, or in a limit
             self.note_fault(_subject(case), error)
             return Trial(case, expectation, outcome, Judgement(Verdict.UNCHECKED))
+
+    def _trial_of_answers(self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget) -> Trial:
+        # A pass is blamed by single runs, which would not show these failures.
+        unblaming = budget._replace(blaming=False)
+        return Answers(
+            case,
+            expectation,
+            lambda once, answer: self._trial(once, expectation, answer, unblaming, None),
+            lambda other: self.examine(other, budget, fresh=False),
+        ).trial(outcome)
 
     def _reconsidered(self, first: Trial, budget: Budget, earlier: Trial | None) -> Trial:
         """The steps that are too slow to take for every case."""
