@@ -17,6 +17,7 @@ from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
 from onnxfuzz.engines.family import Drawn, Family, Scope
 from onnxfuzz.engines.graph_family import GraphFamily, with_reruns
 from onnxfuzz.engines.large_family import HugeOutputFamily, LargeFamily
+from onnxfuzz.engines.session_family import SessionFamily
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
@@ -28,7 +29,7 @@ from onnxfuzz.runtime.workers import on_each
 _PACKAGED_SHARE = 0.08  # of calls, which are also written as an exporter might
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 # Those listed first run first.
-FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, HugeOutputFamily, CpuFamily)
+FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, SessionFamily, HugeOutputFamily, CpuFamily)
 
 
 class Families:
@@ -44,6 +45,10 @@ class Families:
         kinds = [
             kind for kind in FAMILIES if not scope.model and _takes_part(kind, scope) and cpus_for(kind.name, scope)
         ]
+        if runtime and runtime.adapter and SessionFamily in kinds:
+            if SessionFamily.name in scope.families:
+                raise OnnxfuzzError("--sessions needs the API of ONNX Runtime, so it cannot be used with an adapter.")
+            kinds.remove(SessionFamily)
         self._families = {each.name: each for kind in kinds if (each := kind(scope, catalogue)).has_cases}
         # The targets that are single operators.
         self.operators = self._chosen_operators()
@@ -76,6 +81,12 @@ class Families:
 
     def target_of(self, case: Case) -> str | None:
         """The target that could have given a stored case, if any."""
+        if (
+            case.program
+            and SessionFamily.name in self._families
+            and self._families[SessionFamily.name].could_give(case)
+        ):
+            return SessionFamily.name
         if len(case.nodes) == 1 and case.operators[0] in self.shares:
             return case.operators[0]
         families = [GraphFamily(self.scope, self.catalogue)] if self._model else list(self._families.values())

@@ -15,7 +15,7 @@ from hypothesis_onnx.generation.huge_outputs import Coordinates
 from hypothesis_onnx.results import Close
 from onnxfuzz.oracle.compare import Difference, difference, is_checked
 from onnxfuzz.runtime.outcome import Death, Outcome, Unread
-from onnxfuzz.runtime.worker.protocol import UNFEEDABLE, UNREADABLE
+from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN, UNFEEDABLE, UNREADABLE
 from onnxfuzz.targets import refusals
 from onnxfuzz.targets.refusals import Refusal
 
@@ -81,7 +81,7 @@ def judge(case: Case, expectation: Expectation, outcome: Outcome, *, own_words: 
     if rule:
         return Judgement(Verdict.ACCEPTED_INVALID, rule, lenient=expectation.lenient)
     if outcome.unstable and is_deterministic(case):
-        return Judgement(Verdict.UNSTABLE, None, expectation.kind)
+        return Judgement(Verdict.UNSTABLE, None, IN_LATER_RUN if outcome.from_later_run else expectation.kind)
     assert outcome.outputs is not None
     if expectation.outputs is not None:
         return judge_outputs(case, expectation.outputs, outcome)
