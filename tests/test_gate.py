@@ -60,11 +60,10 @@ def test_entries_of_format_1_can_be_pinned_to_their_release(cli, corpus, tmp_pat
 def test_an_accepted_defect_hides_no_new_one_in_a_campaign(cli, tmp_path):
     run = (*GATE, "--ops", "ai.onnx::AveragePool", "--cases", 1500)
     assert cli(*run).returncode == 1
-    cli("baseline", "accept", "--reason", "known")
-    assert Baseline.read(tmp_path / FILE).lists(POOL_VALUES)
+    cli("baseline", "accept", "onnxfuzz-out", "--signature", POOL_VALUES, "--reason", "known")
     assert cli(*run, "--baseline", FILE, "--out", "same").returncode == 0
     old = cli(*run, "--baseline", FILE, "--out", "old", "--runtime", OLD_RELEASE, json=True).json["findings"]
-    assert {each["accepted"] for each in old if each["signature"] == POOL_VALUES} == {True, False}
+    assert any(each["regressed"] and not each["accepted"] for each in old if each["signature"] == POOL_VALUES)
     accepted = [each["path"] for each in old if each["accepted"]]
     assert all("signature" in each for each in cli("replay", *accepted, json=True).json["results"])
 

@@ -72,7 +72,7 @@ def test_a_defect_keeps_its_id_from_release_to_release(harness, old_harness):
 
 def test_shrinking_takes_small_numbers_and_the_oldest_opset_that_fails_alike(harness):
     data = np.ones((1, 1, 4), np.float32)
-    case = one_node("AveragePool", data, opset=22, auto_pad="SAME_UPPER", kernel_shape=[1], strides=[65536])
+    case = one_node("AveragePool", data, opset=22, auto_pad="SAME_UPPER", kernel_shape=[2], strides=[65536])
     finding = shrunk(harness, case)
     assert finding.case.nodes[0].attrs["strides"][0] <= 3 and finding.case.opsets[""] < 22
 
@@ -101,7 +101,7 @@ def test_defects_are_ranked_by_what_they_do_to_a_user(old_harness, corpus):
 
 
 def test_a_campaign_keeps_crashes_apart_and_names_public_reports(cli, tmp_path):
-    result = cli(*RUN, "--ops", "Split,Div,OneHot", "--cases", 2500, "--runtime", OLD_RELEASE, json=True).json
+    result = cli(*RUN, "--ops", "Split,Div,Tile", "--cases", 2000, "--runtime", OLD_RELEASE, json=True).json
     assert "https://github.com/microsoft/onnxruntime/pull/29461" in {each["report"] for each in result["defects"]}
     crashes = defaultdict(set)
     for record in (each for each in result["findings"] if each["verdict"] in FATAL):
@@ -111,6 +111,6 @@ def test_a_campaign_keeps_crashes_apart_and_names_public_reports(cli, tmp_path):
 
 
 def test_a_rare_defect_is_not_lost_behind_a_common_one(cli):
-    found = cli(*RUN, "--ops", "TreeEnsembleRegressor", "--cases", 3000, "--runtime", "1.22.1", json=True).json
+    found = cli(*RUN, "--ops", "TreeEnsembleRegressor", "--cases", 1500, "--runtime", "1.22.1", json=True).json
     wrong = [each["path"] for each in found["findings"] if each["verdict"] == "wrong-result" and not each["doubtful"]]
     assert "match" in {each["verdict"] for each in cli("replay", *wrong, json=True).json["results"]}

@@ -56,7 +56,14 @@ class Trial:
         """In the same way, and with no more excuse."""
         mine, theirs = self.judgement, other.judgement
         has_excuse = mine.lenient > theirs.lenient or mine.doubtful > theirs.doubtful
-        return mine[:3] == theirs[:3] and self.outcome.access == other.outcome.access and not has_excuse
+        # A result that was checked by a sample is checked whole once it is small.
+        causes = {each.cause.removeprefix("oversized ") for each in (self, other)}
+        return (
+            self.verdict == other.verdict
+            and len(causes) == 1
+            and self.outcome.access == other.outcome.access
+            and not has_excuse
+        )
 
     @property
     def expected(self) -> str:

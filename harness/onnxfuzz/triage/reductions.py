@@ -14,6 +14,7 @@ from hypothesis_onnx.schemas.catalogue import Catalogue
 Reduction = Callable[[Case], Iterator[Case]]
 # A tensor of integers this small is likely to hold sizes, axes or pads.
 _PARAMETER_SIZE = 12
+_LONG_AXIS = 16
 
 
 def _tensors(case: Case) -> dict[str, Array]:
@@ -99,6 +100,13 @@ def smaller_extents(case: Case) -> Iterator[Case]:
         for axis, extent in enumerate(tensor.shape):
             for new in _smaller(extent):
                 yield _with_values(case, {name: _cut(tensor, [axis], new)})
+
+
+def halves(case: Case) -> Iterator[Case]:
+    """Either half of each long axis. Most failures of a large case need a few elements, which may lie anywhere."""
+    extents = {extent for tensor in _data(case).values() for extent in tensor.shape if extent > _LONG_AXIS}
+    for old in sorted(extents, reverse=True):
+        yield from with_extent(case, old, old - old // 2)
 
 
 def _data(case: Case) -> dict[str, Array]:

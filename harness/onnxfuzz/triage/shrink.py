@@ -18,6 +18,7 @@ from onnxfuzz.triage.reductions import (
     REDUCTIONS,
     Reduction,
     fewer_parts,
+    halves,
     older_opsets,
     plain_settings,
     smaller_extents,
@@ -31,7 +32,7 @@ _COST_OF_DEATH, _COST_OF_TIME_OUT = 18, 120
 _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 # A piece of a real model costs no more than a case of this size, or no effort would be left to cut it down.
 _LARGE, _SMALL = 32_000, 64
-_ELEMENTS_PER_ENTRY = 8
+_ELEMENTS_PER_ENTRY, _BULK_PER_RUN = 8, 200_000
 _EFFORT_FOR_SIZES = 800
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
@@ -58,7 +59,7 @@ class Shrinker:
             while self._effort > 0:
                 before = self.best
                 self._apply(shorter_program)
-                self._remove_nodes()
+                self._restarting(partial(fewer_nodes, harness=self._harness))
                 if _size(self.best.case) > _SMALL and has_long_axis(self.best.case):
                     self._bisect_sizes()
                 if self.best.case.elements > _LARGE:
@@ -75,6 +76,7 @@ class Shrinker:
         """Each optional input that stays ties more extents together."""
         self._apply(plain_settings)
         self._apply(fewer_parts)
+        self._restarting(halves)
         with suppress(_OutOfEffortError):
             cut_to_smallest_sizes(self.best.case, self._is_worth_trying, partial(self._keeps_failing, moves_code=False))
 
@@ -96,11 +98,11 @@ class Shrinker:
                     self.best = trial
                     return
 
-    def _remove_nodes(self) -> None:
-        """Positions mean nothing once a node has gone, so each success starts again with the boldest."""
+    def _restarting(self, reduction: Reduction) -> None:
+        """Positions mean nothing once a node or a half has gone, so each success starts again with the boldest."""
         while any(
             self._keeps_failing(candidate, moves_code=False)
-            for candidate in takewhile(lambda _: self._effort > 0, fewer_nodes(self.best.case, self._harness))
+            for candidate in takewhile(lambda _: self._effort > 0, reduction(self.best.case))
         ):
             pass
 
@@ -126,7 +128,8 @@ class Shrinker:
             return False
         trial = self._harness.examine(case, self._budget, fresh=False)
         death = trial.outcome.death
-        self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN
+        returned = sum(getattr(each, "size", 0) for each in trial.outcome.outputs or ())
+        self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN + (case.elements + returned) // _BULK_PER_RUN
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
