@@ -78,8 +78,8 @@ def _built(motif: Motif, graph: Builder, name: str) -> str:
     may_slip = graph.slip > 0
     try:
         return motif.build(graph, name)
-    except IndexError:
-        if may_slip:  # a near miss gave a value fewer axes than the rest of the motif counts on
+    except (IndexError, ValueError):
+        if may_slip:  # a near miss gave a value other axes than the rest of the motif counts on
             raise MisfitError from None
         raise
 
