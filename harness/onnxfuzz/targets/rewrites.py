@@ -11,6 +11,7 @@ from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.subgraphs import all_nodes
+from onnxfuzz.targets.lookup_tables import lookup_table_error
 
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
@@ -65,6 +66,8 @@ class Rewrites:
             yield from self._asked_for(node) if is_optimized and self._case.settings.config else ()
             if self.may_skip(node.outputs[0]):
                 yield Rounding(node, Close(wide(self._values[node.outputs[0]]), FLOAT16, 1).tolerance(), one_sided=True)
+            elif (error := lookup_table_error(self._case, node, self._values)) is not None:
+                yield Rounding(node, error, one_sided=True)
             elif node.op_type == _QUANTIZE:
                 yield from self._integer_kernel(node)
                 yield from self._merged_pairs(node) if is_optimized else ()
