@@ -79,3 +79,27 @@ def test_every_pass_that_the_runtime_logs_is_listed():
     logged = set(re.findall(r"GraphTransformer (\w+) modified", log))
     assert len(logged) > 40
     assert logged <= {*PASSES, *REQUIRED_PASSES, *RULE_SETS}
+
+
+@pytest.mark.parametrize(
+    ("entry", "nodes"),
+    [
+        (
+            "optimization.enable_gelu_approximation",
+            "b = Add(x, bias)  d = Div(b, root)  e = Erf(d)  a = Add(e, one)  m = Mul(b, a)  y = Mul(m, half)",
+        ),
+        ("optimization.enable_cast_chain_elimination", "a = Cast<to=6>(x)  b = Cast<to=11>(a)  y = Cast<to=1>(b)"),
+        (
+            "session.enable_quant_qdq_cleanup",
+            "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  a = Abs(d)"
+            "  r = QuantizeLinear(a, s, z)  y = DequantizeLinear(r, s, z)",
+        ),
+    ],
+)
+def test_a_lossy_rewrite_is_allowed_only_when_it_is_asked_for(harness, entry, nodes):
+    constants = "float s = {0.01}, int8 z = {1}, float root = {1.4142135}, float one = {1}, float half = {0.5}"
+    text = f"g (float[1,1,300] x, float[300] bias) => (float[1,1,300] y) <{constants}> {{ {nodes} }}"
+    case = graph_case(text, x=np.linspace(0, 4, 300, dtype=np.float32).reshape(1, 1, -1))
+    asked = harness.examine(replace(case, settings=case.settings._replace(config=((entry, "1"),))))
+    assert asked.verdict == "match"
+    assert harness.rejudged(harness.examine(case), asked.outcome).verdict == "wrong-result"

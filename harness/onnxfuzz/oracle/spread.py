@@ -120,6 +120,7 @@ class Spread:
         def settle(name: str, call: Call, result: Any) -> Any:
             roundings = self._roundings.get(name, ())
             value = self._moved(result, call, self._one_sided.get(name, 0.0), shares=(0.0, 1.0, -1.0)[sample % 3])
+            value = self._short_cut(name, call, value, sample)
             for rounding in (each for each in roundings if not each.one_sided):
                 if rounding.instead and not sample:
                     value = np.asarray(rounding.instead({**call.scope, name: value})).astype(value.dtype)
@@ -255,7 +256,24 @@ class Spread:
             self._free[name] = free
 
     def _moved_outputs(self, bounds: Mapping[str, Any]) -> list[Any]:
-        return self._outputs(self._values(lambda name, call, result: self._moved(result, call, bounds.get(name, 0.0))))
+        def settle(name: str, call: Call, result: Any) -> Any:
+            return self._short_cut(name, call, self._moved(result, call, bounds.get(name, 0.0)), self._samples)
+
+        return self._outputs(self._values(settle))
+
+    def _short_cut(self, name: str, call: Call, value: Any, sample: int) -> Any:
+        """A value after a rewrite has dropped nodes: as many as it may in sample 0, and later any."""
+        sources = [each.shortcut for each in self._roundings.get(name, ()) if each.shortcut]
+        if not sources or (sample and self._random.random() < 0.5):
+            return value
+        source = call.scope[sources[self._random.integers(len(sources)) if sample else -1]]
+        if not is_numeric(source) or not is_numeric(value):
+            raise UnboundedError
+        if source.dtype in FLOATS and value.dtype in INTEGERS:
+            low, high = dtypes.integer_range(value.dtype)
+            if not ((wide(source) > low - 1) & (wide(source) < high + 1)).all():
+                raise UnboundedError  # such a cast is undefined
+        return source.astype(value.dtype)
 
     def _moved(self, result: Any, call: Call, bound: Any, shares: Any = None) -> Any:
         """A result moved by some share of its tolerance, and of the `bound` that rewrites add to it."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Node
-from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INT8, INTEGERS, UINT8, Array
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.targets.lookup_tables import lookup_table_error
@@ -33,6 +33,7 @@ class Rounding(NamedTuple):
     grids: Mapping[int, float] = {}
     instead: Callable[[Mapping[str, Any]], Array] | None = None  # the output after the rewrite, from the values so far
     one_sided: bool = False  # all elements may rightly move the same way
+    shortcut: str = ""  # the output may instead be this earlier value, cast to its type
 
 
 class _Grid(NamedTuple):
@@ -82,7 +83,7 @@ class Rewrites:
             yield Rounding(node, _TANH_FOR_ERF[node.op_type], one_sided=True)
         elif node.op_type == _DEQUANTIZE and "session.enable_quant_qdq_cleanup" in on:
             yield from self._dropped_pair(node)
-        elif node.op_type == "Cast" and "optimization.enable_cast_chain_elimination" in on:
+        elif node.op_type in ("Cast", "CastLike") and "optimization.enable_cast_chain_elimination" in on:
             yield from self._dropped_casts(node)
 
     def _dropped_pair(self, dequantize: Node) -> Iterator[Rounding]:
@@ -90,21 +91,21 @@ class Rewrites:
         maker = self._makers.get(dequantize.inputs[0])
         while maker and maker.op_type != _QUANTIZE and maker.inputs:  # what lies between may be moved away
             maker = self._makers.get(maker.inputs[0])
-        if maker and maker.op_type == _QUANTIZE:
+        if maker and maker.outputs[0] == dequantize.inputs[0]:
+            yield Rounding(dequantize, shortcut=maker.inputs[0], one_sided=True)
+        elif maker and maker.op_type == _QUANTIZE:
             before, after = (wide(self._values[name]) for name in (maker.inputs[0], dequantize.outputs[0]))
-            if maker.outputs[0] == dequantize.inputs[0]:
-                lost = np.abs(before - after)
-            else:
-                lost = np.abs(before - np.clip(before, after.min(initial=0), after.max(initial=0))).max(initial=0)
-            yield Rounding(dequantize, np.maximum(lost, self._step(dequantize) / 2), one_sided=True)
+            lost = np.abs(before - np.clip(before, after.min(initial=0), after.max(initial=0))).max(initial=0)
+            yield Rounding(dequantize, max(lost, self._step(dequantize) / 2), one_sided=True)
 
     def _dropped_casts(self, last: Node) -> Iterator[Rounding]:
-        """CastChainElimination: casts that lead back to an earlier type go, with whatever they cut off."""
-        result, maker = self._values[last.outputs[0]], self._makers.get(last.inputs[0])
-        while maker and maker.op_type in ("Cast", "Identity"):
-            source = self._values[maker.inputs[0]]
-            if source.dtype == result.dtype and (source.dtype in FLOATS or source.dtype in INTEGERS):
-                yield Rounding(last, np.abs(wide(source) - wide(result)), one_sided=True)
+        """CastChainElimination: of casts in a row only the last stays, so the others cut nothing off."""
+        maker = self._makers.get(last.inputs[0])
+        while maker and maker.inputs and np.shape(self._values[maker.inputs[0]]) == self._values[last.inputs[0]].shape:
+            if maker.op_type in ("Cast", "CastLike"):
+                yield Rounding(last, shortcut=maker.inputs[0], one_sided=True)
+            elif not np.array_equal(self._values[maker.inputs[0]], self._values[maker.outputs[0]]):
+                return  # a node that changes nothing may be removed first
             maker = self._makers.get(maker.inputs[0])
 
     def may_skip(self, name: str) -> bool:
@@ -185,10 +186,15 @@ class Rewrites:
 
     def _eight_bit_activations(self, node: Node) -> Iterator[Rounding]:
         """MatMulNBits takes the place of a product with dequantised weights, and rounds the other operand to 8 bits."""
-        left = self._makers.get(node.inputs[0])
-        is_float = not left or left.op_type != _DEQUANTIZE
-        if node.op_type in ("MatMul", "Gemm") and is_float and self._dequantized_by(node.inputs[1]):
+        left, weights = self._makers.get(node.inputs[0]), self._dequantized_by(node.inputs[1])
+        if node.op_type in ("MatMul", "Gemm") and weights and not (left and self._fit_integer_kernel(left, weights)):
             yield Rounding(node, grids={0: float(np.abs(wide(self._values[node.inputs[0]])).max(initial=0)) / 127})
+
+    def _fit_integer_kernel(self, data: Node, weights: Node) -> bool:
+        """Whether both operands of a product are bytes, the first with one scale, and neither in blocks."""
+        if data.op_type != _DEQUANTIZE or self._values[data.inputs[1]].size != 1 or weights.attrs.get("block_size"):
+            return False
+        return all(self._values[each.inputs[0]].dtype in (INT8, UINT8) for each in (data, weights))
 
     def _dequantized_by(self, name: str) -> Node | None:
         """The DequantizeLinear whose elements a value holds. Nodes that only move them may be removed or passed."""
