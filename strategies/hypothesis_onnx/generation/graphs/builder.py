@@ -98,6 +98,10 @@ class Builder(Choices):
         self.values[name] = value
         return name
 
+    def reserve(self, name: str) -> str:
+        """A new name like this one, for a value of a body."""
+        return self._name(name.partition("_")[0], np.empty(0))
+
     def input(self, value: Value) -> str:
         self.inputs.add(name := self._name("in", value))
         if type(value) is np.ndarray:

@@ -26,6 +26,7 @@ class _Piece:
         self._constants = [name for name in inputs if name in graph.constants]
         self.operands = [name for name in inputs if name in graph.tensors and name not in made]
         self._declared = graph.chance(0.6)
+        self._names: dict[str, str] = {}
 
     def port(self, name: str, *, ranked: bool = False) -> Port:
         value = self._graph[name]
@@ -33,13 +34,21 @@ class _Piece:
             return Port(name, type_of(value), value.shape)
         return Port(name, type_of(value), tuple(f"{name}_{at}" for at in range(value.ndim)) if ranked else None)
 
-    def body(self, inputs: list[Port], outputs: list[Port], *more: Node, mark: str = "b") -> Graph:
+    def body(self, inputs: list[Port], outputs: list[Port], *more: Node) -> Graph:
         """With names of its own. Its constants are all in the outer scope, all in its own, or some in each."""
         graph = self._graph
         share = graph.choice((0.0, 1.0, 0.5))
         constants = {name: graph[name] for name in self._constants if graph.chance(share)}
         body = Graph((*self.nodes, *more), tuple(inputs), tuple(outputs), constants)
-        return renamed(body, {name: f"{name}{mark}{len(graph.values)}" for name in defined_in(body)})
+        return self.named_anew(body)
+
+    def named_anew(self, body: Graph) -> Graph:
+        """Two branches may use the same names."""
+        if self._graph.chance():
+            self._names.clear()
+        for name in defined_in(body):
+            self._names[name] = self._names.get(name) or self._graph.reserve(name)
+        return renamed(body, {name: self._names[name] for name in defined_in(body)})
 
     def recurrence(self) -> tuple[str, str] | None:
         """An operand, and a result that can take its place in the next iteration."""
@@ -61,10 +70,10 @@ def _in_if(graph: Builder, piece: _Piece) -> str:
     ports = [piece.port(name) for name in piece.results]
     taken = piece.body([], ports)
     if graph.chance(0.4):
-        other = piece.body([], ports, mark=graph.choice("cb"))  # branches may use the same names
+        other = piece.body([], ports)
     else:
         copies = [Node("Identity", (_given(graph, graph.like(name)),), (name,)) for name in piece.results]
-        other = renamed(Graph(tuple(copies), (), tuple(ports)), {name: f"{name}c" for name in piece.results})
+        other = piece.named_anew(Graph(tuple(copies), (), tuple(ports)))
     holds = graph.chance()
     then_branch, else_branch = (taken, other) if holds else (other, taken)
     condition = _given(graph, np.array(holds))

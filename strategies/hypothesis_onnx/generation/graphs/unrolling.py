@@ -6,6 +6,8 @@ Whatever follows values from node to node, such as rounding or a shrinker, then 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
+from string import digits
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +53,7 @@ class _Unroller:
         self.constants: dict[str, Any] = {}
         self.decisions: list[str] = []
         self._known: dict[str, Any] = dict(case.values)
-        self._names = 0
+        self._taken = {*case.values, *defined_in(Graph(case.nodes, (), ()))}
 
     def add(self, node: Node) -> None:
         counts = len(self.nodes), len(self.decisions)
@@ -72,8 +74,10 @@ class _Unroller:
         self._known.update((name, concrete(result)) for name, result in zip(node.outputs, results) if name)
 
     def _new(self, name: str) -> str:
-        self._names += 1
-        return f"{name}__{self._names}"
+        """Only the number differs, so an error that quotes the name keeps its gist."""
+        numbered = (f"{name.rstrip(digits)}{number}" for number in count(len(self._taken)))
+        self._taken.add(new := next(each for each in numbered if each not in self._taken))
+        return new
 
     def _constant(self, value: Array) -> str:
         name = self._new("constant")
@@ -133,9 +137,9 @@ class _Unroller:
     def scan(self, node: Node) -> list[str]:
         if self._opsets[""] < 9:  # which has a batch axis
             raise NoReferenceError
-        attrs, count = node.attrs, node.attrs["num_scan_inputs"]
-        states, scanned = list(node.inputs[:-count]), node.inputs[-count:]
-        zeros = [0] * (count + len(node.outputs))
+        attrs, scans = node.attrs, node.attrs["num_scan_inputs"]
+        states, scanned = list(node.inputs[:-scans]), node.inputs[-scans:]
+        zeros = [0] * (scans + len(node.outputs))
         axes, backward = (attrs.get(f"scan_input_{part}") or zeros for part in ("axes", "directions"))
         length, rows = self._known[scanned[0]].shape[axes[0]], []
         for step in range(length):
