@@ -266,7 +266,7 @@ class Spread:
         sources = [each.shortcut for each in self._roundings.get(name, ()) if each.shortcut]
         if not sources or (sample and self._random.random() < 0.5):
             return value
-        source = call.scope[sources[self._random.integers(len(sources)) if sample else -1]]
+        source: Any = call.scope[sources[self._random.integers(len(sources)) if sample else -1]]
         if not is_numeric(source) or not is_numeric(value):
             raise UnboundedError
         if source.dtype in FLOATS and value.dtype in INTEGERS:

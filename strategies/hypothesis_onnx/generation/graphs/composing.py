@@ -54,26 +54,35 @@ def _draw_opsets(choices: Choices, catalogue: Catalogue, operator: str | None, o
     return opsets
 
 
+def _draw_together(choices: Choices, namesakes: dict[str, list[str]]) -> list[str]:
+    """A bare name selects an operator in every domain. A graph needs one of those, and the motifs have ONNX's own."""
+    groups = choices.permutation(list(namesakes.values()))[:MOST_TOGETHER]
+    return [choices.choice(each) if len(groups) == 1 or choices.chance(0.15) else min(each, key=len) for each in groups]
+
+
 def draw_graph(choices: Choices, catalogue: Catalogue, operators: Sequence[str] = ()) -> Case:
     """A valid graph of at least two nodes.
 
     With `operators`, it holds one of them wherever that can be done, and up to four of them where they fit together.
     """
     wanted = tuple(operator for operator in operators if operator in declarations())
-    motifs = motifs_with(wanted, catalogue) if len(wanted) > 1 else MOTIFS
+    namesakes: dict[str, list[str]] = {}
+    for operator in wanted:
+        namesakes.setdefault(operator.rpartition("::")[2], []).append(operator)
+    motifs = motifs_with(wanted, catalogue) if len(namesakes) > 1 else MOTIFS
     for attempt in range(200):
-        together = choices.permutation(wanted)[:MOST_TOGETHER] if attempt < 30 else []
+        together = _draw_together(choices, namesakes) if attempt < 30 else []
         first = together[0] if together else choices.choice(_declared(catalogue)) if choices.chance(0.15) else None
         graph = Builder(choices.fraction, catalogue, _draw_opsets(choices, catalogue, first, together))
         graph.slip, graph.wanted = choices.choice((0.0, 0.0, 0.12, 0.3)), together
         graph.computed = choices.maybe(computed_operand, 0.25)
         with suppress(MisfitError):
-            is_motif = not first or (wanted and graph.chance(0.5 if len(wanted) == 1 else 0.8))
+            is_motif = not first or (wanted and graph.chance(0.5 if len(namesakes) == 1 else 0.8))
             start = draw_motif(graph, None, motifs) if is_motif or not first else join(graph, first)
             # Many rewrites leave a graph's outputs alone, so a pattern often has a node after it.
             _grow(graph, start, max(graph.choice(_SIZES), len(graph.nodes) + graph.chance(0.4)), motifs)
         # Of a long list, any few seldom fit together.
-        needed = len(together) if attempt < 3 and len(wanted) <= MOST_TOGETHER else bool(together)
+        needed = len(together) if attempt < 3 and len(namesakes) <= MOST_TOGETHER else bool(together)
         if len(graph.nodes) > 1 and len(together) - len(_missing(graph)) >= needed:
             return _delivered(graph)
     raise ValueError(f"no graph could be drawn for ONNX Runtime {catalogue.version}")
