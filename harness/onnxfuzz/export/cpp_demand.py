@@ -16,6 +16,7 @@ from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.oracle.compare import difference
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.in_place import in_place_feeds
+from onnxfuzz.triage.programs import session_needs
 
 
 class Demand(NamedTuple):
@@ -56,6 +57,13 @@ def _require_one_plain_run(subject: Subject) -> None:
         raise NotExportableError("the defect needs external data, which the test does not carry")
     if in_place_feeds(case):
         raise NotExportableError("OpTester cannot bind an output to the memory of an input")
+    if any(port.name in case.values for port in case.outputs):
+        raise NotExportableError("OpTester cannot return an input as an output")
+    if trial.judgement.is_finding and (case.program or case.settings.parallel or trial.outcome.from_later_run):
+        needs = ", ".join(session_needs(case)) or "a second run"
+        raise NotExportableError(f"the defect needs {needs}, so the test would pass with no fix")
+    if trial.judgement.is_finding and 0 < trial.outcome.times < trial.outcome.runs:
+        raise NotExportableError("the defect shows only in some runs, so the test would often pass with no fix")
     if trial.judgement.is_finding and (case.earlier or case.settings.disabled_passes):
         alone = replace(case, earlier=(), settings=case.settings._replace(disabled_passes=()))
         if subject.harness.examine(alone).verdict != trial.verdict:

@@ -258,6 +258,7 @@ class _Test:
             raise NotExportableError(f"ONNX Runtime's tests cannot make a {provider}")
         # OpTester alone makes shape inference strict, which can refuse a model before the kernel sees it.
         entries = {"session.strict_shape_type_inference": "0"}
+        entries |= dict(settings.config)
         entries |= {} if settings.prepack else {"session.disable_prepacking": "1"}
         entries |= {} if provider == CPU else {"session.disable_cpu_ep_fallback": "1"}
         arena = f"/*enable_arena=*/{str(settings.arena).lower()}" if provider == CPU else ""

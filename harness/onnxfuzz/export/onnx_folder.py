@@ -148,7 +148,7 @@ def _that_show(subject: Subject, case: Case, answers: list[Any], choices: list[B
     verdict = subject.trial.verdict
     if not subject.trial.judgement.is_finding:
         return choices
-    rerun = subject.harness.examine(replace(case, settings=Settings("all", guard=case.settings.guard)))
+    rerun = subject.harness.examine(replace(case, program=(), settings=Settings("all", guard=case.settings.guard)))
     if verdict == Verdict.WRONG_RESULT and rerun.outcome.outputs is not None:
         return [bounds for bounds in choices if not _agree(answers, rerun.outcome.outputs, bounds)]
     return choices if rerun.verdict == verdict or {rerun.verdict, verdict} <= set(FATAL) else []

@@ -135,7 +135,21 @@ def _function(function: Function, opsets: str) -> str:
 
 
 def feeds_source(case: Case, *, guarded: bool) -> str:
-    return enclosed("{", (f"{name!a}: {_feed(value, guarded)}" for name, value in case.feeds.items()), "}")
+    return values_source(case.feeds, guarded=guarded)
+
+
+def values_source(values: dict[str, Value], *, guarded: bool) -> str:
+    return enclosed("{", (f"{name!a}: {_feed(value, guarded)}" for name, value in values.items()), "}")
+
+
+def initializers_source(values: dict[str, Array]) -> str:
+    """The bytes of a model that holds nothing else."""
+    graph = _call("onnx.GraphProto", f"initializer={_list(_initializers(values))}")
+    return _call("onnx.ModelProto", f"graph={graph}") + ".SerializeToString()"
+
+
+def _initializers(values: dict[str, Array]) -> list[str]:
+    return [_call("numpy_helper.from_array", array_source(value), ascii(key)) for key, value in values.items()]
 
 
 def _feed(value: Value | None, guarded: bool) -> str:
@@ -161,10 +175,7 @@ def _graph(name: str, graph: Graph, value_info: tuple[Port, ...] = ()) -> str:
         ascii(name),
         *(_list(map(_port, ports)) for ports in (graph.inputs, graph.outputs)),
     ]
-    constants = [
-        _call("numpy_helper.from_array", array_source(value), ascii(key)) for key, value in graph.constants.items()
-    ]
-    optional = {"initializer": constants, "value_info": list(map(_port, value_info))}
+    optional = {"initializer": _initializers(graph.constants), "value_info": list(map(_port, value_info))}
     return _call("helper.make_graph", *parts, *(f"{key}={_list(items)}" for key, items in optional.items() if items))
 
 

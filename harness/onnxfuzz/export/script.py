@@ -16,11 +16,13 @@ from hypothesis_onnx.case import Case, arrays_in
 from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.model_file import file_of
+from hypothesis_onnx.program import may_race
 from hypothesis_onnx.schemas.catalogue import CPU
 from hypothesis_onnx.written import written_file
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.expected import telling_fragment
 from onnxfuzz.export.machine import machine_lines
+from onnxfuzz.export.program_source import class_source, step_lines
 from onnxfuzz.export.python_source import enclosed, feeds_source, file_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
 from onnxfuzz.harness import PATIENT
@@ -39,6 +41,8 @@ SHOWN = "DEFECT: "
 _MODEST_MEMORY = 16 << 20
 _THREAD_STACK = 9 << 20
 _LONGEST_RUN = 300
+# Times the case's own number, since a race may be rarer on the reader's machine.
+_RUNS_OF_A_RACE = 20
 _LACKING = ("NOT_IMPLEMENTED", "not a registered function", "No Op registered", "under development")
 
 
@@ -87,7 +91,7 @@ def _attempts(subject: Subject) -> Iterator[tuple[Case, str]]:
         if subject.harness.examine(fed).signature == trial.signature:
             yield fed, INPUT_GUARDS
     # The hooks need the GIL, which a thread pool can deadlock on, and an arena would hide their guards.
-    hookable = all(each.settings.threads == 1 and not each.settings.arena for each in (*case.earlier, case))
+    hookable = all(not may_race(each) and not each.settings.arena for each in (*case.earlier, case))
     if hookable and subject.harness.runtime.profile.guarded_heap:
         yield case, HEAP_GUARDS
     elif trial.verdict == Verdict.OUT_OF_BOUNDS:
@@ -116,12 +120,14 @@ def _run(text: str, runtime: Runtime) -> tuple[bool, str]:
 def _render(subject: Subject, case: Case, aid: str) -> str:
     trial, runtime = subject.trial, subject.harness.runtime
     guarded = aid in (INPUT_GUARDS, HEAP_GUARDS)
-    steps = [_step(*pair, runtime, guarded) for pair in zip((None, *case.earlier), (*case.earlier, case))]
+    earlier = [replace(each, program=()) for each in case.earlier]
+    steps = [_step(*pair, runtime, guarded) for pair in zip((None, *earlier), (*earlier, case))]
     loading = [step for step in steps if not step["same_session"]]
     for number, step in enumerate(loading, start=1):
         step["loader"] = "load" if step is loading[-1] else f"load_earlier_{number}"
     checks = wrong_result_checks(subject) if trial.verdict == Verdict.WRONG_RESULT else []
-    code = "\n".join([*checks, *(step["model"] + step["feeds"] for step in steps)])
+    program = step_lines(case) if case.program else []
+    code = "\n".join([*checks, *program, *(step["model"] + step["feeds"] for step in steps)])
     notes = [*subject.evidence, *([SECURITY_NOTE] if subject.is_private else [])]
     # An optimiser's defect may be a node that the runtime lacks, so the finding's own words excuse nothing.
     refusal = trial.outcome.refusal if trial.verdict == Verdict.REFUSED_VALID else None
@@ -140,6 +146,9 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
         fragment=ascii(telling_fragment(trial.outcome.refusal) if trial.outcome.refusal else ""),
         machine=machine_lines(case, runtime),
         steps=steps,
+        program=program,
+        program_class=class_source(case) if program else "",
+        runs=_runs(trial, case),
         plugin=_plugin_lines(runtime),
         checks=checks,
         uses=lambda helper: f"{helper}(" in code,
@@ -156,6 +165,14 @@ def _render(subject: Subject, case: Case, aid: str) -> str:
     )
 
 
+def _runs(trial: Trial, case: Case) -> int:
+    """With the arena, the runtime plans its memory in the first run, and follows that plan in the next."""
+    if may_race(case) and (case.settings.runs > 1 or 0 < trial.outcome.times < trial.outcome.runs):
+        return _RUNS_OF_A_RACE * case.settings.runs
+    is_later = trial.outcome.from_later_run or (file_of(case) and case.settings.arena and not case.program)
+    return max(case.settings.runs, 3 if is_later else 1)
+
+
 def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> dict[str, Any]:
     settings = case.settings
     level = OPTIMIZATION_LEVELS[settings.optimization]
@@ -165,6 +182,10 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     ]
     if not settings.arena:
         options.append("options.enable_cpu_mem_arena = options.enable_mem_pattern = False")
+    if settings.parallel:
+        options.append("options.execution_mode = ort.ExecutionMode.ORT_PARALLEL")
+        options.append(f"options.inter_op_num_threads = {settings.threads}")
+    options += [f"options.add_session_config_entry({key!a}, {value!a})" for key, value in settings.config]
     if not settings.prepack:
         options.append("options.add_session_config_entry('session.disable_prepacking', '1')")
     if runtime.provider != CPU:
@@ -172,7 +193,8 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
     # Only the bytes say how tensors are stored.
     file = written_file(case) if case.packaging.typed_fields or case.packaging.external_from else file_of(case)
-    arguments = [f"os.path.join(model.name, {file.name!a})" if file else "model.SerializeToString()", "options"]
+    source = f"os.path.join(model.name, {file.name!a})" if file else "model.SerializeToString()"
+    arguments = ["source" if case.program else source, "options"]
     config = runtime.worker_config
     if config["plugin"]:
         options.append(f"options.add_provider_for_devices([DEVICE], {config['provider_options']!a})")
@@ -184,10 +206,11 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
         arguments.append(f"disabled_optimizers={disabled!a}")
     return {
         # The worker keeps a session for as long as the model stays the same.
-        "same_session": before and (model_bytes(before), before.settings) == (model_bytes(case), settings),
+        "same_session": before
+        and not case.program
+        and (model_bytes(before), before.settings) == (model_bytes(case), settings),
         "model": file_source(file) if file else model_source(case),
-        # The runtime plans its memory in the first run, and uses that plan in the next.
-        "reruns": bool(file and settings.arena),
+        "source": f"open({source}, 'rb').read()" if file and not file.beside else source,
         "options": options,
         "session": enclosed("ort.InferenceSession(", arguments, ")"),
         "feeds": feeds_source(case, guarded=guarded),
@@ -216,13 +239,12 @@ def _has_raw_outputs(trial: Trial) -> bool:
 
 def _memory_limit(subject: Subject) -> int:
     trial, spare = subject.trial, subject.harness.runtime.profile.spare_memory
+    stacks = _THREAD_STACK * (trial.case.settings.threads - 1)
     if trial.verdict != Verdict.MEMORY:
         # The worker grants an allocation of up to this size in appearance, to see what the kernel does next.
         granted = 1 << 30 if trial.outcome.death else 0
-        return subject.harness.memory + 16 * trial.case.elements + granted + spare
-    return (
-        max(_MODEST_MEMORY, trial.outcome.peak_memory // 2) + _THREAD_STACK * (trial.case.settings.threads - 1) + spare
-    )
+        return subject.harness.memory + 16 * trial.case.elements + granted + 4 * stacks + spare
+    return max(_MODEST_MEMORY, trial.outcome.peak_memory // 2) + stacks + spare
 
 
 @cache

@@ -15,7 +15,8 @@ from onnxfuzz.oracle.verdict import FATAL, Judgement, Verdict
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 from onnxfuzz.targets import refusals
-from onnxfuzz.targets.session_config import innermost_gist
+from onnxfuzz.targets.refusals import Refusal
+from onnxfuzz.targets.session_config import innermost_gist, is_limit_of_saving
 
 # The target of the family, and what failures that need a program are known under.
 SESSIONS = "sessions"
@@ -40,6 +41,10 @@ def repeated_for_races(trial: Trial) -> Case | None:
     return replace(case, settings=case.settings._replace(runs=RACE_RUNS)) if worth_it else None
 
 
+def _is_out_of_reach(refusal: Refusal) -> bool:
+    return refusal.status == UNFEEDABLE or is_limit_of_saving(refusal)
+
+
 class Answers:
     def __init__(
         self,
@@ -55,10 +60,11 @@ class Answers:
 
     def trial(self, outcome: Outcome) -> Trial:
         answers = [replace(outcome, others=(), blocks=b""), *outcome.others]
-        trials = [self._judge(self._once, each) for each in answers]
+        trials = [self._trial_of(each) for each in answers]
         self._blocks = outcome.blocks + b"".join(each.blocks for each in answers)
         failing = [each for each in trials if each.judgement.is_finding] or list(self._lost_support(trials))
-        chosen = failing[0] if failing else trials[0]
+        # A program that was cut short has not been checked.
+        chosen = next(iter(failing or [each for each in trials if each.outcome.refusal]), trials[0])
         judgement, culprit = chosen.judgement, chosen.culprit
         if failing and self._case.program:
             if simpler := culprit or self._failing_without_program():
@@ -71,6 +77,11 @@ class Answers:
         shown = replace(chosen.outcome, blocks=self._blocks, times=times, runs=sum(each.times for each in answers))
         return Trial(self._case, self._expectation, shown, judgement, culprit)
 
+    def _trial_of(self, answer: Outcome) -> Trial:
+        if answer.refusal and not answer.damage and _is_out_of_reach(answer.refusal):
+            return Trial(self._once, self._expectation, answer, Judgement(Verdict.UNSUPPORTED))
+        return self._judge(self._once, answer)
+
     def _run(self, case: Case) -> Trial:
         trial = self._examine(case)
         self._blocks += trial.outcome.blocks
@@ -80,7 +91,7 @@ class Answers:
         """A missing kernel or a stated limit is no excuse for a model that runs in a plain session."""
         for trial in trials if self._case.program and self._expectation.kind == "valid" else ():
             refusal = trial.outcome.refusal
-            if trial.verdict != Verdict.UNSUPPORTED or not refusal or refusal.status == UNFEEDABLE:
+            if trial.verdict != Verdict.UNSUPPORTED or not refusal or _is_out_of_reach(refusal):
                 continue
             if refusals.CPU_FALLBACK not in refusal.message and self._run(self._once).outcome.outputs is not None:
                 yield replace(trial, judgement=Judgement(Verdict.REFUSED_VALID, None, refusals.gist(refusal)))

@@ -70,6 +70,11 @@ ENTRIES = {
 }
 
 
+def is_limit_of_saving(refusal: Refusal) -> bool:
+    """Whether the runtime says, as it saves, that the format cannot hold a type."""
+    return bool(re.search(r"We do not support type \[\d+\] for now", refusal.message))
+
+
 def innermost_gist(refusal: Refusal) -> str:
     """Of a refusal in a program: without the file, and the graphs and nodes around the place where it arose."""
     return gist(refusal._replace(message=_SURROUNDINGS.sub("", refusal.message)))

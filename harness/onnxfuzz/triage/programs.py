@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hypothesis_onnx.case import Case, Step
 from hypothesis_onnx.program import need_of
+from onnxfuzz.oracle.verdict import Verdict
 
 
 def shorter_program(case: Case) -> Iterator[Case]:
@@ -13,6 +14,8 @@ def shorter_program(case: Case) -> Iterator[Case]:
         yield replace(case, settings=case.settings._replace(config=config[:at] + config[at + 1 :]))
     for at in range(len(program)) if len(program) > 1 else ():
         yield replace(case, program=program[:at] + program[at + 1 :])
+    if _returns_an_input(case) and (made := tuple(port for port in case.outputs if port.name not in case.values)):
+        yield replace(case, outputs=made)
     for at, step in enumerate(program):
         for simpler in _simpler_steps(step):
             yield replace(case, program=(*program[:at], simpler, *program[at + 1 :]))
@@ -35,8 +38,17 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
         yield replace(step, values={key: value for key, value in step.values.items() if key != name})
 
 
+def _returns_an_input(case: Case) -> bool:
+    return any(port.name in case.values for port in case.outputs)
+
+
 def program_needs(case: Case) -> list[str]:
-    return sorted(set(map(need_of, case.program)))
+    return sorted(set(map(need_of, case.program))) + ["an input that is also an output"] * _returns_an_input(case)
+
+
+def kernels_matter(case: Case, verdict: Verdict) -> bool:
+    """Saving or binding can go wrong whatever the operators are. Wrong values mostly come from a kernel's state."""
+    return verdict == Verdict.WRONG_RESULT and not _returns_an_input(case)
 
 
 def session_needs(case: Case) -> list[str]:
