@@ -20,7 +20,7 @@ from onnxfuzz.targets.session_config import innermost_gist, is_limit_of_saving
 
 # The target of the family, and what failures that need a program are known under.
 SESSIONS = "sessions"
-RACE_RUNS = 250
+RACE_RUNS, _LATER_RUNS = 250, 3
 # The runtime gives no smaller work to its threads.
 _FEWEST_ELEMENTS_SHARED = 1000
 # What a run on other inputs can do that would be mistaken for the program's doing.
@@ -34,11 +34,16 @@ def repeated_for_races(trial: Trial) -> Case | None:
     if case.settings.runs >= RACE_RUNS or not may_race(case) or not has_run:
         return None
     if trial.judgement.is_finding:
-        worth_it = not trial.culprit and 0 < outcome.times < outcome.runs and not case.program
+        worth_it = outcome.runs > 0 and not trial.culprit and not case.program
     else:
         calls_at_once = case.settings.parallel or any(step.action == "together" for step in case.program)
         worth_it = calls_at_once or case.elements >= _FEWEST_ELEMENTS_SHARED or bool(outcome.refusal)
     return replace(case, settings=case.settings._replace(runs=RACE_RUNS)) if worth_it else None
+
+
+def _with_one_thread(case: Case) -> Case:
+    """Later runs may differ for reasons other than a race."""
+    return replace(case, earlier=(), settings=case.settings._replace(threads=1, parallel=False, runs=_LATER_RUNS))
 
 
 def _is_out_of_reach(refusal: Refusal) -> bool:
@@ -73,6 +78,8 @@ class Answers:
                 judgement = judgement._replace(detail=f"session {judgement.detail}")
             elif judgement.verdict == Verdict.REFUSED_VALID and chosen.outcome.refusal:
                 judgement = judgement._replace(detail=innermost_gist(chosen.outcome.refusal))
+        elif failing and not culprit and (single := self._run(_with_one_thread(self._case))).judgement.is_finding:
+            judgement, culprit = single.judgement, single.culprit or single
         times = sum(each.outcome.times for each in failing)
         shown = replace(chosen.outcome, blocks=self._blocks, times=times, runs=sum(each.times for each in answers))
         return Trial(self._case, self._expectation, shown, judgement, culprit)
