@@ -31,6 +31,8 @@ LOGGED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
 def logged(model: bytes, config: Config, disabled: set[str]) -> list[tuple[str, str]]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 1, 1
+    for extent in range(1, 5) if config else ():  # a symbolic extent is named after its number
+        options.add_free_dimension_override_by_name(f"n{extent}", extent)
     for key, value in config:
         options.add_session_config_entry(key, value)
     with tempfile.TemporaryFile("w+", errors="replace") as log:

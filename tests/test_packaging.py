@@ -27,7 +27,13 @@ from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 LAYER = """g (float[2,3] x) => (float[2,3] y) <float[3] w = {1, 2, 3}, int64[2] shape = {2, 3}> {
     a = Mul(x, w)  b = Elu<alpha = 0.5>(a)  y = Reshape(b, shape)
 }"""
-EVERYTHING = Packaging((Port("a", "tensor(float)", (2, "n3")),), True, False, 1, ("b", "y"), True, "passed", True, True)
+EVERYTHING = Packaging(
+    **{name: True for name, default in Packaging()._asdict().items() if default is False and name != "constant_nodes"},
+    declared=(Port("a", "tensor(float)", (2, "n3")),),
+    external_from=1,
+    function=("b", "y"),
+    function_attributes="passed",
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +44,7 @@ def packaged(harness):
 
 
 def test_every_feature_is_drawn_and_the_runtime_agrees(harness, packaged):
-    assert len({feature for case in packaged for feature in case.packaging.features()}) == 10
+    assert len({feature for case in packaged for feature in case.packaging.features()}) == 13
     trials = harness.trials([Encoded.of(case) for case in packaged])
     assert sum(trial.verdict == "match" for trial in trials) >= 0.9 * len(trials)
 
@@ -79,7 +85,7 @@ def test_onnx_accepts_a_file_with_every_feature(harness, tmp_path):
         (tmp_path / name).write_bytes(content)
     onnx.checker.check_model(tmp_path / file.name, full_check=True)
     model = onnx.load_from_string(file.content)
-    assert [node.op_type for node in model.graph.node] == ["Mul", "Function1"]
+    assert [node.op_type for node in model.graph.node] == ["Mul", "Function1", "Function1"]
     assert [node.op_type for node in model.functions[0].node] == ["Constant", "Elu", "Reshape"]
     assert file.beside == {"model.data": case.values["w"].tobytes()}
     assert harness.examine(case).verdict == "match"
@@ -90,7 +96,9 @@ def words_of(model):
 
 
 def test_a_script_builds_the_same_model(packaged):
-    for case in [each for each in packaged if not each.packaging.typed_fields and each.elements < 256][:40]:
+    for case in [each for each in packaged if not each.packaging.needs_its_bytes][:40]:
+        if "unpacked(" in model_source(case):
+            continue
         names = {"np": np, "onnx": onnx, **vars(onnx)}
         built, due = eval(model_source(case), names), onnx.load_from_string(model_bytes(case))
         # The order of attributes differs.

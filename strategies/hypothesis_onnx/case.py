@@ -195,12 +195,20 @@ class Packaging(NamedTuple):
     declared: tuple[Port, ...] = ()  # the types and shapes of computed values, as value_info or on the outputs
     typed_fields: bool = False  # tensors are in fields such as `float_data`, and not in `raw_data`
     constant_nodes: bool = False  # constants are Constant nodes, and not initializers
+    named_nodes: bool = False
     external_from: int = 0  # initializers of this many bytes or more are in a file beside the model; 0 means none
     function: tuple[str, ...] = ()  # the nodes that make these values, and those between, are a local function
     function_constants: bool = False  # it holds its constants, and does not take them as inputs
     function_attributes: str = "own"  # its nodes have their attributes, or refer to the call's, or to its defaults
     function_nested: bool = False  # it is called through another function
     function_shadows: bool = False  # its values have the names that others have outside it
+    function_twice: bool = False  # it has an earlier call, whose results nothing reads
+    function_optionals: bool = False  # an input that one of its nodes leaves out is one that its call leaves out
+
+    @property
+    def needs_its_bytes(self) -> bool:
+        """Whether a script that builds the model from its nodes and values would lose something."""
+        return bool(self.typed_fields or self.named_nodes or self.external_from)
 
     def features(self) -> list[str]:
         """In a reader's words."""
@@ -209,11 +217,14 @@ class Packaging(NamedTuple):
             f"{self.function_attributes} attributes of a function": self.function_attributes != "own",
             "a nested function": self.function_nested,
             "names reused in a function": self.function_shadows,
+            "a function called twice": self.function_twice,
+            "an omitted input of a function": self.function_optionals,
         }
         found = {
             "declared shapes": self.declared,
             "typed tensor fields": self.typed_fields,
             "Constant nodes": self.constant_nodes,
+            "named nodes": self.named_nodes,
             "external data": self.external_from,
             "a local function": self.function,
         }

@@ -13,7 +13,7 @@ import numpy as np
 
 from hypothesis_onnx.case import PLAIN_PACKAGING, Case, Floats, Graph, Node, Packaging, Strings, TypeName, type_of
 from hypothesis_onnx.dtypes import BY_NAME, CODE, NAME, STRING, Array, Shape, to_bytes
-from hypothesis_onnx.packaging import FUNCTION_DOMAIN, Function, Reference, Spelled, declared_shape, spelled
+from hypothesis_onnx.packaging import FUNCTION_DOMAIN, Function, Reference, Spelled, declared_shape, node_name, spelled
 
 # The newest IR version that every supported release loads. None of them ties element types to it.
 IR_VERSION = 9
@@ -204,7 +204,9 @@ class _Writer:
 
     def _node(self, tag: bytes, node: Node) -> bytes:
         attributes = (_field(b"\x2a", self._attribute(*each)) for each in node.attrs.items())
-        return _field(tag, _node_header(node.op_type, node.domain, node.inputs, node.outputs) + b"".join(attributes))
+        header = _node_header(node.op_type, node.domain, node.inputs, node.outputs)
+        name = _texts(b"\x1a", [node_name(node)]) if self._packaging.named_nodes else b""
+        return _field(tag, header + name + b"".join(attributes))
 
     def _attribute(self, name: str, value: Any) -> bytes:
         if type(value) is Reference:

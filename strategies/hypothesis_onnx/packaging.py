@@ -10,6 +10,7 @@ from hypothesis_onnx.dtypes import FLOAT, INT64, Array
 from hypothesis_onnx.subgraphs import defined_in, renamed, with_bodies
 
 FUNCTION_DOMAIN = "local"
+_OMITTED = "omitted"
 # Before this opset a Constant node holds only floats, and from the second on it may hold plain numbers.
 _ANY_CONSTANT, _PLAIN_CONSTANT = 9, 12
 
@@ -103,23 +104,43 @@ class _Speller:
         call = self._call(self._with_constant_nodes(body))
         if packaging.function_nested:
             call = self._call(replace(body, nodes=(call,), constants={}))
+        calls = [replace(call, outputs=tuple(f"{name}_unread" for name in call.outputs))] * packaging.function_twice
         constants = {name: value for name, value in graph.constants.items() if name in needed or name not in own}
-        return replace(graph, nodes=(*graph.nodes[:start], call, *graph.nodes[end:]), constants=constants)
+        return replace(graph, nodes=(*graph.nodes[:start], *calls, call, *graph.nodes[end:]), constants=constants)
 
     def _call(self, body: Graph) -> Node:
         """Define a function, and return a call of it."""
-        way, nodes = self._packaging.function_attributes, []
+        way = self._packaging.function_attributes
         given: dict[str, Any] = {}
-        for at, node in enumerate(body.nodes):
-            passed = {key: value for key, value in node.attrs.items() if way != "own" and type(value) is not Graph}
-            given |= {f"{key}_{at}": value for key, value in passed.items()}
-            references = {key: Reference(f"{key}_{at}", value) for key, value in passed.items()}
-            nodes.append(replace(node, attrs=node.attrs | references))
         inputs, outputs = (tuple(port.name for port in ports) for ports in (body.inputs, body.outputs))
-        body = replace(body, nodes=tuple(nodes))
+        if way != "own":
+            body = _with_references(body, given)
+        if self._packaging.function_optionals and any("" in node.inputs for node in body.nodes):
+            nodes = (replace(node, inputs=tuple(name or _OMITTED for name in node.inputs)) for node in body.nodes)
+            body = replace(body, nodes=tuple(nodes), inputs=(*body.inputs, Port(_OMITTED)))
         if self._packaging.function_shadows:
             names = list(dict.fromkeys(defined_in(body)))
             body = renamed(body, dict(zip(names, names[1:] + names[:1])))
         name = f"Function{len(self.functions)}"
         self.functions.append(Function(name, body, given if way == "default" else dict.fromkeys(given)))
         return Node(name, inputs, outputs, {} if way == "default" else given, FUNCTION_DOMAIN)
+
+
+def _with_references(graph: Graph, given: dict[str, Any]) -> Graph:
+    """Each attribute, in subgraphs too, refers to one of the function. Their values are added to `given`."""
+    nodes = []
+    for node in graph.nodes:
+        attrs: dict[str, Any] = {}
+        for key, value in node.attrs.items():
+            if type(value) is Graph:
+                attrs[key] = _with_references(value, given)
+            else:
+                given[name := f"{key}_{len(given)}"] = value
+                attrs[key] = Reference(name, value)
+        nodes.append(replace(node, attrs=attrs))
+    return replace(graph, nodes=tuple(nodes))
+
+
+def node_name(node: Node) -> str:
+    """As PyTorch's exporter forms it. The output makes it unique."""
+    return f"/{next(filter(None, node.outputs), '')}/{node.op_type}"

@@ -151,7 +151,8 @@ def _grow(graph: Builder, latest: str, size: int, motifs: Sequence[Motif] = MOTI
             graph.take_back(before)
     around: list[str | None] = [operator for operator in _missing(graph) if operator in ENCLOSURES]
     for operator in around or [None] * (bodies and graph.choice(_DEPTHS)):
-        start = graph.choice((0, graph.choice(starts)))
+        # A body may begin in the middle of a motif.
+        start = graph.choice((0, 0, graph.choice(starts), graph.integer(0, len(graph.nodes) - 1)))
         latest, starts = enclose(graph, start, latest, operator), [each for each in starts if each <= start]
     if len(graph.nodes) == 1 and is_control_flow(graph.nodes[0]):
         join_any(graph, COMMON, latest)

@@ -66,14 +66,24 @@ def _given(graph: Builder, value: np.ndarray) -> str:
     return (graph.constant if graph.chance(0.4) else graph.input)(value)
 
 
+def _stand_in(graph: Builder, piece: _Piece, ports: list[Port]) -> Graph:
+    """A branch that only returns tensors of the right types, and from opset 11 on perhaps of other shapes."""
+    values = {name: graph.like(name) for name in piece.results}
+    if graph.opset >= 11 and graph.chance(0.3):
+        values = {
+            name: graph.like(name, [2 if each == 1 else 1 for each in graph[name].shape]) for name in piece.results
+        }
+        ports = [port._replace(shape=port.shape and values[port.name].shape) for port in ports]
+    if graph.chance(0.3):
+        return Graph((), (), tuple(ports), values)
+    copies = (Node("Identity", (_given(graph, value),), (name,)) for name, value in values.items())
+    return Graph(tuple(copies), (), tuple(ports))
+
+
 def _in_if(graph: Builder, piece: _Piece) -> str:
     ports = [piece.port(name) for name in piece.results]
     taken = piece.body([], ports)
-    if graph.chance(0.4):
-        other = piece.body([], ports)
-    else:
-        copies = [Node("Identity", (_given(graph, graph.like(name)),), (name,)) for name in piece.results]
-        other = piece.named_anew(Graph(tuple(copies), (), tuple(ports)))
+    other = piece.body([], ports) if graph.chance(0.4) else piece.named_anew(_stand_in(graph, piece, ports))
     holds = graph.chance()
     then_branch, else_branch = (taken, other) if holds else (other, taken)
     condition = _given(graph, np.array(holds))
@@ -81,7 +91,7 @@ def _in_if(graph: Builder, piece: _Piece) -> str:
 
 
 def _in_loop(graph: Builder, piece: _Piece) -> str:
-    trips, recurrence = graph.choice((2, 1, 2, 3)), piece.recurrence()
+    trips, recurrence = graph.choice((2, 1, 2, 3, 2, 1, 0)), piece.recurrence()
     inputs, outputs = (
         [Port("trip", "tensor(int64)", ()), Port("go", "tensor(bool)", ())],
         [Port("on", "tensor(bool)", ())],

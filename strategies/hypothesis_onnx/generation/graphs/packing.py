@@ -23,6 +23,7 @@ def packaged(choices: Choices, case: Case, known: Mapping[str, Any]) -> Case:
         _declarations(choices, case, known) if choices.chance(0.45) else (),
         typed_fields=choices.chance(0.35),
         constant_nodes=choices.chance(0.35),
+        named_nodes=choices.chance(),
         external_from=choices.choice(_EXTERNAL_FROM) if choices.chance(0.12) else 0,
     )
     if choices.chance(0.45):
@@ -32,6 +33,8 @@ def packaged(choices: Choices, case: Case, known: Mapping[str, Any]) -> Case:
             function_attributes=choices.choice(FUNCTION_ATTRIBUTES),
             function_nested=choices.chance(0.25),
             function_shadows=choices.chance(0.4),
+            function_twice=choices.chance(0.3),
+            function_optionals=choices.chance(0.3),
         )
     return replace(case, packaging=packaging)
 

@@ -43,6 +43,7 @@ def unrolled(case: Case, catalogue: Catalogue) -> Unrolled:
     constants = {name: value for name, value in flat.constants.items() if name in read or name in flat.decisions}
     delivery: Any = case.delivery | dict.fromkeys(constants, "constant")
     whole = replace(case, nodes=tuple(flat.nodes), values=case.values | constants, delivery=delivery)
+    whole = replace(whole, packaging=case.packaging._replace(function=tuple(flat.function)))
     return Unrolled(whole, tuple(flat.decisions))
 
 
@@ -52,6 +53,7 @@ class _Unroller:
         self.nodes: list[Node] = []
         self.constants: dict[str, Any] = {}
         self.decisions: list[str] = []
+        self.function = list(case.packaging.function)  # of a body, its first run
         self._known: dict[str, Any] = dict(case.values)
         self._taken = {*case.values, *defined_in(Graph(case.nodes, (), ()))}
 
@@ -102,6 +104,7 @@ class _Unroller:
             raise NoReferenceError
         names = {name: self._new(name) for name in defined_in(body)}
         body = renamed(body, names | {port.name: name for port, name in zip(body.inputs, inputs)})
+        self.function = [names.get(name, name) for name in self.function]
         self.constants |= body.constants
         self._known |= body.constants
         for node in body.nodes:
