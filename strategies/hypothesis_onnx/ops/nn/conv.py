@@ -30,6 +30,7 @@ _BLOCKED_CHANNELS = (4, 8, 16, 12, 17, 20, 24, 32, 33, 48, 64)
 _DEPTHWISE_GROUPS = (2, 3, 8, 16, 16, 17, 24, 32, 48, 64, 80)
 # How many multiply-adds of a matrix product cost as much as one element of other work.
 _PRODUCT_DISCOUNT = 512
+_LONGEST_SPAN = 13  # of a drawn window
 _BAND_ELEMENTS, _MOST_BANDS = 1 << 21, 8
 
 
@@ -101,7 +102,7 @@ def _draw_large_channels(draw: Choices) -> tuple[int, int, int]:
 def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int, int] | None = None) -> Layer:
     real = real_convolution(draw) if draw.room and draw.chance(0.7) else None
     if real and rank in (None, len(real.spatial)):
-        return _real_layer(real, draw.choice((1, 1, 1, 2)), channels)
+        return _real_layer(real, 1 + (draw.chance(0.4) and 2 * real.elements <= draw.room), channels)
     groups, inputs, filters = channels or (_draw_large_channels(draw) if draw.room else _draw_channels(draw))
     many = groups * max(inputs, filters) > 12
     rank = rank or draw.choice((1, 2, 2, 2, 2, 2, 2, 3) if many else (1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 3, 4))
@@ -114,8 +115,6 @@ def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int,
         spatial, attrs = _draw_common_windows(draw, rank, 0)
         spatial = (spatial[0] + draw.integer(8, 15), spatial[1] + draw.integer(16, 20 if many else 65))
     kernel = tuple(attrs["kernel_shape"])
-    if draw.room:
-        spatial = large_image(draw, spatial, groups * max(inputs * math.prod(kernel) // 4, inputs, filters))
     if attrs.get("pads") and draw.chance(0.1):
         # Unlike a pool's, these windows may lie wholly in the padding.
         attrs["pads"][draw.integer(0, 2 * rank - 1)] += draw.integer(1, 4)
@@ -125,6 +124,10 @@ def draw_layer(draw: Choices, rank: int | None = None, channels: tuple[int, int,
     attrs["kernel_shape"] = draw.maybe(kernel)
     attrs["group"] = groups if groups > 1 else draw.maybe(1, 0.2)
     batch = draw.choice((1,) * 20 + (2,) * 8 + (3, 0))
+    if draw.room:
+        batch = max(batch, 1)
+        planes = batch * groups * max(inputs * math.prod(kernel) // 4, inputs, filters)
+        spatial = large_image(draw, tuple(min(extent, _LONGEST_SPAN) for extent in spatial), planes)
     return Layer(batch, groups, inputs, filters, spatial, kernel, attrs)
 
 
