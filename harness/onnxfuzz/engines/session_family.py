@@ -89,7 +89,7 @@ class SessionFamily(Family):
         if call is None:
             return None
         case = call.to_case(_deliveries(choices, call, weights=0.9), Settings())
-        if choices.chance(0.4):
+        if choices.chance():
             case = with_bias(choices, case, self.catalogue)
         elif choices.chance(0.2):
             case = draw_graph_from(choices, call) or case

@@ -28,6 +28,7 @@ def _suits_lookup_tables(attrs: Mapping[str, Any]) -> bool:
 
 _SURROUNDINGS = re.compile(
     r"Load model from \S+ failed:|\[TypeInferenceError\] Graph attribute inferencing failed: |Node \(.*?\) Op \(\w+\) "
+    r"|In Node, \(.*\) , Error |\S+ (?=initializer name is not unique)|(?<=Invalid input name): \S+"
 )
 _ON = ("1",)
 _QDQ = ("DequantizeLinear",)
@@ -76,7 +77,7 @@ def is_limit_of_saving(refusal: Refusal) -> bool:
 
 
 def innermost_gist(refusal: Refusal) -> str:
-    """Of a refusal in a program: without the file, and the graphs and nodes around the place where it arose."""
+    """Of a refusal in a program: without the file, the names, and the graphs and nodes around the place where it arose."""
     return gist(refusal._replace(message=_SURROUNDINGS.sub("", refusal.message)))
 
 

@@ -51,7 +51,8 @@ def _openings(choices: Choices, case: Case) -> list[Step]:
     if "constant" in ways and choices.chance(0.15):
         steps.append(Step("share"))
     if is_one_file and choices.chance(0.6 if has_bodies else 0.3):
-        form = choices.choice(_FORMS)
+        # Nothing says that the compiler keeps an initializer open to overriding.
+        form = choices.choice(_FORMS[:-2] if steps and steps[0].action == "default" else _FORMS)
         is_external = form.endswith(("external", "prepacked"))
         steps.append(Step("save", form, choices.choice(_THRESHOLDS) if is_external else 0))
     return steps
