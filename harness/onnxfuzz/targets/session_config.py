@@ -77,7 +77,7 @@ def is_limit_of_saving(refusal: Refusal) -> bool:
 
 
 def innermost_gist(refusal: Refusal) -> str:
-    """Of a refusal in a program: without the file, the names, and the graphs and nodes around the place where it arose."""
+    """Of a refusal in a program: without files, names, and the graphs and nodes around the place of the error."""
     return gist(refusal._replace(message=_SURROUNDINGS.sub("", refusal.message)))
 
 
