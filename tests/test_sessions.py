@@ -106,7 +106,7 @@ def test_a_bad_program_or_entry_is_refused(edit, words):
 def test_the_runtime_has_every_config_entry_and_takes_its_values(harness):
     library = harness.runtime.library.read_bytes()
     assert [key for key in ENTRIES if key.encode() not in library] == []
-    for entry in ((key, value) for key, entry in ENTRIES.items() for value in entry.values):
+    for entry in ((key, value) for key in ENTRIES for value in ENTRIES[key].values):
         assert harness.examine(product(config=(entry,)), QUICK, fresh=False).verdict == Verdict.MATCH, entry
 
 
@@ -121,7 +121,7 @@ def test_a_program_shrinks_to_the_step_that_fails(harness, old_harness):
 
 def test_a_failure_that_needs_no_program_is_the_plain_case(old_harness):
     case = lookup_product(np.ones((1, 64), np.float32), np.full(128, 100, np.float32))
-    finding = triage(old_harness, replace(case, program=(Step("bind"),)), (), 10)
+    finding = triage(old_harness, replace(case, program=(Step("bind"),)), (), 0)
     assert finding.verdict == Verdict.WRONG_RESULT and not finding.case.program
     assert title_of(finding).endswith("given mlas.use_lut_gemm=1")
 
