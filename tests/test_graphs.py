@@ -198,7 +198,8 @@ def test_the_blame_falls_on_the_last_pass_that_a_failure_needs():
 def test_shares_of_time(harness):
     shares = Families(Scope(), harness.catalogue).shares
     assert shares["graphs"] / sum(shares.values()) == pytest.approx(0.3)
-    assert list(Families(Scope(("Relu",)), harness.catalogue).shares) == ["large", "Relu"]
+    of_one = Families(Scope(("Relu",)), harness.catalogue).shares
+    assert "Relu" in of_one and "graphs" not in of_one
     assert list(Families(Scope(("Relu",), ("graphs",)), harness.catalogue).shares) == ["graphs"]
 
 

@@ -103,3 +103,16 @@ def test_a_lossy_rewrite_is_allowed_only_when_it_is_asked_for(harness, entry, no
     asked = harness.examine(replace(case, settings=case.settings._replace(config=((entry, "1"),))))
     assert asked.verdict == "match"
     assert harness.rejudged(harness.examine(case), asked.outcome).verdict == "wrong-result"
+
+
+def test_weights_in_a_body_excuse_8_bit_rounding_of_data_from_outside_it(harness):
+    text = """g (uint8[1,5] q, bool c) => (float[1,1] y) <float s = {1}> {
+        x = DequantizeLinear(q, s)
+        y = If<then_branch = t () => (float[1,1] a) <int8[5,1] w = {1,2,3,4,5}, float r = {1}> {
+            d = DequantizeLinear(w, r)  a = MatMul(x, d)
+        }, else_branch = e () => (float[1,1] b) { b = ReduceMax(x) }>(c)
+    }"""
+    trial = harness.examine(graph_case(text, q=np.uint8([[1, 2, 3, 4, 5]]), c=np.array(True)))
+    assert trial.verdict == "match"
+    assert with_output(harness, trial, np.float32([[55.05]])).verdict == "match"
+    assert with_output(harness, trial, np.float32([[56]])).verdict == "wrong-result"

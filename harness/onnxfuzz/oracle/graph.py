@@ -84,7 +84,7 @@ class GraphInquiry:
     @cached_property
     def _spread(self) -> Spread:
         case = replace(self._flat, settings=self._case.settings)
-        return Spread(case, self._runner.catalogue, self._run_alone, self._unrolled.decisions)
+        return Spread(case, self._runner.catalogue, self._run_alone, self._unrolled.bodies)
 
     def _alone(self, node: Node, known: Mapping[str, Any]) -> Case | None:
         return excerpt(self._flat, (node,), known)
@@ -132,7 +132,12 @@ class GraphInquiry:
                 self._spread.sample()
             if self._becomes_invalid():
                 return _UNCHECKED
-        return first if _fails(self._plain) else self._blamed(first, _fails)
+        if not _fails(self._plain):
+            return self._blamed(first, _fails)
+        # The unoptimised graph may be refused for a reason of its own.
+        words = _words_of(outcome)
+        is_other = words and _words_of(self._plain) not in (words, "")
+        return self._blamed(first, lambda other: _words_of(other) == words) if is_other else first
 
     def _becomes_invalid(self) -> bool:
         """Whether a node gets invalid inputs from kernels that are right, as when a tie is broken the other way."""
@@ -239,6 +244,10 @@ class GraphInquiry:
 
 def _contradicts(case: Case, expectation: Expectation, outcome: Outcome) -> bool:
     return bool(expectation.outputs and judge_outputs(case, expectation.outputs, outcome).is_finding)
+
+
+def _words_of(outcome: Outcome) -> str:
+    return refusals.gist(outcome.refusal) if outcome.refusal else ""
 
 
 def _fails(outcome: Outcome) -> bool:

@@ -18,6 +18,7 @@ from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
 from hypothesis_onnx.generation.graphs.parts import branch_taken
+from hypothesis_onnx.generation.graphs.unrolling import Bodies
 from hypothesis_onnx.results import Close, OversizedError, Satisfying, UnspecifiedError, wide
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.compare import difference, distance_between
@@ -43,8 +44,8 @@ class UnboundedError(Exception):
 
 
 class Spread:
-    def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone, decisions: Iterable[str] = ()) -> None:
-        """`decisions` name the values that chose which nodes the case has."""
+    def __init__(self, case: Case, catalogue: Catalogue, run_alone: RunAlone, bodies: Bodies | None = None) -> None:
+        """`bodies` is given for a case whose control flow was written out."""
         self._decided: dict[str, Any] = {}
         self._case, self._catalogue, self._run_alone = case, catalogue, run_alone
         self._read = set().union(*(node.reads for node in case.nodes))
@@ -52,12 +53,12 @@ class Spread:
         self._samples = 0
         self._free: dict[str, Any] = {}
         self._unmoved = self._values(lambda name, call, result: concrete(result))
-        self._decided = {name: self._unmoved[name] for name in decisions}
+        self._decided = {name: self._unmoved[name] for name in (bodies.decisions if bodies else ())}
         self.centre = self._outputs(self._unmoved)
         self._reach: list[Any] = [0.0] * len(self.centre)
         self._approximate_reach: list[Any] = [0.0] * len(self.centre)
         self._settled_at = [0] * len(self.centre)
-        self._rewrites = Rewrites(case, self._unmoved)
+        self._rewrites = Rewrites(case, self._unmoved, has_scopes=bodies is not None)
         self._roundings: dict[str, list[Rounding]] = {}
         for rounding in self._rewrites.roundings():
             self._roundings.setdefault(rounding.node.outputs[0], []).append(rounding)
@@ -130,8 +131,11 @@ class Spread:
                     changed = call.copy()
                     for index, step in rounding.grids.items():
                         given = wide(call[index])
-                        on_grid = np.rint(given / step) * step if step else given
-                        rounded = given + self._random_errors(given, step / 2) if sample else on_grid
+                        # On a shifted grid, values that lie close together get like errors, as on any real one.
+                        shift = self._random.random() if sample else 0.0
+                        rounded = (np.rint(given / step + shift) - shift) * step if step else given
+                        if 0 < sample <= len(rounding.finer):
+                            rounded = rounding.finer[sample - 1](given)
                         changed.inputs[index] = np.asarray(rounded).astype(call[index].dtype)
                     moved = moved + (self._first_output(rounding.node, changed) - wide(concrete(result)))
                 value = np.asarray(moved).astype(value.dtype)

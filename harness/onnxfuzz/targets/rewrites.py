@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Rounding(NamedTuple):
     grids: Mapping[int, float] = {}
     instead: Callable[[Mapping[str, Any]], Array] | None = None  # the output after the rewrite, from the values so far
     one_sided: bool = False  # all elements may rightly move the same way
+    # The ways in which a kernel may really round such an input, where its steps are smaller than those of `grids`.
+    finer: tuple[Callable[[Array], Array], ...] = ()
     shortcut: str = ""  # the output may instead be this earlier value, cast to its type
 
 
@@ -52,8 +55,9 @@ class _Grid(NamedTuple):
 class Rewrites:
     """Of one case, given the value of each name that the references computed."""
 
-    def __init__(self, case: Case, values: Mapping[str, Any]) -> None:
-        self._case, self._values = case, values
+    def __init__(self, case: Case, values: Mapping[str, Any], *, has_scopes: bool = False) -> None:
+        """With `has_scopes`, the runtime gets some of these nodes in bodies, and fuses none across their edges."""
+        self._case, self._values, self._has_scopes = case, values, has_scopes
         self._nodes = [node for node in all_nodes(case.nodes) if node.outputs and node.outputs[0] in values]
         self._makers = {name: node for node in self._nodes for name in node.outputs}
         self._readers: defaultdict[str, list[Node]] = defaultdict(list)
@@ -188,10 +192,13 @@ class Rewrites:
         """MatMulNBits takes the place of a product with dequantised weights, and rounds the other operand to 8 bits."""
         left, weights = self._makers.get(node.inputs[0]), self._dequantized_by(node.inputs[1])
         if node.op_type in ("MatMul", "Gemm") and weights and not (left and self._fit_integer_kernel(left, weights)):
-            yield Rounding(node, grids={0: float(np.abs(wide(self._values[node.inputs[0]])).max(initial=0)) / 127})
+            step = float(np.abs(wide(self._values[node.inputs[0]])).max(initial=0)) / 127
+            yield Rounding(node, grids={0: step}, finer=tuple(partial(_in_blocks, 16 << at) for at in range(5)))
 
     def _fit_integer_kernel(self, data: Node, weights: Node) -> bool:
         """Whether both operands of a product are bytes, the first with one scale, and neither in blocks."""
+        if self._has_scopes:
+            return False
         if data.op_type != _DEQUANTIZE or self._values[data.inputs[1]].size != 1 or weights.attrs.get("block_size"):
             return False
         return all(self._values[each.inputs[0]].dtype in (INT8, UINT8) for each in (data, weights))
@@ -234,3 +241,12 @@ class Rewrites:
         zero = wide(self._values[node.inputs[2]]).item() if node.inputs[2:] and node.inputs[2] else 0.0
         low, high = sorted((end - zero) * scale.item() for end in dtypes.integer_range(dtype))
         return _Grid(abs(scale.item()), low, high)
+
+
+def _in_blocks(size: int, values: Array) -> Array:
+    """Rounded to 8 bits, with a scale for each block of a row. Values near a block's largest all round up to it."""
+    if not values.size:
+        return values
+    blocks = np.split(values, range(size, values.shape[-1], size), axis=-1)
+    steps = [np.abs(block).max(-1, keepdims=True) / 127 + 1e-300 for block in blocks]
+    return np.concatenate([np.rint(block / step) * step for block, step in zip(blocks, steps)], axis=-1)

@@ -16,7 +16,7 @@ from hypothesis_onnx import case as values
 from hypothesis_onnx.case import Case, Graph, Node
 from hypothesis_onnx.dtypes import INT64, Array
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
-from hypothesis_onnx.generation.graphs.parts import branch_taken, inlined
+from hypothesis_onnx.generation.graphs.parts import branch_taken, inlined, is_control_flow
 from hypothesis_onnx.results import OversizedError, UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.subgraphs import defined_in, renamed
@@ -25,17 +25,23 @@ _MOST_NODES = 2000
 _UNKNOWN = (UnspecifiedError, OversizedError, NoReferenceError)
 
 
-class Unrolled(NamedTuple):
-    case: Case
+class Bodies(NamedTuple):
     # The conditions and trip counts. With other values in them, other nodes would have run.
     decisions: tuple[str, ...] = ()
 
 
+class Unrolled(NamedTuple):
+    case: Case
+    bodies: Bodies | None = None  # if it had any
+
+
 def unrolled(case: Case, catalogue: Catalogue) -> Unrolled:
     """A node stays as it is if its body never runs, or if the references cannot tell how often it does."""
-    case = inlined(case)
-    if not any(node.subgraphs for node in case.nodes):
+    if not any(map(is_control_flow, case.nodes)):
         return Unrolled(case)
+    case = inlined(case)
+    if not any(map(is_control_flow, case.nodes)):
+        return Unrolled(case, Bodies())
     flat = _Unroller(case, catalogue)
     for node in case.nodes:
         flat.add(node)
@@ -44,7 +50,7 @@ def unrolled(case: Case, catalogue: Catalogue) -> Unrolled:
     delivery: Any = case.delivery | dict.fromkeys(constants, "constant")
     whole = replace(case, nodes=tuple(flat.nodes), values=case.values | constants, delivery=delivery)
     whole = replace(whole, packaging=case.packaging._replace(function=tuple(flat.function)))
-    return Unrolled(whole, tuple(flat.decisions))
+    return Unrolled(whole, Bodies(tuple(flat.decisions)))
 
 
 class _Unroller:
