@@ -46,14 +46,19 @@ class CpuFamily(Family):
 
 
 def on_one_of(cpus: Sequence[str], family: list[Drawn], choices: Choices) -> list[Drawn]:
-    """A case and its mutants stay together, since they share a session."""
+    """A case and its mutants stay together, since they share a session.
+
+    Mutants mostly meet checks that every processor shares, so they are not worth emulating.
+    """
     cpu = choices.choice(cpus) if cpus[1:] else cpus[0]
+    if is_emulated(cpu):
+        family = [each for each in family if each.meant_valid] or family
     return [each._replace(case=on_cpu(each.case, cpu)) for each in family]
 
 
 def cpus_for(target: str, scope: Scope) -> tuple[str, ...]:
     """Where a target's cases run. Emulation is slow, so unasked it gets only graphs and code of the processor's own."""
     is_worth_emulating = (
-        bool(scope.operators or scope.families or scope.model) or target == GRAPHS or has_own_code(target)
+        bool(scope.operators or scope.families or scope.model) or target == GRAPHS or has_own_code(target, on_arm=True)
     )
     return tuple(cpu for cpu in scope.cpus or (NATIVE,) if is_worth_emulating or not is_emulated(cpu))

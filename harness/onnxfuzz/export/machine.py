@@ -5,14 +5,22 @@ import zlib
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.runtime.resolve import HIDING, Runtime
-from onnxfuzz.targets.cpus import LEVELS
+from onnxfuzz.targets.cpus import LEVELS, is_emulated
 
 _MAIN = '\n\nif __name__ == "__main__":'
+_ON_ARM = """
+import platform
+
+if platform.machine().lower() not in ('aarch64', 'arm64'):
+    finish(2, 'this needs an Arm processor; it was found on an emulated {cpu}')
+"""
 
 
 def machine_lines(case: Case, runtime: Runtime) -> str:
     """They come before the import of onnxruntime, and are empty for a case that runs anywhere."""
     cpu = runtime.cpu_for(case.settings.cpu)
+    if is_emulated(cpu):
+        return _ON_ARM.format(cpu=cpu)
     if cpu not in LEVELS:
         return ""
     features, _, sites = runtime.on(cpu).worker_config["hiding"]

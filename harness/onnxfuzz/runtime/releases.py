@@ -10,6 +10,7 @@ import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import cache_folder
@@ -27,7 +28,17 @@ _PIP_SETTINGS = {
     **dict.fromkeys(("CONSTRAINT", "REQUIREMENT"), os.devnull),
     **dict.fromkeys(("PREFIX", "ROOT", "TARGET"), ""),
 }
+# An exported script needs these, and a foreign interpreter cannot borrow them from this one.
+_FOR_SCRIPTS = ("onnx", "protobuf", "ml_dtypes", "typing_extensions")
 _UNREACHABLE = re.compile(r"connection broken by|Could not fetch URL")
+
+
+class Foreign(NamedTuple):
+    """An interpreter for another architecture."""
+
+    python: str  # such as 3.11
+    machine: str
+    platforms: list[str]  # the tags of the wheels that it can load
 
 
 def release_key(version: str) -> tuple[int, ...]:
@@ -72,9 +83,11 @@ def _cached(name: str) -> Path:
     return cache_folder() / "runtimes" / f"{name}-{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
 
 
-def installed_release(version: str, notify: Callable[[str], None]) -> Path:
+def installed_release(version: str, notify: Callable[[str], None], foreign: Foreign | None = None) -> Path:
     """The folder that holds a release and a NumPy that suits it. The first use installs them."""
     folder = _cached(version)
+    if foreign:
+        folder = folder.with_name(f"{version}-python{foreign.python}-{foreign.machine}")
     if not _is_whole(folder):
         from filelock import FileLock
 
@@ -82,7 +95,7 @@ def installed_release(version: str, notify: Callable[[str], None]) -> Path:
         with FileLock(f"{folder}.lock"):
             if not _is_whole(folder):
                 notify(f"Installing onnxruntime {version} into {folder}")
-                _install(version, folder)
+                _install(version, folder, foreign)
     return folder
 
 
@@ -97,15 +110,19 @@ def _is_whole(folder: Path) -> bool:
     return intact and sum(map(bool, records)) >= 2
 
 
-def _install(version: str, folder: Path) -> None:
+def _install(version: str, folder: Path, foreign: Foreign | None) -> None:
     partial = Path(f"{folder}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     numpy = "numpy" if release_key(version) >= _FIRST_WITH_NUMPY_2 else "numpy<2"
     arguments = ["install", "--quiet", "--no-deps", "--only-binary=:all:", "--target", str(partial)]
+    python = f"{foreign.python} on {foreign.machine}" if foreign else _PYTHON
+    if foreign:
+        arguments += ["--no-compile", "--python-version", foreign.python, *_FOR_SCRIPTS]
+        arguments += [f"--platform={each}" for each in (*foreign.platforms, f"manylinux2014_{foreign.machine}")]
     result = pip(*arguments, f"onnxruntime=={version}", numpy)
     if result.returncode:
         shutil.rmtree(partial, ignore_errors=True)
-        raise OnnxfuzzError(f"Cannot install onnxruntime {version} for Python {_PYTHON}: {_reason(result)}")
+        raise OnnxfuzzError(f"Cannot install onnxruntime {version} for Python {python}: {_reason(result)}")
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

@@ -23,10 +23,11 @@ from onnxfuzz.files import cache_folder
 from onnxfuzz.native.frame import Frame
 from onnxfuzz.native.names import Names, build_index
 from onnxfuzz.runtime.cache import cached
+from onnxfuzz.runtime.emulation import Emulation, emulation_of, why_no_emulation
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
 from onnxfuzz.runtime.worker.protocol import REDIRECTED
 from onnxfuzz.targets import other_messages, providers
-from onnxfuzz.targets.cpus import CPUS, LEVELS, LOWEST_LEVEL, NATIVE, levels_below, parse_cpus
+from onnxfuzz.targets.cpus import ARM_CORES, CPUS, LEVELS, LOWEST_LEVEL, NATIVE, is_emulated, levels_below, parse_cpus
 from onnxfuzz.targets.providers import ADAPTERS, PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
@@ -69,12 +70,14 @@ class Runtime:
     declared: tuple[str, ...] = ()  # the files and modules that declare the user's own operators
     adapter: Adapter | None = None
     cpu: str | None = None  # the processor of every case, whatever the case itself names
+    emulation: Emulation | None = None  # what a worker runs in the place of `python` and `library`
+    memory: int | None = None  # the cap of an emulated worker
 
-    def on(self, cpu: str) -> "Runtime":
+    def on(self, cpu: str, notify: Notify = _silent) -> "Runtime":
         """This runtime as it is on one processor."""
         if reason := self.why_not_on(cpu):
             raise LackingCpuError(f"Cannot run on {cpu}: {reason}.")
-        return replace(self, cpu=cpu)
+        return replace(self, cpu=cpu, emulation=emulation_of(cpu, self.version, notify) if is_emulated(cpu) else None)
 
     def cpu_for(self, named: str) -> str:
         """Where a case runs that names this processor. Only the CPU provider is chosen by it."""
@@ -88,17 +91,21 @@ class Runtime:
             return ""
         if self.provider != CPU:
             return f"{self.title} does not use the CPU provider's kernels"
+        if is_emulated(cpu):
+            return (
+                why_no_emulation() if self.is_release else "it takes a release's aarch64 wheel, and this is no release"
+            )
         if (features := _host_features(self.python)) is None:
             return "hiding features needs Linux with glibc on x86-64"
         if lacking := LEVELS[cpu].features - features:
             return f"this machine lacks {' and '.join(sorted(lacking))}, and features can only be hidden"
         return "" if _cpuid_offsets(self) else f"{self.library} does not itself ask what the processor can do"
 
-    def checked_cpus(self, given: Iterable[str] | None) -> tuple[str, ...]:
+    def checked_cpus(self, given: Iterable[str] | None, notify: Notify = _silent) -> tuple[str, ...]:
         """The processors that `--cpu` names. One that this machine cannot run is refused before any work."""
         cpus = parse_cpus(given or ())
         for cpu in cpus:
-            self.on(cpu)
+            self.on(cpu, notify)
         return cpus
 
     def why_not_for(self, case: Case) -> str:
@@ -106,7 +113,7 @@ class Runtime:
 
     def peers_of(self, cpu: str) -> list[str]:
         """The named processors of the same architecture that this machine can run."""
-        return [level for level in LEVELS if not self.why_not_on(level)]
+        return [peer for peer in (ARM_CORES if is_emulated(cpu) else LEVELS) if not self.why_not_on(peer)]
 
     def lower_cpus(self, *, widespread: bool = False) -> tuple[str, ...]:
         """The levels that a campaign covers unasked, each as often as its weight."""
@@ -119,10 +126,12 @@ class Runtime:
         """The x86 features that the runtime sees there."""
         if cpu == NATIVE:
             return _host_features(self.python) or frozenset()
-        return LEVELS[cpu].features
+        return LEVELS[cpu].features if cpu in LEVELS else frozenset()
 
     @property
     def command(self) -> list[str]:
+        if self.emulation:
+            return [*self.emulation.command(self.memory), str(LAUNCHER), self.emulation.site]
         return [self.python, str(LAUNCHER), self.site]
 
     @property
@@ -149,8 +158,14 @@ class Runtime:
             "custom_libraries": list(self.custom_libraries),
             "hiding": level and (sorted(level.features), str(self.library), _cpuid_offsets(self)),
             "guarded_heap": profile.guarded_heap,
-            "imports": {} if self.adapter else self.description["imports"],
+            "imports": self._imports,
         }
+
+    @property
+    def _imports(self) -> dict[str, list[int]]:
+        if self.emulation:
+            return _imports_of(self.emulation.library)
+        return {} if self.adapter else self.description["imports"]
 
     @property
     def description(self) -> dict[str, Any]:
@@ -194,7 +209,7 @@ class Runtime:
 
     def blocks_file(self, notify: Notify = _silent) -> Path | None:
         """The offsets of the library's basic blocks, or None where there is no native coverage."""
-        if not self.library or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        if not self.library or self.emulation or (sys.platform, platform.machine()) != ("linux", "x86_64"):
             return None
         path, library = self._cached("blocks"), self.library
 
@@ -359,12 +374,14 @@ def _describe(runtime: Runtime) -> dict[str, Any]:
     except OnnxfuzzError:
         description = _ask(runtime, subject, introspect.__file__, introspect.WITHOUT_KERNELS)
         description["kernels"] = _borrowed_kernels(runtime, description["version"])
-    imports = {}
-    if sys.platform == "linux":
-        from onnxfuzz.native.binary import import_entries
+    return {**with_defaults(description), "imports": _imports_of(runtime.library) if sys.platform == "linux" else {}}
 
-        imports = import_entries(runtime.library, REDIRECTED)
-    return {**with_defaults(description), "imports": imports}
+
+@cache
+def _imports_of(library: Path) -> dict[str, list[int]]:
+    from onnxfuzz.native.binary import import_entries
+
+    return import_entries(library, REDIRECTED)
 
 
 def _borrowed_kernels(runtime: Runtime, version: str) -> Any:

@@ -10,7 +10,10 @@ from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.runtime.worker.protocol import Request
-from onnxfuzz.targets.cpus import NATIVE
+from onnxfuzz.targets.cpus import NATIVE, is_emulated
+
+# qemu translates code when a process first runs it, and then runs it slowly.
+_TRANSLATING_SECONDS, _SLOWDOWN = 1.0, 20
 
 
 def on_cpu(case: Case, cpu: str) -> Case:
@@ -45,7 +48,10 @@ class Workers:
 
     @property
     def checks_off(self) -> dict[str, str]:
-        return self.first.checks_off
+        """An emulated processor counts once a case has run on it."""
+        emulated = [worker for cpu, worker in self._started.items() if is_emulated(cpu)]
+        lost = {check: "the CPU is emulated" for worker in emulated for check in worker.checks_off}
+        return lost | self.first.checks_off
 
     def run(self, requests: list[Request], *, fresh: bool = False, covered: bytes = b"") -> list[Outcome]:
         cpus = [self._runtime.cpu_for(request.settings.cpu) for request in requests]
@@ -68,7 +74,9 @@ class Workers:
 
     def _run_on(self, cpu: str, requests: list[Request], fresh: bool, covered: bytes) -> list[Outcome]:
         worker = self._worker(cpu)
-        if worker is not self.first:
+        if is_emulated(cpu):
+            requests = [each._replace(seconds=_TRANSLATING_SECONDS + _SLOWDOWN * each.seconds) for each in requests]
+        elif worker is not self.first:
             covered += self._reached[self._told[cpu] :]
         outcomes = worker.run(requests, fresh=fresh, covered=covered)
         if self._coverage:
@@ -78,6 +86,6 @@ class Workers:
 
     def _worker(self, cpu: str) -> Worker:
         if cpu not in self._started:
-            runtime = self._runtime if cpu == NATIVE else self._runtime.on(cpu)
+            runtime = self._runtime if cpu == NATIVE else replace(self._runtime.on(cpu), memory=self._memory)
             self._started[cpu] = Worker(runtime, self._memory, self._coverage)
         return self._started[cpu]

@@ -33,7 +33,22 @@ LEVELS = {
     "sse4": Level(frozenset(), 2),
 }
 LOWEST_LEVEL = "sse4"
-CPUS = (NATIVE, *LEVELS)
+
+
+class Core(NamedTuple):
+    """An Arm processor, which is emulated."""
+
+    model: str  # as qemu takes it
+    part: int  # the number by which the runtime knows the core
+
+
+# In the order in which a finding is stored. Pointer authentication is slow to emulate, and chooses no kernel.
+ARM_CORES = {
+    "neoverse-n1": Core("neoverse-n1", 0xD0C),
+    "cortex-a53": Core("cortex-a53", 0xD03),
+    "arm64": Core("max,pauth=off", 0xD4F),
+}
+CPUS = (NATIVE, *LEVELS, *ARM_CORES)
 
 SATURATION = "8-bit products saturate"
 SATURATION_TITLE = "Products of uint8 and int8 saturate on x86 without VNNI; session.x64quantprecision avoids it"
@@ -55,11 +70,17 @@ _OWN_CODE = _BYTE_PRODUCTS | _names(
     " LayerNormalization RMSNormalization SkipLayerNormalization"
     " QuantizeLinear DynamicQuantizeLinear QLinearAdd QLinearMul QLinearSoftmax QLinearGlobalAveragePool"
 )
+# Arm has kernels for float16 and for NEON, and converts floats to integers in its own way.
+_OWN_CODE_ON_ARM = _OWN_CODE | _names(
+    "GlobalMaxPool NhwcMaxPool NhwcFusedConv Relu LeakyRelu Add Mul Min Max Mod Pow Round Transpose Resize GridSample"
+    " ReduceMax ReduceMin ReduceSum SimplifiedLayerNormalization SkipSimplifiedLayerNormalization"
+    " QLinearAveragePool QLinearConcat QLinearSigmoid QLinearLeakyRelu"
+)
 
 
-def has_own_code(operator: str) -> bool:
+def has_own_code(operator: str, *, on_arm: bool = False) -> bool:
     """Whether the runtime chooses an operator's code by the processor."""
-    return operator.rpartition("::")[2] in _OWN_CODE
+    return operator.rpartition("::")[2] in (_OWN_CODE_ON_ARM if on_arm else _OWN_CODE)
 
 
 def multiplies_bytes(operator: str) -> bool:
@@ -74,7 +95,7 @@ def levels_below(features: frozenset[str], *, widespread: bool) -> tuple[str, ..
 
 
 def is_emulated(cpu: str) -> bool:
-    return cpu != NATIVE and cpu not in LEVELS
+    return cpu in ARM_CORES
 
 
 def only_on_text(cpus: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ _OF_KERNELS = (*FATAL, Verdict.WRONG_RESULT, Verdict.UNSTABLE)
 
 def on_this_machine(harness: Harness, trial: Trial) -> Trial:
     """The same failure with nothing hidden or emulated, if it shows there. That is the fastest place to shrink it."""
-    if trial.case.settings.cpu == NATIVE or trial.verdict == Verdict.HANG:
+    if trial.case.settings.cpu == NATIVE:
         return trial
     return _failure_on(harness, trial, NATIVE) or trial
 

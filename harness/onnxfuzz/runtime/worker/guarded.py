@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import platform
 from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
-from .native import PAGE, READ, READ_WRITE, libc, protect
+from .native import IS_AARCH64, PAGE, READ, READ_WRITE, libc, protect
 from .protocol import WROTE_BEFORE, WROTE_INPUT, WROTE_PAST
 
 # As a float of any width or as an index, either byte repeated is far from any honest value.
 POISONS = (0x7B, 0xCB)
 # ONNX Runtime aligns its buffers, and on Arm adds bytes that its kernels may read past the end.
-_ALIGNMENT, _ALLOWANCE = 64, 30 if platform.machine() == "aarch64" else 0
+_ALIGNMENT, _ALLOWANCE = 64, 30 if IS_AARCH64 else 0
 _MARGIN = 64
 # Slots start in the middle of the region, so that an index wrapped at 32 bits still lands inside it.
 _REGION = 1 << 38

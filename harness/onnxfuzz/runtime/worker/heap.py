@@ -15,7 +15,18 @@ from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int, c_size_t
 
 from .guarded import GuardedMemory
-from .native import IS_X86_64, NO_ACCESS, READ_WRITE, READ_WRITE_EXECUTE, Image, address_of, import_entry, libc, protect
+from .native import (
+    IS_AARCH64,
+    IS_X86_64,
+    NO_ACCESS,
+    READ_WRITE,
+    Image,
+    address_of,
+    executable,
+    import_entry,
+    libc,
+    protect,
+)
 from .protocol import ALIGNED_DELETES, ALIGNED_NEW, FREED_FOREIGN
 
 _LARGEST_MIRAGE, _MIRAGE_END = 1 << 30, 1 << 18
@@ -37,7 +48,7 @@ class RuntimeHeap:
         # Only releases whose tensors come from operator new import the unsized delete.
         self._hooks_free = ALIGNED_DELETES[0] not in imports
         hooks = {"free": release, "posix_memalign": posix_memalign} if self._hooks_free else {}
-        if not self._hooks_free and IS_X86_64:
+        if not self._hooks_free and (IS_X86_64 or IS_AARCH64):
             hooks = {**dict.fromkeys(ALIGNED_DELETES, release), ALIGNED_NEW: _throwing(allocate)}
         self._entries = []
         for name, hook in hooks.items():
@@ -109,8 +120,17 @@ class RuntimeHeap:
 
 
 def _throwing(allocate: int) -> int:
-    """An x86-64 function that calls `allocate` and throws bad_alloc if that returns 0, which Python cannot do."""
+    """A function that calls `allocate` and throws bad_alloc if that returns 0, which Python cannot do."""
     throw = address_of(ctypes.CDLL("libstdc++.so.6")["_ZSt17__throw_bad_allocv"])
+    if IS_AARCH64:
+        steps = (
+            0xA9BF7BFD,  # stp x29, x30, [sp, -16]!
+            *(0x580000F0, 0xD63F0200),  # call allocate
+            0xA8C17BFD,  # ldp x29, x30, [sp], 16
+            *(0xB4000040, 0xD65F03C0),  # return x0 unless it is 0
+            *(0x58000090, 0xD61F0200),  # jump, so that no frame is left to unwind
+        )
+        return executable(struct.pack("8IQQ", *steps, allocate, throw))
     code = b"".join(
         (
             b"\x50",  # push rax, to align the stack
@@ -120,8 +140,4 @@ def _throwing(allocate: int) -> int:
             b"\x48\xb8" + struct.pack("Q", throw) + b"\xff\xe0",  # jump, so that no frame is left to unwind
         )
     )
-    page: int = libc.mmap(None, len(code), READ_WRITE_EXECUTE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-    if page == -1:
-        raise OSError(ctypes.get_errno(), "no executable memory")
-    ctypes.memmove(page, code, len(code))
-    return page
+    return executable(code)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 import platform
+import struct
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 PAGE = mmap.PAGESIZE
-NO_ACCESS, READ, READ_WRITE, READ_WRITE_EXECUTE = 0, 1, 3, 7
-IS_X86_64 = platform.machine() == "x86_64"
+NO_ACCESS, READ, READ_WRITE, READ_EXECUTE, READ_WRITE_EXECUTE = 0, 1, 3, 5, 7
+IS_X86_64, IS_AARCH64 = platform.machine() == "x86_64", platform.machine() == "aarch64"
+_LOADED = 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes, libc.mmap.restype = (c_void_p, c_size_t, c_int, c_int, c_int, c_long), c_long
@@ -29,11 +32,20 @@ class Image(NamedTuple):
 
 
 def mapped_image(path: str) -> Image:
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        rows = [line.split() for line in maps if line.rstrip("\n").endswith(path)]
-    spans = [(range(*(int(end, 16) for end in row[0].split("-"))), row[1]) for row in rows]
-    code = [span for span, rights in spans if "x" in rights]
-    return Image(spans[0][0].start, range(code[0].start, code[-1].stop))
+    """From the library's own headers, since an emulator does not show which of its pages are code."""
+    base = c_size_t.from_address(ctypes.CDLL(path, os.RTLD_NOLOAD)._handle).value
+    table, size, count = struct.unpack("32xQ14xHH", ctypes.string_at(base, 58))
+    segments = [struct.unpack("II8xQ16xQ", ctypes.string_at(base + table + size * at, 48)) for at in range(count)]
+    code = [(start, start + length) for kind, rights, start, length in segments if kind == _LOADED and rights & 1]
+    return Image(base, range(base + code[0][0] & -PAGE, base + code[-1][1] + PAGE - 1 & -PAGE))
+
+
+def executable(code: bytes) -> int:
+    """The address of a copy of machine code. It becomes executable last, which makes an Arm core fetch it afresh."""
+    page: int = libc.mmap(None, len(code), READ_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    if page == -1 or not ctypes.memmove(page, code, len(code)) or not protect(page, len(code), READ_EXECUTE):
+        raise OSError(ctypes.get_errno(), "no executable memory")
+    return page
 
 
 def protect(address: int, size: int, rights: int) -> bool:

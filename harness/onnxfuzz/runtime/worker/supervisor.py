@@ -18,6 +18,7 @@ from .executor import Executor, Instruments
 from .protocol import Fault, Outbox
 
 if TYPE_CHECKING:
+    from .fault_recorder import FaultRecorder
     from .limits import MemoryCap
 
 _REPLACE, _FINISHED = 75, 76  # exit codes that no runtime or sanitizer uses
@@ -76,6 +77,7 @@ class Supervisor:
         self._instruments = Instruments()
         self._traced = self._announced = False
         self._watch: DeadlockWatch | None = None
+        self._recorder: FaultRecorder | None = None
         self._pid, self._child = os.getpid(), 0
         self._checks_off: dict[str, str] = {}
         if _IS_LINUX:
@@ -99,6 +101,10 @@ class Supervisor:
         if not self._traced:
             lost = ("stacks", "coverage") if config["blocks"] else ("stacks",)
             self._checks_off.update(dict.fromkeys(lost, "this system forbids ptrace"))
+            if native.IS_AARCH64 and not native.SANITIZED:
+                from . import fault_recorder
+
+                self._recorder = fault_recorder.FaultRecorder()
         elif not native.IS_X86_64:
             self._checks_off["stacks"] = "it needs x86-64"
         elif library:
@@ -173,6 +179,8 @@ class Supervisor:
                 from .tracer import be_traced
 
                 be_traced(self._pid)
+            elif self._recorder:
+                self._recorder.install()
             code = _REPLACE if self._execute() else _FINISHED
         except protocol.MachineLimitError as error:
             _give_up(self._outbox, error)
@@ -206,7 +214,7 @@ class Supervisor:
 
     def _wait(self) -> tuple[int, Fault | None]:
         if not self._traced:
-            return os.waitpid(self._child, 0)[1], None
+            return os.waitpid(self._child, 0)[1], self._recorder.fault() if self._recorder else None
         from .tracer import follow
 
         if self._instruments.footprint:
