@@ -25,10 +25,13 @@ from onnxfuzz.native.names import Names, build_index
 from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.emulation import Emulation, emulation_of, why_no_emulation
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
+from onnxfuzz.runtime.web_package import NAME as WEB_PACKAGE
+from onnxfuzz.runtime.web_package import WebPackage, web_package
 from onnxfuzz.runtime.worker.protocol import REDIRECTED
 from onnxfuzz.targets import other_messages, providers
 from onnxfuzz.targets.cpus import ARM_CORES, CPUS, LEVELS, LOWEST_LEVEL, NATIVE, is_emulated, levels_below, parse_cpus
 from onnxfuzz.targets.providers import ADAPTERS, PLUGIN, PLUGIN_DEVICE, Options, Precision, Profile
+from onnxfuzz.targets.web import WASM
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 HIDING = LAUNCHER.with_name("hidden_features.py")
@@ -71,6 +74,7 @@ class Runtime:
     adapter: Adapter | None = None
     cpu: str | None = None  # the processor of every case, whatever the case itself names
     emulation: Emulation | None = None  # what a worker runs in the place of `python` and `library`
+    web: WebPackage | None = None
     memory: int | None = None  # the cap of an emulated worker
 
     def on(self, cpu: str, notify: Notify = _silent) -> "Runtime":
@@ -136,6 +140,8 @@ class Runtime:
 
     @property
     def profile(self) -> Profile:
+        if self.web:
+            return providers.WEB_PROFILE
         return providers.ADAPTER_PROFILE if self.adapter else providers.profile_of(self.provider)
 
     @property
@@ -170,6 +176,8 @@ class Runtime:
     @property
     def description(self) -> dict[str, Any]:
         """The schemas and kernels from which cases are drawn."""
+        if self.web:
+            return _web_description(self.web.version)
         return _standard_description() if self.adapter else _description(self)
 
     @property
@@ -242,6 +250,8 @@ def resolve_runtime(
     """`spec` is a release, an interpreter, or None for this interpreter. `provider` is as `--provider` takes it."""
     name, options = providers.parse_provider(provider)
     python, site = sys.executable, ""
+    if name.lower() == WASM:
+        return _on_the_web(spec, options, notify, tuple(declared))
     if spec is not None and RELEASE.fullmatch(spec):
         if release_key(spec) < OLDEST_RELEASE:
             raise OnnxfuzzError(f"onnxfuzz needs onnxruntime {'.'.join(map(str, OLDEST_RELEASE))} or later.")
@@ -326,7 +336,7 @@ def _with_provider(runtime: Runtime) -> Runtime:
     if provider is None:
         raise OnnxfuzzError(
             f"onnxruntime {runtime.version} has no provider {name!r}, only {', '.join(available)}."
-            f" A plugin takes NAME:{PLUGIN}=MODULE, and other runtimes are {', '.join(ADAPTERS)} or FILE.py."
+            f" A plugin takes NAME:{PLUGIN}=MODULE, and other runtimes are {WASM}, {', '.join(ADAPTERS)} or FILE.py."
         )
     options = dict(providers.profile_of(provider).defaults) | options
     return replace(runtime, provider=provider, provider_options=tuple(options.items()))
@@ -341,6 +351,26 @@ def _with_adapter(runtime: Runtime) -> Runtime:
     config = json.dumps({"adapter": file, "provider_options": providers.passed_on(runtime.provider_options)})
     product, version = _ask(runtime, f"{name} in {runtime.python}", "--identify", config)
     return replace(runtime, provider=name, adapter=Adapter(file, product, version))
+
+
+def _on_the_web(spec: str | None, options: Options, notify: Notify, declared: tuple[str, ...]) -> Runtime:
+    if options or declared:
+        raise OnnxfuzzError(f"--provider {WASM} takes no options, and no operators of your own.")
+    release = spec if spec and RELEASE.fullmatch(spec) else resolve_runtime(spec, CPU, notify).version
+    package = web_package(release, notify)
+    _describing(package.version, notify)
+    adapter = Adapter(package.folder, WEB_PACKAGE, package.version)
+    return Runtime(spec, sys.executable, "", None, WASM, adapter=adapter, web=package)
+
+
+def _describing(version: str, notify: Notify = _silent) -> Runtime:
+    """The wheel that has the same operators as a version of onnxruntime-web, which cannot list its own."""
+    return resolve_runtime(version.rpartition(".")[0], CPU, notify)
+
+
+@cache
+def _web_description(version: str) -> dict[str, Any]:
+    return _describing(version).description
 
 
 def worker_environment() -> dict[str, str]:

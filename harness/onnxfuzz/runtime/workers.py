@@ -9,6 +9,7 @@ from hypothesis_onnx.case import Case, Settings
 from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime
+from onnxfuzz.runtime.web_client import WebWorker
 from onnxfuzz.runtime.worker.protocol import Request
 from onnxfuzz.targets.cpus import NATIVE, is_emulated
 
@@ -40,7 +41,7 @@ class Workers:
 
     def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
         self._runtime, self._memory, self._coverage = runtime, memory, coverage
-        self._started: dict[str, Worker] = {}
+        self._started: dict[str, Worker | WebWorker] = {}
         # Blocks that any worker has reached, and how many bytes of them each worker's executor has been told.
         self._reached = bytearray()
         self._told: defaultdict[str, int] = defaultdict(int)
@@ -84,8 +85,10 @@ class Workers:
             self._told[cpu] = 0 if any(outcome.death for outcome in outcomes) else len(self._reached)
         return outcomes
 
-    def _worker(self, cpu: str) -> Worker:
-        if cpu not in self._started:
+    def _worker(self, cpu: str) -> Worker | WebWorker:
+        if cpu not in self._started and self._runtime.web:
+            self._started[cpu] = WebWorker(self._runtime.web, self._memory, self._coverage)
+        elif cpu not in self._started:
             runtime = self._runtime if cpu == NATIVE else replace(self._runtime.on(cpu), memory=self._memory)
             self._started[cpu] = Worker(runtime, self._memory, self._coverage)
         return self._started[cpu]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hypothesis_onnx.dtypes import BFLOAT16, BY_NAME, DOUBLE, FLOAT, FLOAT16, INT32, INT64, DType
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.targets.web import WASM
 
 SUFFIX = "ExecutionProvider"
 CUDA, OPENVINO, TENSORRT = (name + SUFFIX for name in ("CUDA", "OpenVINO", "Tensorrt"))
@@ -53,6 +54,8 @@ class Profile(NamedTuple):
 
 
 ADAPTER_PROFILE = Profile(0.5, 256 << 20)
+# The engine compiles each function when it first runs. With no inner handlers, its refusals are worded otherwise.
+WEB_PROFILE = Profile(0.5, 0)
 _PROFILES = {
     CPU: Profile(0.0, 0, guarded_heap=True, own_words=False),
     CUDA: Profile(own_words=False, defaults=(("use_tf32", "0"),)),
@@ -108,7 +111,7 @@ def passed_on(options: Options) -> dict[str, str]:
 
 
 def precision_of(provider: str, options: dict[str, str]) -> Precision | None:
-    if provider == CPU and COMPUTES_IN not in options:
+    if provider in (CPU, WASM) and COMPUTES_IN not in options:
         return None
     widest = _NARROW_FLOATS.get(options.get(COMPUTES_IN, "")) or _widest_float(provider, options)
     narrowed = {dtype: widest for dtype in (DOUBLE, FLOAT, FLOAT16) if widest and _is_wider(dtype, widest)}

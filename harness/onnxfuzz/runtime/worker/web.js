@@ -1,0 +1,146 @@
+// Run cases on onnxruntime-web: `node web.js PACKAGE`. Each line of input is a batch, and gets one line of replies.
+// The runtime works in a thread, so the main one is free to end a case that loops and to see the harness go.
+"use strict";
+
+const { Worker, isMainThread, parentPort, workerData } = require("node:worker_threads");
+
+const LOOK_MILLISECONDS = 20;
+const STALL_MILLISECONDS = 120_000;
+// A refusal leaks, since this build unwinds no stack.
+const LIFETIME = 3000;
+// By ONNX's number for each element type.
+const TYPES = {
+  1: ["float32", Float32Array], 2: ["uint8", Uint8Array], 3: ["int8", Int8Array], 4: ["uint16", Uint16Array],
+  5: ["int16", Int16Array], 6: ["int32", Int32Array], 7: ["int64", BigInt64Array], 8: ["string"],
+  9: ["bool", Uint8Array], 10: ["float16", globalThis.Float16Array ?? Uint16Array], 11: ["float64", Float64Array],
+  12: ["uint32", Uint32Array], 13: ["uint64", BigUint64Array], 21: ["uint4", Uint8Array], 22: ["int4", Int8Array],
+};
+const CODES = Object.fromEntries(Object.entries(TYPES).map(([code, [name]]) => [name, Number(code)]));
+
+/** One instance of the runtime. Its number of threads is fixed when it starts. */
+class Engine {
+  constructor(threads) {
+    this.served = 0;
+    this.phase = new Int32Array(new SharedArrayBuffer(4));
+    const settings = { threads, phase: this.phase, package: process.argv[2], warmUp: process.argv[3] };
+    this.thread = new Worker(__filename, { workerData: settings, stdout: true, stderr: true });
+    this.thread.stdout.resume();
+    this.thread.stderr.resume();
+    this.thread.on("message", (reply) => this.settle(reply));
+    this.thread.on("error", (error) => this.settle({ died: String(error) }));
+    this.ready = new Promise((resolve) => (this.settle = resolve));
+  }
+
+  async answer(request) {
+    const started = await this.ready;
+    if (started.died) throw new Error(started.died);
+    const [began, used] = [Date.now(), process.cpuUsage()];
+    const watch = setInterval(() => {
+      const { user, system } = process.cpuUsage(used);
+      if ((user + system) / 1e6 > request.seconds || Date.now() - began > STALL_MILLISECONDS + 1e4 * request.seconds) {
+        this.settle({ died: "", timedOut: true });
+      }
+    }, LOOK_MILLISECONDS);
+    const reply = await new Promise((resolve) => {
+      this.settle = resolve;
+      this.thread.postMessage(request);
+    });
+    clearInterval(watch);
+    this.served += 1;
+    return { ...reply, atRun: Boolean(this.phase[0]) };
+  }
+}
+
+const engines = new Map();
+
+async function retire(threads) {
+  const engine = engines.get(threads);
+  engines.delete(threads);
+  await engine.thread.terminate();
+}
+
+async function answer(request) {
+  if (!engines.has(request.threads)) engines.set(request.threads, new Engine(request.threads));
+  const engine = engines.get(request.threads);
+  const reply = await engine.answer(request);
+  const starved = /bad_alloc|Failed to allocate|allocate a buffer/.test(reply.refused ?? "");
+  if ("died" in reply || (starved && engine.served > LIFETIME / 10) || engine.served > LIFETIME) {
+    await retire(request.threads);
+    if (starved) return answer(request); // what earlier cases leaked may be the cause
+  }
+  return reply;
+}
+
+async function serve() {
+  const lines = require("node:readline").createInterface({ input: process.stdin });
+  lines.on("close", () => process.kill(process.pid, "SIGKILL"));
+  for await (const line of lines) {
+    const { requests, fresh } = JSON.parse(line);
+    for (const [threads, engine] of [...engines]) if (fresh && engine.served) await retire(threads);
+    const replies = [];
+    for (const request of requests) replies.push(await answer(request));
+    process.stdout.write(JSON.stringify(replies) + "\n");
+  }
+}
+
+async function work() {
+  const ort = require(workerData.package);
+  ort.env.wasm.numThreads = workerData.threads;
+  ort.env.logLevel = "fatal";
+  let loaded = null;
+
+  function toTensor([code, shape, data]) {
+    const [type, Elements] = TYPES[code];
+    return new ort.Tensor(type, Elements ? new Elements(new Uint8Array(Buffer.from(data, "base64")).buffer) : data, shape);
+  }
+
+  function fromTensor({ type, dims, data }) {
+    const bytes = type === "string" ? data : Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString("base64");
+    return [CODES[type], dims, bytes];
+  }
+
+  async function run({ model, options, feeds, outputs }) {
+    workerData.phase[0] = 0;
+    const key = JSON.stringify(options) + model;
+    if (loaded?.key !== key) {
+      const earlier = loaded;
+      loaded = null;
+      await earlier?.session.release();
+      loaded = { key, session: await ort.InferenceSession.create(Buffer.from(model, "base64"), options) };
+    }
+    workerData.phase[0] = 1;
+    const { session } = loaded;
+    const fed = feeds.map(([name]) => name);
+    // The binding would drop a feed that overrides a constant, and say nothing.
+    if (fed.length !== session.inputNames.length || !fed.every((name) => session.inputNames.includes(name))) {
+      return { unfeedable: "the binding feeds exactly the inputs that have no default" };
+    }
+    let tensors;
+    try {
+      tensors = Object.fromEntries(feeds.map(([name, value]) => [name, toTensor(value)]));
+    } catch (error) {
+      return { unfeedable: String(error) };
+    }
+    const results = await session.run(tensors, [...new Set(outputs)]);
+    return { outputs: outputs.map((name) => fromTensor(results[name])) };
+  }
+
+  await (await ort.InferenceSession.create(Buffer.from(workerData.warmUp, "hex"))).release();
+  parentPort.on("message", async (request) => {
+    const reply = await run(request).catch((error) => {
+      const isTrap = error instanceof WebAssembly.RuntimeError || /call stack size/.test(error?.message);
+      return isTrap ? { died: String(error) } : { refused: String(error?.message ?? error) };
+    });
+    parentPort.postMessage(reply);
+  });
+  parentPort.postMessage({});
+}
+
+if (isMainThread) {
+  serve().catch((error) => {
+    console.error(String(error.message).split("\n")[0]);
+    process.exit(1);
+  });
+} else {
+  work();
+}

@@ -1,0 +1,41 @@
+"""How onnxruntime-web takes a session's options, and how it refuses."""
+
+import re
+from typing import Any
+
+from hypothesis_onnx.case import Settings
+from onnxfuzz.targets.refusals import Refusal
+
+WASM = "wasm"
+_STATUSES = (
+    *("OK", "FAIL", "INVALID_ARGUMENT", "NO_SUCHFILE", "NO_MODEL", "ENGINE_ERROR", "RUNTIME_EXCEPTION"),
+    *("INVALID_PROTOBUF", "MODEL_LOADED", "NOT_IMPLEMENTED", "INVALID_GRAPH", "EP_FAIL"),
+)
+_ERROR = re.compile(r"ERROR_CODE: (\d+), ERROR_MESSAGE: ")
+
+
+def session_options(settings: Settings) -> dict[str, Any]:
+    config = dict(settings.config)
+    if not settings.prepack:
+        config["session.disable_prepacking"] = "1"
+    if settings.threads > 1:
+        config["session.intra_op.allow_spinning"] = "0"
+    if settings.disabled_passes:
+        config["optimization.disable_specified_optimizers"] = ";".join(settings.disabled_passes)
+    return {
+        "executionProviders": [WASM],
+        "graphOptimizationLevel": "disabled" if settings.optimization == "none" else settings.optimization,
+        "enableCpuMemArena": settings.arena,
+        "enableMemPattern": settings.arena,
+        "executionMode": "parallel" if settings.parallel else "sequential",
+        "logSeverityLevel": 4,
+        "extra": config,
+    }
+
+
+def refusal_of(text: str, *, at_run: bool) -> Refusal:
+    """An error with no code is the binding's own: it cannot carry a value, or find memory for one."""
+    if error := _ERROR.search(text):
+        code = int(error[1])
+        return Refusal(_STATUSES[code] if code < len(_STATUSES) else "FAIL", text[error.end() :][:2000], at_run)
+    return Refusal("NOT_IMPLEMENTED", text[:2000], at_run)
