@@ -25,7 +25,7 @@ from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.runtime.workers import Workers
-from onnxfuzz.targets.cpus import SATURATION
+from onnxfuzz.targets.cpus import SATURATION, is_emulated, needs_x86
 from onnxfuzz.targets.lookup_tables import allowing_for_tables
 
 DEFAULT_MEMORY = 256 << 20
@@ -198,6 +198,9 @@ class Harness:
     def _reconsidered(self, first: Trial, budget: Budget, earlier: Trial | None) -> Trial:
         """The steps that are too slow to take for every case."""
         case, expectation, outcome, judgement = first.case, first.expectation, first.outcome, first.judgement
+        is_foreign = self.runtime.web or is_emulated(self.runtime.cpu_for(case.settings.cpu))
+        if outcome.refusal and is_foreign and (lacking := next(filter(needs_x86, case.operators), None)):
+            return Trial(case, expectation, outcome, Judgement(Verdict.UNSUPPORTED, gap=f"{lacking}: only on x86"))
         if judgement.verdict in (Verdict.REFUSED_VALID, Verdict.UNSUPPORTED):
             judgement = refusal_explained(judgement, case, expectation, outcome, self.catalogue)
         if judgement.verdict == Verdict.UNCHECKED and expectation.readings and outcome.outputs is not None:

@@ -14,14 +14,14 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.web_package import NAME, WebPackage
 from onnxfuzz.runtime.wire import decode_reply
-from onnxfuzz.runtime.worker.protocol import RETURNED, STRING_TYPE, UNFEEDABLE, Request
+from onnxfuzz.runtime.worker.protocol import RETURNED, STRING_TYPE, UNFEEDABLE, UNREADABLE, Request
 from onnxfuzz.targets import web
 from onnxfuzz.targets.providers import WARM_UP_MODEL
 from onnxfuzz.targets.refusals import Refusal, is_out_of_memory
 
 _SCRIPT = Path(__file__).with_name("worker") / "web.js"
 _PAGE, _MOST_PAGES, _OWN_MEMORY = 1 << 16, 1 << 16, 64 << 20
-_MOST_THREADS = 3
+_MOST_THREADS, _LONGEST_MESSAGE = 3, 2000
 # Any runtime that works refuses this.
 _NO_MODEL = {"model": "", "feeds": []}
 # The signals that native code would die of.
@@ -123,7 +123,7 @@ def _outcome(reply: dict[str, Any]) -> Outcome:
     at_run = reply.get("atRun", True)
     if "outputs" in reply:
         values = [
-            (code, tuple(shape), data if code == STRING_TYPE else base64.b64decode(data))
+            (code, tuple(shape), base64.b64decode(data) if type(data) is str else data)
             for code, shape, data in reply["outputs"]
         ]
         return decode_reply((RETURNED, values, None, "", 0, False, (), b""), [], own_words=False)
@@ -132,5 +132,7 @@ def _outcome(reply: dict[str, Any]) -> Outcome:
         return Outcome(death=Death(signal.SIGPROF if "timedOut" in reply else number, at_run=at_run, log=reply["died"]))
     if "unfeedable" in reply:
         return Outcome(refusal=Refusal(UNFEEDABLE, reply["unfeedable"], True))
-    refusal = web.refusal_of(reply["refused"], at_run=at_run)
+    # An error with no status is the binding's own.
+    status, message = web.status_of(reply["refused"]) or (UNREADABLE if at_run else "FAIL", reply["refused"])
+    refusal = Refusal(status, message[:_LONGEST_MESSAGE], at_run)
     return Outcome(refusal=refusal, denied_memory=is_out_of_memory(refusal))

@@ -80,7 +80,13 @@ _OWN_CODE_ON_ARM = _OWN_CODE | _names(
 
 def has_own_code(operator: str, *, on_arm: bool = False) -> bool:
     """Whether the runtime chooses an operator's code by the processor."""
-    return operator.rpartition("::")[2] in (_OWN_CODE_ON_ARM if on_arm else _OWN_CODE)
+    name = operator.rpartition("::")[2]
+    return name in _OWN_CODE_ON_ARM and not needs_x86(operator) if on_arm else name in _OWN_CODE
+
+
+def needs_x86(operator: str) -> bool:
+    """Cases for other architectures are drawn from an x86 build's schemas, and the blocked layout's are its alone."""
+    return operator.startswith("com.microsoft.nchwc::")
 
 
 def multiplies_bytes(operator: str) -> bool:

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from hypothesis_onnx.case import Settings
-from onnxfuzz.targets.refusals import Refusal
 
 WASM = "wasm"
 _STATUSES = (
@@ -33,9 +32,8 @@ def session_options(settings: Settings) -> dict[str, Any]:
     }
 
 
-def refusal_of(text: str, *, at_run: bool) -> Refusal:
-    """An error with no code is the binding's own: it cannot carry a value, or find memory for one."""
-    if error := _ERROR.search(text):
-        code = int(error[1])
-        return Refusal(_STATUSES[code] if code < len(_STATUSES) else "FAIL", text[error.end() :][:2000], at_run)
-    return Refusal("NOT_IMPLEMENTED", text[:2000], at_run)
+def status_of(text: str) -> tuple[str, str] | None:
+    """The status and message of a refusal, or None if the error is not the runtime's."""
+    if not (error := _ERROR.search(text)):
+        return None
+    return dict(enumerate(_STATUSES)).get(int(error[1]), "FAIL"), text[error.end() :]

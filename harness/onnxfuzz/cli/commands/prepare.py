@@ -11,10 +11,12 @@ from onnxfuzz.report.terminal import say
 from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.emulation import prepare_emulation
 from onnxfuzz.targets.cpus import ARM_CORES
+from onnxfuzz.targets.web import WASM
 
 
 class Machine(StrEnum):
     arm = "arm"
+    wasm = WASM
 
 
 def command(
@@ -22,6 +24,9 @@ def command(
     runtime: common.RuntimeOption = None,
 ) -> None:
     """Fetch what is needed to run cases on another kind of machine. It needs no root."""
+    if machine is Machine.wasm:
+        say(common.console, f"{common.runtime_from(runtime, WASM).title} is ready for --provider {WASM}.")
+        return
     tested = common.runtime_from(runtime, CPU)
     prepare_emulation(common.notify)
     worker = Worker(tested.on(next(iter(ARM_CORES)), common.notify), common.parse_memory("256M"), coverage=False)

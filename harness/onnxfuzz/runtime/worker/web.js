@@ -7,7 +7,9 @@ const { Worker, isMainThread, parentPort, workerData } = require("node:worker_th
 const LOOK_MILLISECONDS = 20;
 const STALL_MILLISECONDS = 120_000;
 // A refusal leaks, since this build unwinds no stack.
-const LIFETIME = 3000;
+const LIFETIME = 1000;
+const HIGHEST_RANK = 32;
+const LARGEST_RETURNED = 1 << 26;
 // By ONNX's number for each element type.
 const TYPES = {
   1: ["float32", Float32Array], 2: ["uint8", Uint8Array], 3: ["int8", Int8Array], 4: ["uint16", Uint16Array],
@@ -59,16 +61,20 @@ async function retire(threads) {
   await engine.thread.terminate();
 }
 
-async function answer(request) {
-  if (!engines.has(request.threads)) engines.set(request.threads, new Engine(request.threads));
-  const engine = engines.get(request.threads);
-  const reply = await engine.answer(request);
-  const starved = /bad_alloc|Failed to allocate|allocate a buffer/.test(reply.refused ?? "");
-  if ("died" in reply || (starved && engine.served > LIFETIME / 10) || engine.served > LIFETIME) {
-    await retire(request.threads);
-    if (starved) return answer(request); // what earlier cases leaked may be the cause
-  }
-  return reply;
+async function answer(request, fresh) {
+  const { threads } = request;
+  const served = engines.get(threads)?.served ?? 0;
+  const renew = served > (fresh ? 0 : LIFETIME);
+  // The memory of an instance with other threads cannot be put back under them.
+  if (renew && threads > 1) await retire(threads);
+  if (!engines.has(threads)) engines.set(threads, new Engine(threads));
+  const engine = engines.get(threads);
+  if (renew) engine.served = 0;
+  const reply = await engine.answer({ ...request, restore: renew && threads === 1 });
+  if ("died" in reply) await retire(threads);
+  // What earlier cases leaked may be the cause.
+  const starved = engine.served > 1 && /bad_alloc|Failed to allocate|allocate a buffer/.test(reply.refused ?? "");
+  return starved ? answer(request, true) : reply;
 }
 
 async function serve() {
@@ -76,31 +82,39 @@ async function serve() {
   lines.on("close", () => process.kill(process.pid, "SIGKILL"));
   for await (const line of lines) {
     const { requests, fresh } = JSON.parse(line);
-    for (const [threads, engine] of [...engines]) if (fresh && engine.served) await retire(threads);
     const replies = [];
-    for (const request of requests) replies.push(await answer(request));
+    for (const request of requests) replies.push(await answer(request, fresh && !replies.length));
     process.stdout.write(JSON.stringify(replies) + "\n");
   }
 }
 
 async function work() {
+  let memory;
+  WebAssembly.Memory = new Proxy(WebAssembly.Memory, { construct: (Memory, settings) => (memory = new Memory(...settings)) });
   const ort = require(workerData.package);
   ort.env.wasm.numThreads = workerData.threads;
   ort.env.logLevel = "fatal";
   let loaded = null;
 
   function toTensor([code, shape, data]) {
+    if (shape.some((extent) => extent >= 2 ** 31)) throw new Error("the binding passes extents in 32 bits");
     const [type, Elements] = TYPES[code];
     return new ort.Tensor(type, Elements ? new Elements(new Uint8Array(Buffer.from(data, "base64")).buffer) : data, shape);
   }
 
   function fromTensor({ type, dims, data }) {
-    const bytes = type === "string" ? data : Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString("base64");
-    return [CODES[type], dims, bytes];
+    if (dims.length > HIGHEST_RANK) throw new Error("NumPy cannot hold an output of this rank");
+    if (type === "string" || data.byteLength > LARGEST_RETURNED) return [CODES[type], dims, type === "string" ? data : null];
+    return [CODES[type], dims, Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString("base64")];
   }
 
-  async function run({ model, options, feeds, outputs }) {
+  async function run({ model, options, feeds, outputs, restore }) {
     workerData.phase[0] = 0;
+    if (restore) {
+      // As good as a new instance, at a small part of the cost.
+      new Uint8Array(memory.buffer).set(pristine);
+      loaded = null;
+    }
     const key = JSON.stringify(options) + model;
     if (loaded?.key !== key) {
       const earlier = loaded;
@@ -126,6 +140,7 @@ async function work() {
   }
 
   await (await ort.InferenceSession.create(Buffer.from(workerData.warmUp, "hex"))).release();
+  const pristine = new Uint8Array(memory.buffer).slice();
   parentPort.on("message", async (request) => {
     const reply = await run(request).catch((error) => {
       const isTrap = error instanceof WebAssembly.RuntimeError || /call stack size/.test(error?.message);
