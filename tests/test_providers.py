@@ -26,8 +26,12 @@ from onnxfuzz.targets.other_messages import in_own_words
 from onnxfuzz.targets.refusals import CPU_FALLBACK
 
 ADAPTER = """
-import os
+import os, threading, time
 import numpy as np
+
+def poll():  # as a driver's own thread does
+    while True:
+        time.sleep(0.07)
 
 class Adapter:
     name, version = "toy", "0.1"
@@ -43,6 +47,9 @@ class Adapter:
         (x,) = feeds.values()
         if self.fault == "abort":
             os.abort()
+        if self.fault == "deadlock":
+            threading.Thread(target=poll, daemon=True).start()
+            threading.Event().wait()
         if self.fault == "refuse":
             raise ValueError("no")
         if self.fault == "half":
@@ -232,3 +239,9 @@ def test_outputs_that_share_the_memory_of_inputs(harness):
     assert not outcome.damage
     assert outcome.outputs[2][0, 0, :2, 0].tolist() == [2, 0]
     assert harness.examine(replace(case, delivery={**case.delivery, "x3": "constant"})).verdict == "unsupported"
+
+
+def test_a_deadlock_off_the_cpu_is_seen_without_waiting_for_the_stall_limit(tmp_path):
+    (tmp_path / "toy.py").write_text(ADAPTER)
+    with Harness(resolve_runtime(None, f"{tmp_path / 'toy.py'}:fault=deadlock")) as harness:
+        assert harness.examine(one_node("Neg", floats(1))).deadlocked

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from hypothesis_onnx.case import Case, Delivery, Node, Port
 from hypothesis_onnx.dtypes import BFLOAT16, BY_NAME, DOUBLE, FLOAT, FLOAT16, INT32, INT64, DType
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.errors import OnnxfuzzError
@@ -61,6 +64,13 @@ _PROFILES = {
     CUDA: Profile(own_words=False, defaults=(("use_tf32", "0"),)),
     OPENVINO: Profile(1.0, 512 << 20, guarded_heap=True),
 }
+
+
+def plainest_case(delivery: Delivery) -> Case:
+    """Every provider runs it, unless it needs to be told more of the input's shape."""
+    return Case(
+        (Node("Relu", ("x",), ("y",), {}),), {"": 13}, {"x": np.ones((1, 2), FLOAT)}, {"x": delivery}, (Port("y"),)
+    )
 
 
 def profile_of(provider: str) -> Profile:

@@ -33,7 +33,9 @@ def session_options(settings: Settings) -> dict[str, Any]:
 
 
 def status_of(text: str) -> tuple[str, str] | None:
-    """The status and message of a refusal, or None if the error is not the runtime's."""
+    """The status and message of a refusal, or None if the error is the binding's own and names no limit."""
+    if text.startswith("unsupported data type"):
+        return "NOT_IMPLEMENTED", text
     if not (error := _ERROR.search(text)):
         return None
     return dict(enumerate(_STATUSES)).get(int(error[1]), "FAIL"), text[error.end() :]

@@ -36,9 +36,13 @@ def patiently(attempt: Callable[[], T]) -> T:
     raise MachineLimitError(NO_MORE_TASKS)
 
 
+def has_usual_stack() -> bool:
+    return _allowed(resource.RLIMIT_STACK) >= STACK
+
+
 def on_usual_stack(function: Callable[[], T]) -> T:
     """Call a function, in a thread of its own if the main thread's stack is smaller than usual."""
-    if _allowed(resource.RLIMIT_STACK) >= STACK:
+    if has_usual_stack():
         return function()
     threading.stack_size(STACK)
     pool = ThreadPoolExecutor(1)

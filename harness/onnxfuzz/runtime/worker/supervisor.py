@@ -91,8 +91,8 @@ class Supervisor:
         library = self._backend.library
         self._image = native.mapped_image(library) if library else native.Image(0, range(0))
         self._traced = limits.patiently(tracer.can_trace)
-        if not (self._backend.may_sleep or native.SANITIZED):  # a sanitizer waits for its symboliser
-            self._watch = DeadlockWatch()
+        if not native.SANITIZED:  # a sanitizer waits for its symboliser
+            self._watch = DeadlockWatch(may_sleep=self._backend.may_sleep, in_main_thread=limits.has_usual_stack())
         limits.standardize_threads()
         self._thread_starter = limits.thread_starter(lambda error: _give_up(self._outbox, error))
         for offset in config["imports"].get(protocol.THREAD_START, ()):

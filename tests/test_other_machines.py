@@ -1,0 +1,114 @@
+"""Arm under qemu, and onnxruntime-web under Node."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+from building import floats, graph_case, one_node
+from conftest import OLD_RELEASE
+
+from hypothesis_onnx.case import Settings
+from hypothesis_onnx.dtypes import BFLOAT16
+from onnxfuzz.harness import QUICK, Harness
+from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.runtime import emulation
+from onnxfuzz.runtime.resolve import LackingCpuError, resolve_runtime
+from onnxfuzz.runtime.web_package import why_no_web
+from onnxfuzz.runtime.workers import on_cpu
+from onnxfuzz.store.casefile import case_text, read_case
+from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.titles import title_of
+
+needs_arm = pytest.mark.skipif(bool(reason := emulation.why_no_emulation()), reason=f"no Arm: {reason}")
+needs_web = pytest.mark.skipif(bool(reason := why_no_web()), reason=f"no WebAssembly: {reason}")
+
+ENDLESS = graph_case(
+    """g (int64 n) => (float y) {
+        one = Constant <value_float = 1.0> ()
+        y = Loop (n, "", one) <body = b (int64 i, bool go, float x) => (bool on, float z) {
+            on = Identity (go)
+            z = Neg (x)
+        }>
+    }""",
+    n=np.array(2**62),
+)
+
+
+@needs_arm
+def test_arm_has_its_own_kernels_and_guard_pages(corpus, monkeypatch):
+    pooled = one_node("MaxPool", np.ones((1, 1, 4), np.float16), outputs=("y", "indices"), kernel_shape=[2])
+    # Each further core would cost the start of another emulator.
+    monkeypatch.setattr(type(resolve_runtime()), "peers_of", lambda self, cpu: [cpu])
+    with Harness(resolve_runtime(OLD_RELEASE)) as harness:
+
+        def on_arm(name):
+            case = read_case(next(corpus.rglob(f"{name}.json"))).case
+            trial = harness.examine(on_cpu(case, "neoverse-n1"))
+            return trial.verdict, trial.outcome.access
+
+        assert on_arm("ConvTranspose-short-bias") == (Verdict.OUT_OF_BOUNDS, "read")
+        assert on_arm("Attention-negative-mask") == (Verdict.OUT_OF_BOUNDS, "write")
+        huge = one_node("Expand", floats(1), np.array([2**40]))
+        assert harness.examine(on_cpu(huge, "neoverse-n1")).outcome.denied_memory
+        finding = triage(harness, on_cpu(pooled, "neoverse-n1"), (), 0)
+        assert "stacks" in harness.worker.checks_off
+    assert (finding.record["cpu"], finding.record["emulated"]) == ("neoverse-n1", True)
+    assert title_of(finding).endswith("(only on neoverse-n1, emulated)")
+
+
+def test_what_arm_lacks_is_named(monkeypatch, tmp_path):
+    runtime = resolve_runtime()
+    monkeypatch.setattr(emulation, "_qemu", lambda: "")
+    with pytest.raises(LackingCpuError, match="package qemu-user"):
+        runtime.on("arm64")
+    monkeypatch.setattr(emulation, "_qemu", lambda: "qemu-aarch64")
+    monkeypatch.setattr(emulation, "_root", lambda: tmp_path / "none")
+    with pytest.raises(LackingCpuError, match="onnxfuzz prepare arm"):
+        runtime.on("cortex-a53")
+
+
+@needs_web
+def test_the_web_runtime_takes_contrib_operators_and_settings_and_survives_a_loop():
+    gelu = one_node("Gelu", floats(1, -1), domain="com.microsoft", opset=1)
+    padded = graph_case(
+        """g (float[1, 1, 1, 1] x) => (float y) <int64[8] pads = {0, 0, 1, 0, 0, 0, 0, 0}> {
+            padded = Pad (x, pads)
+            y = MaxPool <kernel_shape = [2, 1]> (padded)
+        }""",
+        x=floats(-4).reshape(1, 1, 1, 1),
+    )
+    padded = replace(padded, outputs=(padded.outputs[0]._replace(type=None),))
+    with Harness(resolve_runtime(OLD_RELEASE, "wasm")) as harness:
+        assert harness.runtime.title.startswith("onnxruntime-web 1.24.")
+        assert harness.outcome(ENDLESS, QUICK).death.timed_out
+        assert harness.examine(gelu).verdict == Verdict.MATCH
+        assert harness.examine(one_node("Identity", np.array(["é"], object))).verdict == Verdict.MATCH
+        assert harness.examine(one_node("Identity", np.ones(1, BFLOAT16))).verdict == Verdict.UNSUPPORTED
+        assert harness.examine(one_node("Add", floats(1, 2), floats(1, 2, 3))).verdict == Verdict.REJECTED
+        # The fusion of Pad pads with minus infinity in the place of zero.
+        settings = (Settings("none"), Settings("all"), Settings("all", disabled_passes=("Pad_Fusion",)))
+        assert [harness.outcome(replace(padded, settings=each)).outputs[0].item() for each in settings] == [0, -4, 0]
+
+
+@needs_web
+def test_node_ends_with_a_harness_that_is_killed_while_a_case_loops(processes, tmp_path):
+    (tmp_path / "loop.json").write_text(case_text(ENDLESS))
+    replay = processes.start("onnxfuzz", "replay", "loop.json", "--provider", "wasm", "--runtime", OLD_RELEASE)
+    nodes = []
+    while not nodes:
+        assert replay.poll() is None
+        time.sleep(0.05)
+        with suppress(psutil.Error):
+            children = psutil.Process(replay.pid).children()
+            nodes = [each for each in children if "web.js" in " ".join(each.cmdline()) and each.cpu_times().user > 0.7]
+    os.kill(replay.pid, signal.SIGKILL)
+    replay.wait()
+    deadline = time.monotonic() + 60
+    while processes.alive() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not processes.alive()
