@@ -80,7 +80,7 @@ class Harness:
         """Judge one case, by default with patience and in a process that has run nothing else."""
         batch = Encoded.all_of((*case.earlier, case))
         trial = self.trials(batch, budget, fresh=fresh or bool(case.earlier))[-1]
-        if budget.thorough and (repeated := repeated_for_races(trial)):
+        if budget.thorough and budget.heap is None and (repeated := repeated_for_races(trial)):
             again = self.examine(repeated, budget, fresh=False)
             again.outcome.blocks += trial.outcome.blocks
             return again if again.judgement.is_finding else trial
