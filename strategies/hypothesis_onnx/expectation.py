@@ -101,7 +101,7 @@ def expect(case: Case, catalogue: Catalogue) -> Expectation:
 def _can_share_buffers(case: Case, node: Node) -> bool:
     """Only the model's own inputs and outputs can be bound."""
     fed, returned = case.feeds, {port.name for port in case.outputs}
-    return all(
+    return not case.packaging.function_twice and all(
         node.inputs[source] in fed and node.outputs[output] in returned
         for source, output in shared_buffers_of(node.operator).items()
     )

@@ -10,7 +10,7 @@ from hypothesis_onnx.dtypes import FLOAT, INT64, Array
 from hypothesis_onnx.subgraphs import defined_in, renamed, with_bodies
 
 FUNCTION_DOMAIN = "local"
-_OMITTED = "omitted"
+_OMITTED, _UNREAD = "omitted", "_unread"
 # Before this opset a Constant node holds only floats, and from the second on it may hold plain numbers.
 _ANY_CONSTANT, _PLAIN_CONSTANT = 9, 12
 
@@ -57,6 +57,8 @@ def spelled(case: Case) -> Spelled:
     outputs = tuple(declared.get(port.name, port) if port.shape is None else port for port in case.outputs)
     speller = _Speller(case.packaging, case.opsets.get("", 0))
     graph = speller.graph(Graph(case.nodes, tuple(inputs), outputs, constants))
+    # A case declares an output's type where the runtime cannot infer it.
+    declared |= {port.name + _UNREAD: Port(port.name + _UNREAD, port.type) for port in case.outputs if port.type}
     inner = {name for node in graph.nodes for name in node.outputs} - {port.name for port in outputs}
     opsets = case.opsets | {FUNCTION_DOMAIN: 1} if speller.functions else case.opsets
     return Spelled(graph, opsets, tuple(declared[name] for name in declared if name in inner), tuple(speller.functions))
@@ -104,7 +106,7 @@ class _Speller:
         call = self._call(self._with_constant_nodes(body))
         if packaging.function_nested:
             call = self._call(replace(body, nodes=(call,), constants={}))
-        calls = [replace(call, outputs=tuple(f"{name}_unread" for name in call.outputs))] * packaging.function_twice
+        calls = [replace(call, outputs=tuple(name + _UNREAD for name in call.outputs))] * packaging.function_twice
         constants = {name: value for name, value in graph.constants.items() if name in needed or name not in own}
         return replace(graph, nodes=(*graph.nodes[:start], *calls, call, *graph.nodes[end:]), constants=constants)
 
