@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Delivery, Node, Port, Step, Value, type_of
+from hypothesis_onnx.case import Case, Delivery, Node, Port, Step, Value, arrays_in, type_of
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.dtypes import FLOATS, Array
 from hypothesis_onnx.expectation import NoReferenceError, concrete, expect
@@ -61,15 +61,21 @@ def _openings(choices: Choices, case: Case) -> list[Step]:
 def _other_inputs(choices: Choices, case: Case, catalogue: Catalogue, mutants: Sequence[Case]) -> dict[str, Value]:
     """Valid ones, or ones that the runtime must refuse. Any others might rightly take for ever."""
     other = choices.choice(mutants) if mutants and choices.chance(0.4) else _resized(choices, case)
-    if other is None or not _feeds_fit(case, other):
+    if other is None or not _feeds_fit(case, other) or _has_vast_axis(other):
         other = case
     other = (choices.chance(0.7) and refilled(choices, other)) or other
     step = Step("other", values={name: value for name, value in other.feeds.items() if value is not case.values[name]})
     return step.values if expect(with_inputs_of(case, step), catalogue).kind in ("valid", "invalid") else {}
 
 
+def _has_vast_axis(case: Case) -> bool:
+    """After one vast request an arena grows as far as it may, which under a memory cap starves the next run."""
+    tensors = (array for value in case.feeds.values() for array in arrays_in(value))
+    return any(max(each.shape, default=0) > max(_LARGEST_RESIZED, each.size) for each in tensors)
+
+
 def _feeds_fit(case: Case, other: Case) -> bool:
-    """Whether each input has its declared type. A symbol in a declared shape is a promise that no runtime checks."""
+    """Whether each input has its declared type."""
     fed = case.feeds
     return fed.keys() == other.feeds.keys() and all(
         type_of(value) == type_of(other.values[name]) for name, value in fed.items()

@@ -128,6 +128,9 @@ class Executor:
         until = time.process_time() + _REPEATING_SECONDS[request.thorough] * max(1, request.settings.runs / 250)
         for done in range(1, _runs(request) + 1):
             _limit_time(request.seconds)
+            if done % 2 and answers and answers[0][0] == protocol.REFUSED:
+                # A thread may still be at work on a refused run while its session is closed.
+                self._loaded = self._session = None
             for answer in self._perform(request) if request.program else [[*self._attempt(request), 0, 1]]:
                 if same := next((each for each in answers if each[:2] == answer[:2]), None):
                     same[3] += 1

@@ -61,10 +61,14 @@ class Program:
             session.run(None, self.other_feeds[-1])
 
     def run_without_an_input(self) -> None:
-        session = self.opened()
+        """Through a binding, since `run` would refuse it before the runtime could."""
+        binding = self.opened().io_binding()
         with suppress(Exception):
-            # The wrapper would refuse it before the runtime could.
-            session._sess.run([each.name for each in session.get_outputs()], dict([*self.feeds.items()][1:]), None)
+            for name, value in [*self.feeds.items()][1:]:
+                binding.bind_cpu_input(name, value)
+            for output in self.session.get_outputs():
+                binding.bind_output(output.name)
+            self.session.run_with_iobinding(binding)
 
     def run_terminated(self) -> None:
         session, options = self.opened(), ort.RunOptions()
