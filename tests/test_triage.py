@@ -71,10 +71,9 @@ def test_a_defect_keeps_its_id_from_release_to_release(harness, old_harness):
 
 
 def test_shrinking_takes_small_numbers_and_the_oldest_opset_that_fails_alike(harness):
-    data = np.ones((1, 1, 4), np.float32)
-    case = one_node("AveragePool", data, opset=22, auto_pad="SAME_UPPER", kernel_shape=[2], strides=[65536])
-    finding = shrunk(harness, case)
-    assert finding.case.nodes[0].attrs["strides"][0] <= 3 and finding.case.opsets[""] < 22
+    x, weights = np.ones((1, 1, 4), np.float32), np.ones((1, 1, 2), np.float32)
+    finding = shrunk(harness, one_node("Conv", x, weights, opset=22, auto_pad="SAME_UPPER", dilations=[65536]))
+    assert (finding.case.nodes[0].attrs["dilations"], finding.case.opsets[""]) == ([2], 7)
 
 
 def test_a_mild_finding_is_made_to_show_its_worst_form(old_harness):

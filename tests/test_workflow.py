@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from onnxfuzz.store.baseline import Baseline
-
 PATH = Path(__file__).parents[1] / "examples" / "github-actions" / "onnxfuzz.yml"
 WORKFLOW = yaml.safe_load(PATH.read_text())
 KEY = "0123456789abcdef" * 2
@@ -46,14 +44,13 @@ def test_only_the_encrypted_file_is_cached_or_uploaded():
 
 
 def test_a_failing_gate_publishes_no_reproducer(tmp_path):
-    Baseline().write(tmp_path / "onnxfuzz-baseline.json")
     # The old release crashes, and the step has no way to name one.
     shim = tmp_path / "bin" / "onnxfuzz"
     shim.parent.mkdir()
     shim.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m onnxfuzz "$@" --runtime 1.24.4 --jobs 1\n')
     shim.chmod(0o755)
     path = f"{shim.parent}{os.pathsep}{os.environ['PATH']}"
-    result = run_step("gate", "Fuzz", tmp_path, OPS="MaxpoolWithMask", GATE_CASES="400", PATH=path)
+    result = run_step("gate", "Fuzz", tmp_path, OPS="MaxpoolWithMask", GATE_CASES="400", AGAINST=sys.executable, PATH=path)
     assert result.returncode == 1 and "MaxpoolWithMask: out-of-bounds" in result.stdout
     summary = (tmp_path / "summary.md").read_text()
     assert "out-of-bounds" in summary

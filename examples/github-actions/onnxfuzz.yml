@@ -19,6 +19,8 @@ defaults:
 
 env:
   OPS: MaxpoolWithMask,MaxPool,AveragePool,LpPool,OneHot,Conv,Gather,Softmax,Slice,MatMul
+  # The release that you use today. A pull request fails only for what that release does right.
+  AGAINST: 1.32.0
   GATE_CASES: 10000
   NIGHTLY_TIME: 30m
   ORT_DISABLE_TELEMETRY: 1
@@ -39,11 +41,10 @@ jobs:
         run: pip install -r requirements-fuzz.txt
       - name: Replay the regression corpus
         if: hashFiles('corpus/**') != ''
-        run: onnxfuzz replay corpus --baseline onnxfuzz-baseline.json
-      # With a fixed seed and no guidance, every pull request gets the same cases.
+        run: onnxfuzz replay corpus --against "$AGAINST" --quiet
       - name: Fuzz
         run: >-
-          onnxfuzz run --ops "$OPS" --no-guidance --cases "$GATE_CASES" --seed 1 --baseline onnxfuzz-baseline.json
+          onnxfuzz run --ops "$OPS" --against "$AGAINST" --no-guidance --cases "$GATE_CASES" --seed 1
           --quiet --markdown "$GITHUB_STEP_SUMMARY"
 
   nightly:
@@ -83,7 +84,7 @@ jobs:
           fi
       - name: Fuzz
         run: >-
-          onnxfuzz run --ops "$OPS" --time "$NIGHTLY_TIME" --baseline onnxfuzz-baseline.json
+          onnxfuzz run --ops "$OPS" --against "$AGAINST" --time "$NIGHTLY_TIME"
           --quiet --markdown "$GITHUB_STEP_SUMMARY"
       - name: Minimize
         if: ${{ !cancelled() && steps.decrypt.outcome == 'success' }}
