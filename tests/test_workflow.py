@@ -50,7 +50,9 @@ def test_a_failing_gate_publishes_no_reproducer(tmp_path):
     shim.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m onnxfuzz "$@" --runtime 1.24.4 --jobs 1\n')
     shim.chmod(0o755)
     path = f"{shim.parent}{os.pathsep}{os.environ['PATH']}"
-    result = run_step("gate", "Fuzz", tmp_path, OPS="MaxpoolWithMask", GATE_CASES="400", AGAINST=sys.executable, PATH=path)
+    result = run_step(
+        "gate", "Fuzz", tmp_path, OPS="MaxpoolWithMask", GATE_CASES="400", AGAINST=sys.executable, PATH=path
+    )
     assert result.returncode == 1 and "MaxpoolWithMask: out-of-bounds" in result.stdout
     summary = (tmp_path / "summary.md").read_text()
     assert "out-of-bounds" in summary
