@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 from random import Random
 
+import hypothesis
 import numpy as np
 import pytest
 from building import floats, graph_case, one_node
@@ -12,6 +13,7 @@ from building import floats, graph_case, one_node
 from hypothesis_onnx.case import Case, Graph, Node, Port, Settings, Step
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.program import ACTIONS
+from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.engines.families import Families
 from onnxfuzz.engines.family import Scope
 from onnxfuzz.harness import QUICK
@@ -22,6 +24,7 @@ from onnxfuzz.runtime.resolve import worker_environment
 from onnxfuzz.store.casefile import CaseFileError, case_text, parse_case
 from onnxfuzz.targets.refusals import Refusal
 from onnxfuzz.targets.session_config import ENTRIES
+from onnxfuzz.testing import Checker
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.titles import title_of
@@ -189,3 +192,16 @@ def test_an_exported_script_takes_the_steps(cli, harness, tmp_path):
     assert "def save_and_load" in script.read_text() and "def compile_and_load" not in script.read_text()
     fixed = subprocess.run([*harness.runtime.command, script], capture_output=True, text=True, env=worker_environment())
     assert fixed.returncode == 0, fixed.stdout + fixed.stderr
+
+
+def test_shrinking_keeps_the_dropped_bias(old_harness):
+    case = lookup_product(np.ones((1, 64), np.float32), np.full(128, 100, np.float32))
+    finding = triage(old_harness, case, (), 40)
+    assert finding.verdict == Verdict.WRONG_RESULT and len(finding.case.nodes[0].inputs) == 6
+
+
+@hypothesis.settings(max_examples=15, suppress_health_check=list(hypothesis.HealthCheck))
+@hypothesis.given(data=hypothesis.strategies.data())
+def test_sessions_are_a_strategy_under_pytest(harness, data):
+    case = data.draw(Checker(harness).sessions("Relu"))
+    assert case.program and "Relu" in {node.op_type for node in all_nodes(case.nodes)}

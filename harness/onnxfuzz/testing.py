@@ -10,6 +10,7 @@ from random import Random
 from typing import Any
 
 import hypothesis
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
@@ -17,11 +18,13 @@ from hypothesis_onnx.arguments import Size
 from hypothesis_onnx.case import Case, case_lines
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.calls import deliver, draw_call
-from hypothesis_onnx.strategies import cases
+from hypothesis_onnx.schemas.catalogue import Catalogue
+from hypothesis_onnx.strategies import cases, drawn_choices
 from onnxfuzz.campaign.inline import InlineCampaign
 from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.campaign.shortfalls import why_unseen
 from onnxfuzz.engines.family import Scope
+from onnxfuzz.engines.session_family import SessionFamily
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
@@ -59,6 +62,20 @@ def _error_class(signature: str) -> type[FindingError]:
     return type(FindingError.__name__, (FindingError,), {"__module__": __name__})
 
 
+@cache
+def _session_family(operators: tuple[str, ...], catalogue: Catalogue) -> SessionFamily:
+    return SessionFamily(Scope(operators), catalogue)
+
+
+@st.composite
+def _cases_of(draw: st.DrawFn, family: SessionFamily) -> Case:
+    choices = drawn_choices(draw)
+    with np.errstate(all="ignore"):
+        drawn = family.draw(choices, choices)
+    hypothesis.assume(drawn)
+    return drawn[0].case
+
+
 class Checker:
     """What the `onnxfuzz` fixture gives."""
 
@@ -88,6 +105,14 @@ class Checker:
     def cases(self, *operators: str, **constraints: Any) -> st.SearchStrategy[Case]:
         """`hypothesis_onnx.cases`, from the schemas of the runtime under test."""
         return cases(*operators, catalogue=self.harness.catalogue, **constraints)
+
+    def sessions(self, *operators: str) -> st.SearchStrategy[Case]:
+        """Valid cases with a program of steps, as `onnxfuzz run --sessions` draws them."""
+        catalogue = self.harness.catalogue
+        family = _session_family(tuple(catalogue.select(operators)) if operators else (), catalogue)
+        if not family.has_cases:
+            raise OnnxfuzzError(f"There are no sessions for {' or '.join(operators)}.")
+        return _cases_of(family)
 
     def check(self, case: Case) -> Trial:
         """Raises `FindingError` for a finding that the baseline does not accept."""

@@ -68,11 +68,8 @@ class Trial:
     @property
     def expected(self) -> str:
         if self.culprit:
-            alone = (
-                "in a session that runs nothing else"
-                if self.case.program
-                else f"of {self.culprit.case.operators[0]} alone"
-            )
+            is_part = self.culprit.case.nodes != self.case.nodes
+            alone = f"of {self.culprit.case.operators[0]} alone" if is_part else "in a plainer session"
             return f"{alone}: {self.culprit.expected}"
         with np.errstate(all="ignore"):
             return explain.expected_text(self.expectation, self.judgement)

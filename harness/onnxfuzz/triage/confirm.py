@@ -14,6 +14,7 @@ from onnxfuzz.triage.shrink import Shrinker
 
 # A hang is confirmed at length only once, after shrinking.
 _FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True, blaming=False)
+_SECOND_LOOK = QUICK._replace(thorough=True, blaming=False)
 
 
 def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -> Finding | None:
@@ -23,6 +24,12 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
         return None
     trial = on_this_machine(harness, trial.culprit or trial)
     shrunk = Shrinker(harness, trial, effort).shrink()
+    if (
+        trial.verdict == Verdict.WRONG_RESULT
+        and harness.examine(shrunk.case, _SECOND_LOOK, fresh=False).outcome.unstable
+    ):
+        # Quick runs take unwritten memory for wrong values, so shrinking has strayed to another defect.
+        shrunk = Shrinker(harness, trial, effort, thorough=True).shrink()
     # What is stored must fail when it is replayed, so it gets a replay's limits.
     confirmed = None
     for each in (shrunk,) if shrunk is trial else (shrunk, trial):

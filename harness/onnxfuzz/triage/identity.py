@@ -12,7 +12,7 @@ from onnxfuzz.targets.cpus import SATURATION, is_emulated
 from onnxfuzz.targets.kinship import family_of
 from onnxfuzz.targets.source_tree import is_plumbing
 from onnxfuzz.triage.finding import Finding, digest
-from onnxfuzz.triage.programs import program_needs
+from onnxfuzz.triage.programs import kernels_matter, program_needs
 from onnxfuzz.triage.symptom import TOLD_BY_TRAITS
 from onnxfuzz.triage.traits import EMPTY, unusual_values
 
@@ -30,8 +30,7 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
     family = "+".join(sorted({family_of(operator) for operator in finding.ops}))
     place = place_of(finding)
     if finding.case.program:
-        # Saving or binding can go wrong whatever the operators are. Wrong values mostly come from a kernel's state.
-        owner = family if finding.verdict == Verdict.WRONG_RESULT else "session"
+        owner = family if kernels_matter(finding.case, finding.verdict) else "session"
         return owner, program_needs(finding.case), finding.verdict.value, place or finding.site or finding.cause
     if finding.blamed:
         return finding.blamed, place or finding.cause, family if finding.verdict == Verdict.WRONG_RESULT else ""

@@ -42,13 +42,12 @@ class _OutOfEffortError(Exception):
 
 
 class Shrinker:
-    def __init__(self, harness: Harness, trial: Trial, effort: int) -> None:
+    def __init__(self, harness: Harness, trial: Trial, effort: int, *, thorough: bool = False) -> None:
         self._harness = harness
         self._effort: float = effort
         self.best, self._first = trial, harness.expectation(trial.case)
-        budget = (
-            _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=trial.verdict == Verdict.UNSTABLE)
-        )
+        thorough = thorough or trial.verdict == Verdict.UNSTABLE
+        budget = _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=thorough)
         self._budget: Budget = budget._replace(blaming=False)
         self._tried = {_key(trial.case)}
 
@@ -133,7 +132,9 @@ class Shrinker:
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
-        alike = trial.fails_as(self.best) and (moves_code or trial.site == self.best.site)
+        # Only a thorough run finds the place of a write that does not fault.
+        is_in_place = moves_code or bool(trial.outcome.damage) or trial.site == self.best.site
+        alike = trial.fails_as(self.best) and is_in_place
         if trial.culprit or not (alike or self._is_root_cause(trial)):
             return False
         self.best = trial

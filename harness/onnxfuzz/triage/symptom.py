@@ -9,7 +9,7 @@ from onnxfuzz.oracle.answers import SESSIONS
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.targets.cpus import SATURATION
-from onnxfuzz.triage.programs import program_needs
+from onnxfuzz.triage.programs import kernels_matter, program_needs
 from onnxfuzz.triage.traits import traits
 
 # These have neither a rule nor a place in the code to tell two causes apart.
@@ -33,7 +33,7 @@ class Symptom(NamedTuple):
         telling = telling_traits(case, trial.verdict, trial.cause)
         if case.program:
             # One defect of sessions may show with any operator.
-            needs = [*program_needs(case), *(case.operators if trial.verdict == Verdict.WRONG_RESULT else ())]
+            needs = [*program_needs(case), *(case.operators if kernels_matter(case, trial.verdict) else ())]
             return cls(SESSIONS, f"{SESSIONS}: {trial.verdict}: {trial.cause}", trial.verdict, place, frozenset(needs))
         if not is_composite(case):
             opset = case.opsets.get(case.nodes[0].domain, 0) if telling else 0
