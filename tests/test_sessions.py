@@ -26,6 +26,7 @@ from onnxfuzz.targets.refusals import Refusal
 from onnxfuzz.targets.session_config import ENTRIES
 from onnxfuzz.testing import Checker
 from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.titles import title_of
 
@@ -124,7 +125,7 @@ def test_a_program_shrinks_to_the_step_that_fails(harness, old_harness):
 
 def test_a_failure_that_needs_no_program_is_the_plain_case(old_harness):
     case = lookup_product(np.ones((1, 64), np.float32), np.full(128, 100, np.float32))
-    finding = triage(old_harness, replace(case, program=(Step("bind"),)), (), 0)
+    finding = Finding.of(old_harness.examine(replace(case, program=(Step("bind"),))), old_harness.runtime)
     assert finding.verdict == Verdict.WRONG_RESULT and not finding.case.program
     assert title_of(finding).endswith("given mlas.use_lut_gemm=1")
 
