@@ -33,6 +33,7 @@ from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.worker.backend import OPTIMIZATION_LEVELS
 from onnxfuzz.runtime.worker.guarded import POISONS
+from onnxfuzz.targets.cpus import is_emulated
 
 # What a script needs to show its defect, the simplest first.
 PLAIN, CHILD, CHECKED_MALLOC = "plain", "child process", "checked malloc"
@@ -58,6 +59,8 @@ def standalone_script(subject: Subject) -> Script:
         title = subject.harness.runtime.title
         raise NotExportableError(f"the case is {subject.trial.verdict} on {title}")
     runtime = subject.harness.runtime
+    if is_emulated(cpu := runtime.cpu_for(subject.trial.case.settings.cpu)):
+        runtime = runtime.on(cpu)
     # Without guards, what a stray access meets is a matter of luck, so one success proves little.
     runs = 2 if subject.trial.verdict in (*FATAL, Verdict.UNSTABLE) else 1
     for case, aid in _attempts(subject):
