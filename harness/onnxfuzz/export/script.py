@@ -194,8 +194,7 @@ def _step(before: Case | None, case: Case, runtime: Runtime, guarded: bool) -> d
     if runtime.provider != CPU:
         options.append("options.add_session_config_entry('session.disable_cpu_ep_fallback', '1')")
     options += [f"options.register_custom_ops_library({str(library)!a})" for library in runtime.custom_libraries]
-    # Only the bytes say how tensors are stored.
-    file = written_file(case) if case.packaging.typed_fields or case.packaging.external_from else file_of(case)
+    file = written_file(case) if case.packaging.needs_its_bytes else file_of(case)
     source = f"os.path.join(model.name, {file.name!a})" if file else "model.SerializeToString()"
     arguments = ["source" if case.program else source, "options"]
     config = runtime.worker_config
