@@ -15,6 +15,7 @@ from hypothesis.vendor.pretty import pretty
 import hypothesis_onnx
 from hypothesis_onnx import Case, Node, Port, cases, expect, graphs, installed_catalogue, to_onnx
 from hypothesis_onnx.schemas.catalogue import UnknownOperatorError
+from hypothesis_onnx.subgraphs import all_nodes
 
 SHRINKING = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 
@@ -168,11 +169,16 @@ def test_a_case_prints_in_a_few_lines():
     assert repr(case) == pretty(case) == text
 
 
+def is_standard(case):
+    """ONNX Runtime has operators of its own in ONNX's domain, which the checker does not know."""
+    return all(node.domain or onnx.defs.has(node.op_type, 18) for node in all_nodes(case.nodes))
+
+
 def test_a_case_becomes_a_checked_model_with_feeds_and_expected_outputs():
     import onnxruntime
 
     operators = ("Transpose", "Softmax", "ai.onnx::MaxPool", "SequenceAt", "SplitToSequence", "ZipMap", "Optional")
-    for case in examples(cases(*operators, mutated=False), 60) + examples(graphs(opsets=18), 10):
+    for case in examples(cases(*operators, mutated=False), 60) + examples(graphs(opsets=18).filter(is_standard), 10):
         onnx.checker.check_model(to_onnx(case).model)
     for case in examples(cases("Add", "Sigmoid", "SequenceAt", "Split", dtypes="float", mutated=False)):
         model, feeds, expected = to_onnx(case)

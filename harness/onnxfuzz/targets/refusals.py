@@ -25,12 +25,18 @@ _LEAKED = re.compile(
 _GRAPH_CHECK = re.compile(r"InferenceError|This is an invalid model|Type Error|\[ParseError")
 _NOISE = re.compile(
     r"Non-zero status code returned while running \w+ node\. Name:'.*?' Status Message: "
+    r"|\[TypeInferenceError\] Graph attribute inferencing failed: "  # which a body adds to the error of a node in it
     r"|Load model from .*? failed: ?"
     r"|Exception during (initialization|loading): |Node \(.*?\) Op \(\w+\) "
     r"|/\S+\.(cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "  # a path, then a whole C++ signature
     r"|\S+\.(cc|h|cpp):\d+ \S+ "  # a file, then a function's name
 )
-_PARTICULARS = re.compile(r"\{.*?\}|\[[\d, -]*\]|\([\d, -]+\)|tensor\(\w+\)|-?\d[\d.e+-]*|-?\b(nan|inf)\b")
+# What inlining adds to a name, and the name of a node that ends a message.
+_MADE_UP_NAMES = re.compile(r"(?<=: )(_inlfunc_[^\W_]+_)+(?=\w+ for node:)|(?<=for node:) .*")
+_PARTICULARS = re.compile(
+    r"(?<=Type ')[^']+"
+    r"|\{.*?\}|\[[\d, -]*\]|\([\d, -]+\)|tensor\(\w+\)|-?\d[\d.e+-]*|-?\b(nan|inf)\b"
+)
 # After 60 characters, and the rest of the word that they end in.
 _GIST_END = re.compile(r"^(.{59}(?:\w+|.)).*")
 
@@ -76,4 +82,4 @@ def plain(refusal: Refusal) -> str:
 
 def gist(refusal: Refusal) -> str:
     """What stays the same in a message from case to case and from build to build."""
-    return _GIST_END.sub(r"\1", _PARTICULARS.sub("#", plain(refusal))).rstrip()
+    return _GIST_END.sub(r"\1", _PARTICULARS.sub("#", _MADE_UP_NAMES.sub("", plain(refusal)))).rstrip()

@@ -34,6 +34,9 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
         return owner, program_needs(finding.case), finding.verdict.value, place or finding.site or finding.cause
     if finding.blamed:
         return finding.blamed, place or finding.cause, family if finding.verdict == Verdict.WRONG_RESULT else ""
+    if (features := finding.case.packaging.features()) and finding.verdict == Verdict.REFUSED_VALID:
+        # Reading a file goes wrong whatever the operators are, and a message names any that matters.
+        return features[0], finding.cause
     if finding.rule:
         # Shape inference and the kernel each need a check of their own.
         return family, _check(finding), finding.lenient, finding.at_load and finding.verdict in FATAL

@@ -26,7 +26,7 @@ _MOST_FEATURES = 4
 def title_of(finding: Finding) -> str:
     parts = (_subject(finding), _deed(finding), _condition(finding))
     title = SATURATION_TITLE if finding.cause == SATURATION else " ".join(filter(None, parts))
-    if needs := session_needs(finding.case):
+    if needs := [*session_needs(finding.case), *finding.case.packaging.features()]:
         title += f", given {_joined(needs)}"
     return f"{title} ({where})" if (where := only_on_text(finding.only_on)) else title
 
