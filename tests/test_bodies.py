@@ -7,7 +7,9 @@ import pytest
 from building import graph_case
 
 from hypothesis_onnx import expect
+from hypothesis_onnx.case import Sequence
 from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import FLOAT
 from hypothesis_onnx.expectation import concrete
 from hypothesis_onnx.generation.calls import deliver, draw_call
 from hypothesis_onnx.generation.graphs.composing import draw_graph
@@ -122,3 +124,12 @@ def test_an_operand_may_be_dequantized_along_an_axis(harness):
         nodes = [node for node in case.nodes if node.op_type == "DequantizeLinear" and "axis" in node.attrs]
         readers |= {each.op_type for node in nodes for each in case.nodes if node.outputs[0] in each.inputs}
     assert len(readers - {"MatMul", "Gemm", "Conv", "QuantizeLinear", "Transpose", "Reshape"}) >= 4
+
+
+@pytest.mark.parametrize(("length", "kind"), [(3, "valid"), (2, "unspecified")])
+def test_the_body_of_an_empty_sequence_must_still_fit_its_inputs(harness, length, kind):
+    text = """g (seq(float[]) s, float[N] x) => (seq(float[]) y) {
+        y = SequenceMap<body = b (float[3] v, float[3] w) => (float[3] z) { z = Add(v, w) }>(s, x)
+    }"""
+    case = graph_case(text, s=Sequence(FLOAT, []), x=np.ones(length, FLOAT))
+    assert expect(case, harness.catalogue).kind == kind

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.call import Call
-from hypothesis_onnx.case import Sequence, Value
+from hypothesis_onnx.case import Port, Sequence, Value
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import TENSOR_TYPE, element_dtype
-from hypothesis_onnx.ops.controlflow._subgraphs import ALL_NAMED, Builder, afford_iterations, broken, run
-from hypothesis_onnx.results import UnspecifiedError
+from hypothesis_onnx.dtypes import STRING, TENSOR_TYPE, Array, element_dtype
+from hypothesis_onnx.ops.controlflow._subgraphs import ALL_NAMED, Builder, afford_iterations, broken, rehearse, run
+from hypothesis_onnx.results import fits
 from hypothesis_onnx.rules import Rule
 
 
@@ -36,18 +36,29 @@ def _lengths(call: Call) -> set[int]:
     return {len(each.items) for each in call.inputs if type(each) is Sequence}
 
 
+def _stand_in(value: Value, port: Port) -> Value:
+    """A sample that an empty sequence might have had."""
+    if type(value) is not Sequence:
+        return value
+    shape = fits([extent if type(extent) is int else 1 for extent in port.shape or ()], value.dtype)
+    return np.full(shape, "" if value.dtype == STRING else 1, value.dtype)
+
+
+def _tensor(output: Any) -> Array:
+    if type(output) is not np.ndarray:
+        raise broken("body-tensors", "Each output of the body is a tensor.")
+    return output
+
+
 def sequence_map(call: Call) -> tuple[Any, ...]:
     body, (length,) = call.attrs["body"], _lengths(call)
     afford_iterations(length)
     if not length:
-        if not all(port.type and port.type.startswith("tensor") for port in body.outputs):
-            raise UnspecifiedError("nothing gives the type of an output when the body never runs")
-        return tuple(Sequence(element_dtype(port.type), []) for port in body.outputs)
+        outputs = rehearse(call, body, map(_stand_in, call.inputs, body.inputs))
+        return tuple(Sequence(_tensor(each).dtype, []) for each in outputs)
     samples = ([each.items[at] if type(each) is Sequence else each for each in call.inputs] for at in range(length))
-    columns = list(zip(*(run(call, body, sample) for sample in samples)))
-    if not all(type(each) is np.ndarray for column in columns for each in column):
-        raise broken("body-tensors", "Each output of the body is a tensor.")
-    return tuple(Sequence(column[0].dtype, list(column)) for column in columns)
+    columns = zip(*(run(call, body, sample) for sample in samples))
+    return tuple(Sequence(_tensor(column[0]).dtype, list(column)) for column in columns)
 
 
 declare(
