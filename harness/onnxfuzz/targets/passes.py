@@ -3,6 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
+# What shrinking puts in the place of a node. The passes remove the first and leave the second.
+STAND_INS = ("Identity", "Abs")
+
 # Passes that clear the way for others come first, so that the blame falls on the pass that they let in.
 # A runtime ignores a name that it does not have.
 PASSES = (

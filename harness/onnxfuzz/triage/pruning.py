@@ -21,10 +21,8 @@ from hypothesis_onnx.generation.graphs.parts import (
 from hypothesis_onnx.generation.graphs.unrolling import unrolled
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.spread import reference_values
+from onnxfuzz.targets.passes import STAND_INS
 from onnxfuzz.triage.reductions import without_unused
-
-# Optimisers remove the first and leave the second.
-_STAND_INS = ("Identity", "Abs")
 
 
 def fewer_nodes(case: Case, harness: Harness) -> Iterator[Case]:
@@ -78,7 +76,7 @@ def _with_outputs(case: Case, ports: tuple[Port, ...]) -> Case:
 def _stood_in_for(case: Case, position: int, known: dict[str, Any]) -> Iterator[Case]:
     """A failure may need some node before or after its cause. With the same one each time, it is reported once."""
     node, made = case.nodes[position], made_by(case.nodes)
-    if node.op_type in _STAND_INS or not made_by([node]):
+    if node.op_type in STAND_INS or not made_by([node]):
         return
     result = made_by([node])[0]
     computed = [name for name in node.inputs if name in made]
@@ -90,7 +88,7 @@ def _stood_in_for(case: Case, position: int, known: dict[str, Any]) -> Iterator[
         given = {source: known[result]}
     else:
         return
-    for operator in _STAND_INS:
+    for operator in STAND_INS:
         nodes = (*case.nodes[:position], Node(operator, (source,), (result,)), *case.nodes[position + 1 :])
         delivery = case.delivery | dict.fromkeys(given, "declared")
         outputs = tuple(Port(result) if port.name == result else port for port in case.outputs)
