@@ -19,7 +19,11 @@ class GraphFamily(Family):
 
     def draw(self, choices: Choices, further: Choices) -> list[Drawn]:
         graph = draw_graph(choices, self.catalogue, self.scope.operators)
-        return with_reruns(with_config(choices, graph) if choices.chance(_CONFIGURED) else graph, further)
+        if choices.chance(_CONFIGURED):
+            graph = with_config(choices, graph)
+            # The arena hides the guard pages, but only with it do the reruns follow a memory plan.
+            graph = replace(graph, settings=graph.settings._replace(arena=choices.chance()))
+        return with_reruns(graph, further)
 
     def near(self, case: Case, choices: Choices) -> list[Drawn]:
         return with_reruns(regrow(choices, self.catalogue, case), choices)

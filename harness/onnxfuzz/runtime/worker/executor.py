@@ -105,7 +105,8 @@ class Executor:
             memory.on_take = self._note_block if request.thorough else None
             memory.guard_before = request.settings.guard == "before"
             self._padded = request.settings.guard == "padded"
-        answers = self._answers(request) if request.program or _runs(request) > 1 else None
+        may_repeat = request.thorough or request.settings.runs > 1
+        answers = self._answers(request) if request.program or (may_repeat and _runs(request) > 1) else None
         kind, result = answers[0][:2] if answers else self._attempt(request)
         unstable = ""
         if request.footprint:
