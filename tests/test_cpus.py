@@ -120,7 +120,9 @@ def test_two_machines_are_compared_and_the_exported_script_shows_their_differenc
     counted = [each for each in summary["findings"] if not each["accepted"]]
     assert (summary["status"], summary["cpu"]) == (1, "avx2")
     assert {(each["cause"], each["cpu"]) for each in counted} == {(SATURATION, "avx2")}
-    assert "only on avx2" in (tmp_path / "onnxfuzz-out" / "report.html").read_text()
+    page = (tmp_path / "onnxfuzz-out" / "report.html").read_text()
+    assert "only on avx2" in page
+    assert f'<th>avx2</th><td><a href="#defect-{counted[0]["defect"]}"' in page
     (export,) = cli("export", counted[0]["path"], "--format", "script", json=True).json["exports"]
     script = subprocess.run([sys.executable, tmp_path / export["folder"] / "repro.py"], capture_output=True, text=True)
     assert (script.returncode, script.stdout[:7]) == (1, "DEFECT:"), json.dumps(export)

@@ -17,12 +17,13 @@ from onnxfuzz.harness import GRAPHS
 from onnxfuzz.oracle.verdict import FATAL, VERDICTS, Verdict
 from onnxfuzz.report import plots
 from onnxfuzz.report.conformance import matrix, rule_coverage, tone
-from onnxfuzz.report.entries import STATUSES, entries
+from onnxfuzz.report.entries import STATUSES, Entry, entries
 from onnxfuzz.report.facts import VERDICT_MEANINGS
 from onnxfuzz.report.published import WITHHELD, Publication, headline
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.report.text import clipped, plural, printable
+from onnxfuzz.targets.cpus import is_emulated
 from onnxfuzz.triage.impact import MEANINGS
 
 REPORT_NAME = "report.html"
@@ -95,6 +96,7 @@ def html_page(stored: StoredCampaign, *, public: bool = False) -> str:
         withheld=WITHHELD if hidden else "",
         at_fault={operator for each in listed for operator in each.defect.operators},
         graphs=GRAPHS,
+        by_cpu=_by_cpu(result.cpus, listed),
         found=found,
         verdict_meanings=VERDICT_MEANINGS,
         impacts={impact: meaning for impact, meaning in MEANINGS.items() if impact in impacts},
@@ -107,6 +109,16 @@ def html_page(stored: StoredCampaign, *, public: bool = False) -> str:
         matrix=matrix(rows, placed, summary.allowed) if summary else None,
         rules=rule_coverage(rows) if summary else None,
     )
+
+
+def _by_cpu(tried: list[str], listed: list[Entry]) -> dict[str, list[Entry]]:
+    """For each processor, the defects that it has and some other lacks."""
+    particular = [each for each in listed if each.defect.only_on and not each.withheld]
+    cpus = dict.fromkeys([*tried, *(cpu for each in particular for cpu in each.defect.only_on)])
+    return {
+        cpu + " (emulated)" * is_emulated(cpu): [each for each in particular if cpu in each.defect.only_on]
+        for cpu in cpus
+    }
 
 
 def _as_text(value: Any) -> Any:

@@ -14,7 +14,8 @@ def junit_xml(summary: dict[str, Any]) -> str:
     result = Publication.of(summary)
     suite = Element("testsuite", name=f"onnxfuzz {result.command}")
     properties = SubElement(suite, "properties")
-    for name, value in {"runtime": result.runtime, "seed": result.seed, "interrupted": result.interrupted}.items():
+    facts = {"runtime": result.runtime, "seed": result.seed, "interrupted": result.interrupted}
+    for name, value in (facts | ({"cpus": ",".join(result.cpus)} if result.cpus else {})).items():
         if value is not None:
             _add(properties, "property", name=name, value=str(value))
     for defect in result.defects:

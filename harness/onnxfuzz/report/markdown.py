@@ -53,9 +53,10 @@ def _totals(result: Publication) -> str:
     amount = plural(result.verdicts.total(), "case" if result.command == "run" else "file")
     seconds = "" if result.seconds is None else f" in {result.seconds:.0f} s"
     seed = "" if result.seed is None else f" (seed {result.seed})"
+    cpus = f" CPUs: {_literal(', '.join(result.cpus))}." if result.cpus else ""
     return (
         f"{'Interrupted after' if result.interrupted else 'Judged'} {amount} on onnxruntime"
-        f" {_literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}."
+        f" {_literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}.{cpus}"
     )
 
 

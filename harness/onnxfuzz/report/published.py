@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from onnxfuzz.oracle.verdict import FATAL, FINDINGS
 from onnxfuzz.report.facts import history_text
 from onnxfuzz.report.text import plural
+from onnxfuzz.targets.cpus import NATIVE
 from onnxfuzz.triage.comparison import REGRESSED
 
 WITHHELD = "Details are withheld: a crash or an out-of-bounds access may be a vulnerability."
@@ -79,6 +80,7 @@ class Publication:
     not_seen: list[tuple[str, str]]  # baseline entries: signature and reason
     errors: list[tuple[str, str]]  # files that could not be read: path and message
     faults: list[str]
+    cpus: list[str]  # that cases ran on, unless that is only this machine
 
     @classmethod
     def of(cls, summary: dict[str, Any], *, withholding: bool = True) -> "Publication":
@@ -95,6 +97,9 @@ class Publication:
             clean = {name: Counter(counts) for name, counts in summary["operators"].items() if name not in at_fault}
             gaps = [Gap(each["operator"], each["gap"], each["cases"]) for each in summary.get("gaps", ())]
         defects = _public(records, summary.get("defects", []), withheld_among(records) if withholding else set())
+        cpus = summary.get("cpus") or list(
+            dict.fromkeys(each.get("cpu", NATIVE) for each in summary.get("results", ()))
+        )
         return cls(
             "replay" if "results" in summary else "run",
             summary["status"],
@@ -117,6 +122,7 @@ class Publication:
             ],
             [(each["path"], each["error"]) for each in summary.get("errors", ())],
             list(summary.get("faults", ())),
+            [] if cpus == [NATIVE] else cpus,
         )
 
     @property

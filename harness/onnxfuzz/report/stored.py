@@ -100,6 +100,7 @@ class Summary(Struct):
     not_seen: list[NotSeen] = []
     reasons: list[str] = []
     checks_off: dict[str, str] = {}
+    cpus: list[str] = []
     against: str | None = None
     changes: list[Change] = []
     fixed: list[Fixed] = []
