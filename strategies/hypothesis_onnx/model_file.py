@@ -22,6 +22,15 @@ class ModelFile:
     def size(self) -> int:
         return len(self.content) + sum(map(len, self.beside.values()))
 
+    @property
+    def needs_folder(self) -> bool:
+        """Whether the runtime must load it from a path."""
+        return bool(self.beside)
+
+    def lines(self) -> list[str]:
+        """What it holds, unless the nodes of its case say that."""
+        return []
+
 
 class StoredOutputs(NamedTuple):
     """What the model's author says it returns. The default tolerances are those of ONNX's test runner."""

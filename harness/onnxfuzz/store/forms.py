@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path, PureWindowsPath
 
+from hypothesis_onnx.generation.malformed.external import leaves_folder
+
 DATA_FILE = re.compile(r"(input|output)_(\d+)\.pb", re.IGNORECASE)
 _DATA_SET = re.compile(r"test_data_set_?(\d*).*", re.IGNORECASE)
 _FIRST_BYTES = 1 << 16
@@ -21,10 +23,13 @@ class Form(Enum):
     ONNX_TEXT = auto()
     PROTOBUF_TEXT = auto()
     JSON = auto()
+    ORT = auto()
+    ADAPTER = auto()
     OTHER = auto()
 
 
 _BY_SUFFIX = {".onnx": Form.BINARY, ".onnxtxt": Form.ONNX_TEXT, ".onnxtext": Form.ONNX_TEXT, ".onnxjson": Form.JSON}
+_BY_SUFFIX |= {".ort": Form.ORT, ".onnx_adapter": Form.ADAPTER}
 _PROTOBUF_TEXT_SUFFIXES = (".textproto", ".txtpb", ".prototxt", ".pbtxt")
 
 
@@ -84,8 +89,7 @@ def archive_of(model: Path) -> Path | None:
 
 def check_relative(name: str) -> str:
     """A model names its external data. No system may read that name as a path out of the model's folder."""
-    path = PureWindowsPath(name)
-    if not path.parts or path.anchor or ".." in path.parts or "\0" in name:
+    if not PureWindowsPath(name).parts or leaves_folder(name):
         raise ValueError(f"its external data {name[:100]!r} lies outside the model's folder")
     return name
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,16 @@ from hypothesis_onnx.model_file import ModelFile, StoredOutputs, plain
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.processes import CONTEXT, end_with_parent
 from onnxfuzz.store.onnx_reading import ForeignModel
+from onnxfuzz.targets.malformed_file import malformed_file_of
 
 # What a session has when its user sets no option. The runtime takes a thread for each core; a fixed number repeats.
 USUAL_SETTINGS = Settings("all", threads=4, arena=True)
 # The weights of a larger model stay constants, since each way of delivering them takes seconds.
 _MOST_ELEMENTS_REDELIVERED = 1 << 20
+
+
+class _ReaderDiedError(ValueError):
+    pass
 
 
 class ModelReader:
@@ -38,6 +44,16 @@ class ModelReader:
             raise OnnxfuzzError(f"Cannot read {path}: {error}") from None
         return model
 
+    def read_any(self, path: Path) -> ForeignModel:
+        """A file that onnx's own code cannot take is no error here. It is run as a malformed one."""
+        try:
+            model: ForeignModel | None = None
+            with suppress(_ReaderDiedError):
+                model = self._call(_load_or_pass, path)
+            return model or self._call(_load_malformed, path)
+        except ValueError as error:
+            raise OnnxfuzzError(f"Cannot read {path}: {error}") from None
+
     def read_stored(self, file: ModelFile, feeds: Mapping[str, Value], outputs: StoredOutputs | None) -> Case:
         """The model that a case file holds. Raises ValueError if it cannot be used."""
         case: Case = self._call(_load_stored, file, feeds, outputs)
@@ -55,13 +71,25 @@ class ModelReader:
             return self._process.submit(_with_plain_errors, function, *arguments).result()
         except BrokenProcessPool:
             self.close()
-            raise ValueError("it crashed onnx's parser, or its functions expand past the limit for inlining") from None
+            raise _ReaderDiedError("it crashed onnx's parser, or took more time than its size allows") from None
 
 
 def _load_model(path: Path) -> ForeignModel:
     from onnxfuzz.store.onnx_reading.loading import load_model
 
     return load_model(path)
+
+
+def _load_or_pass(path: Path) -> ForeignModel | None:
+    from onnxfuzz.store.onnx_reading.loading import load_or_pass
+
+    return load_or_pass(path)
+
+
+def _load_malformed(path: Path) -> ForeignModel:
+    from onnxfuzz.store.onnx_reading.loading import load_malformed
+
+    return load_malformed(path)
 
 
 def _load_stored(file: ModelFile, feeds: Mapping[str, Value], outputs: StoredOutputs | None) -> Case:
@@ -82,6 +110,8 @@ def _with_plain_errors(function: Callable[..., Any], *arguments: Any) -> Any:
 def ways_to_run(model: ForeignModel) -> list[Case]:
     """The file's own bytes come first: as its users run it, and then with the memory checks on."""
     given = [replace(case, settings=how) for how in (USUAL_SETTINGS, Settings("all")) for case in model.cases]
+    if malformed_file_of(given[0]):
+        return [*given, *(replace(case, settings=Settings(guard="before")) for case in model.cases)]
     return given + [each for case in model.cases if model.is_described for each in _variations(plain(case))]
 
 

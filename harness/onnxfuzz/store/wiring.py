@@ -8,6 +8,10 @@ from hypothesis_onnx.case import Case, Graph, Node, Port
 from onnxfuzz.store.forms import suggestion
 
 
+class WiringError(ValueError):
+    pass
+
+
 def in_running_order(links: Sequence[tuple[Iterable[str], Iterable[str]]]) -> list[int]:
     """The positions of nodes, given what each reads and makes. Runtimes sort nodes, so files need not be sorted."""
     maker = {name: position for position, (_, made) in enumerate(links) for name in made if name}
@@ -18,13 +22,13 @@ def in_running_order(links: Sequence[tuple[Iterable[str], Iterable[str]]]) -> li
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as cycle:
         name = next(name for name, position in maker.items() if position == cycle.args[1][0])
-        raise ValueError(f"{name!r} is computed from itself") from None
+        raise WiringError(f"{name!r} is computed from itself") from None
 
 
 def well_wired(case: Case) -> Case:
-    """The case with its nodes in running order. Raises ValueError for a name that is missing or defined twice."""
+    """The case with its nodes in running order. Raises WiringError for a name that is missing or defined twice."""
     if not case.outputs:
-        raise ValueError("it has no outputs")
+        raise WiringError("it has no outputs")
     return replace(case, nodes=_wired(case.nodes, case.values, case.outputs, frozenset()))
 
 
@@ -34,12 +38,12 @@ def _wired(
     own = set(given)
     for name in (name for node in nodes for name in node.outputs if name):
         if name in own:
-            raise ValueError(f"{name!r} is defined twice")
+            raise WiringError(f"{name!r} is defined twice")
         own.add(name)
     known = outer | own
     for name in (*(name for node in nodes for name in node.inputs if name), *(port.name for port in outputs)):
         if name not in known:
-            raise ValueError(f"nothing defines {name!r}.{suggestion(name, known)}")
+            raise WiringError(f"nothing defines {name!r}.{suggestion(name, known)}")
     nodes = tuple(_with_wired_subgraphs(node, known) if node.subgraphs else node for node in nodes)
     return tuple(nodes[at] for at in in_running_order([(_free_names(node), node.outputs) for node in nodes]))
 

@@ -8,6 +8,7 @@ from hypothesis_onnx.schemas.signature import ATTRIBUTES
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import VERDICTS, Verdict
+from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.spelling import check_spelling, with_typed_numbers
 
 
@@ -15,7 +16,7 @@ def worst_trial(harness: Harness, cases: Iterable[Case], *, check_names: bool = 
     """The first case is the file as given. If that is refused, no other case can make the file a match."""
     trials = (_confirmed(harness, case) for case in cases)
     first = next(trials)
-    if check_names and first.outcome.refusal:
+    if check_names and first.outcome.refusal and not malformed_file_of(first.case):
         check_spelling(first.case, harness.catalogue)
     if first.judgement.rule == ATTRIBUTES.name and not file_of(first.case):
         first = _confirmed(harness, with_typed_numbers(first.case, harness.catalogue))

@@ -20,6 +20,7 @@ from onnxfuzz.store.corpus import unused_path, users_keys
 from onnxfuzz.store.forms import is_model
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.replay import cases_in
+from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.shrink import FULL_EFFORT
@@ -52,7 +53,9 @@ def command(
     out = _destination(out, path.with_name(f"{path.stem}.shrunk.json"), text)
     write_whole(out, text, private=True)
     show_finding(console, finding, out, harness.runtime)
-    if file_of(finding.case):
+    if (file := malformed_file_of(finding.case)) and (given := file_of(trial.case)):
+        say(console, f"Shrunk from {given.size:,} bytes to {file.size:,}.")
+    elif file_of(finding.case):
         say(console, "The finding needs the model's own file, so it holds the whole model. Look before sharing it.")
     else:
         say(console, f"Shrunk from {trial.case.elements:,} elements to {finding.case.elements:,}.")

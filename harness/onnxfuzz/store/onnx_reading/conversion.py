@@ -32,6 +32,10 @@ _SYMBOLIC_EXTENT = 2
 _MOST_GENERATED = 1 << 26
 
 
+class NeedsInputsError(ValueError):
+    """A model has inputs that cannot be generated."""
+
+
 class UndescribableError(ValueError):
     """A model has a part that a case's nodes and values cannot hold. Its own bytes can still be run."""
 
@@ -80,7 +84,7 @@ def generated_feeds(graph: onnx.GraphProto, given: Container[str] = ()) -> dict[
     ports = [port for port in needed_inputs(graph) if port.name not in given]
     elements = sum(math.prod(_generated_shape(port)) for port in ports)
     if elements > _MOST_GENERATED:
-        raise ValueError(
+        raise NeedsInputsError(
             f"its inputs have {elements:,} elements in all, over the limit of {_MOST_GENERATED:,} for generated inputs."
             " Put real ones beside the model."
         )
@@ -133,7 +137,8 @@ def _constants(graph: onnx.GraphProto) -> dict[str, Array]:
 def _generated(port: onnx.ValueInfoProto) -> Value:
     kind = _type_name(port.type) or "untyped"
     if not kind.startswith("tensor"):
-        raise ValueError(f"input {port.name} is {kind}, which cannot be generated; put its value in test_data_set_0")
+        error = NeedsInputsError if _type_name(port.type) else ValueError
+        raise error(f"input {port.name} is {kind}, which cannot be generated; put its value in test_data_set_0")
     dtype = element_dtype(kind)
     # Integer inputs are mostly indices and masks, for which 0 and 1 are safe.
     style = "normal" if dtype in FLOATS else "whole" if dtype == STRING else "bits"

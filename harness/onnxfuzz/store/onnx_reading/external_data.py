@@ -22,7 +22,11 @@ def inside(file: Path, model: Path) -> Path:
 
 def read_beside(proto: Any, folder: Path, model: Path) -> dict[str, bytes]:
     """The files in `folder` that a model or a tensor names."""
-    files = {name: inside(folder / name, model) for name in _locations(proto)}
+    return read_files(_locations(proto), folder, model)
+
+
+def read_files(names: list[str], folder: Path, model: Path) -> dict[str, bytes]:
+    files = {name: inside(folder / check_relative(name), model) for name in names}
     _check_size(sum(file.stat().st_size for file in files.values()))
     return {name: file.read_bytes() for name, file in files.items()}
 
