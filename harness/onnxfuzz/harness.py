@@ -16,6 +16,7 @@ from onnxfuzz.oracle.bodies import accounts_for, inner_cases
 from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
 from onnxfuzz.oracle.given import as_given
 from onnxfuzz.oracle.graph import GraphInquiry
+from onnxfuzz.oracle.malformed import expect_of_file, judge_file
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.saturation import is_saturation
 from onnxfuzz.oracle.trial import Trial
@@ -27,6 +28,7 @@ from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.runtime.workers import Workers
 from onnxfuzz.targets.cpus import SATURATION, is_emulated, needs_x86
 from onnxfuzz.targets.lookup_tables import allowing_for_tables
+from onnxfuzz.targets.malformed_file import malformed_file_of
 
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
@@ -137,7 +139,8 @@ class Harness:
         """The last one is kept, for a caller that looks at it before it has the case examined."""
         if self._last is None or self._last[0] is not case:
             try:
-                expectation = expect(case, self.catalogue)
+                file = malformed_file_of(case)
+                expectation = expect_of_file(file, self.catalogue) if file else expect(case, self.catalogue)
                 self._last = case, allowing_for_tables(case, expectation) if case.settings.config else expectation
             except Exception as error:
                 self.note_fault(_subject(case), error)
@@ -176,6 +179,9 @@ class Harness:
         if case.program or outcome.others:
             return self._trial_of_answers(case, expectation, outcome, budget)
         try:
+            if file := malformed_file_of(case):
+                judgement = judge_file(case, file, expectation, outcome, lambda other: self.outcome(other, budget))
+                return Trial(case, expectation, outcome, judgement)
             trial = Trial(case, expectation, outcome, judge(case, expectation, outcome, own_words=self._own_words))
             if trial.judgement.verdict != Verdict.MATCH:
                 trial = self._reconsidered(trial, budget, earlier)
