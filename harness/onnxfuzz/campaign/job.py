@@ -8,6 +8,7 @@ from random import Random
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.campaign.damping import Damper
+from onnxfuzz.campaign.intake import Intake
 from onnxfuzz.campaign.plan import Inquiry, Plan, Slice, SliceResult, Triaged
 from onnxfuzz.campaign.slices import JobState, SliceRunner
 from onnxfuzz.engines.choice import new_engine
@@ -37,7 +38,8 @@ class Job:
         other = self._earlier.first if self._earlier else None
         records_blocks = plan.guided or plan.count_blocks
         harness = Harness(plan.runtime, memory=plan.memory, coverage=True) if records_blocks else self._tested.first
-        self._state = JobState(plan, harness, other, Damper(Random(plan.seed)))
+        intake = Intake(harness, Random(plan.seed), repeatable=plan.repeatable)
+        self._state = JobState(plan, harness, other, Damper(Random(plan.seed)), intake)
 
     @cached_property
     def _engine(self) -> Engine:

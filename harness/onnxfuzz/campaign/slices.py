@@ -9,8 +9,10 @@ from random import Random
 import numpy as np
 
 from hypothesis_onnx.case import Case
+from hypothesis_onnx.expectation import Expectation
 from onnxfuzz.campaign.batching import Batcher, Waiting
 from onnxfuzz.campaign.damping import Damper
+from onnxfuzz.campaign.intake import Intake
 from onnxfuzz.campaign.plan import Covering, Plan, Slice, SliceResult
 from onnxfuzz.campaign.suspects import SuspectPicker
 from onnxfuzz.campaign.tally import SliceTally
@@ -40,8 +42,12 @@ class JobState:
     harness: Harness
     other: Harness | None
     damper: Damper
+    intake: Intake
     knowledge: dict[str, Knowledge] = field(default_factory=dict)
     history: deque[Case] = field(default_factory=lambda: deque(maxlen=_HISTORY))
+
+    def admits(self, case: Case, expectation: Expectation) -> bool:
+        return self.damper.admits(case, expectation) and self.intake.admits(case, expectation)
 
 
 class SliceRunner:
@@ -74,7 +80,7 @@ class SliceRunner:
         family = []
         try:
             with np.errstate(all="ignore"):
-                family = Waiting.all_of(target, tape, draw())
+                family = Waiting.all_of(target, tape, self._state.intake.adapted(draw()))
         except Exception as error:
             self._harness.note_fault(target, error)
         self._drawn += sum(each.drawn.cost for each in family) or 1
@@ -87,7 +93,8 @@ class SliceRunner:
 
     def judge(self, target: str, family: Sequence[Drawn], *, damped: bool = True) -> list[Trial]:
         self._drawn += sum(each.cost for each in family)
-        return self._judge(Waiting.all_of(target, b"", family), damped=damped)
+        drawn = self._state.intake.adapted(family) if damped else family
+        return self._judge(Waiting.all_of(target, b"", drawn), damped=damped)
 
     def note_fault(self, target: str, error: Exception) -> None:
         self._harness.note_fault(target, error)
@@ -124,7 +131,7 @@ class SliceRunner:
 
     def _judge(self, batch: list[Waiting], *, damped: bool) -> list[Trial]:
         state, covered, self._covered = self._state, self._covered, b""
-        admits = state.damper.admits if damped and not self._plan.repeatable else None
+        admits = state.admits if damped and not self._plan.repeatable else None
         trials = self._harness.trials([each.encoded for each in batch], self._budget, covered=covered, admits=admits)
         by_case = {id(each.drawn.case): each for each in batch}
         ran = [(by_case[id(trial.case)], trial) for trial in trials]
@@ -135,6 +142,7 @@ class SliceRunner:
             for (each, after), before in zip(asked, earlier):
                 self._compare(each.target, before, after)
         for each, trial in ran:
+            state.intake.note(trial)
             if not self._tally.has(each.fingerprint):
                 self._record(each, trial)
         return trials
