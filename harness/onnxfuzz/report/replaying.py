@@ -9,9 +9,11 @@ from onnxfuzz.campaign.shortfalls import why_unseen
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.report.summary import excused, standing, tested
+from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.gate import Gate
 from onnxfuzz.store.replay import replay
+from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.comparison import CHANGED, REGRESSED, change_between
 from onnxfuzz.triage.defects import named_record
 from onnxfuzz.triage.finding import Finding
@@ -78,6 +80,8 @@ class Replay:
             "gap": judgement.gap,
             "cpu": self._tested.runtime.cpu_for(trial.case.settings.cpu),
         }
+        if malformed_file_of(trial.case) and trial.outcome.refusal and not judgement.is_finding:
+            result["refusal"] = printable(trial.happened)
         if before and self._earlier:
             change = change_between(before, trial)
             kind = change.kind if change else None

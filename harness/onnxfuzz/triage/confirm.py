@@ -8,6 +8,8 @@ from hypothesis_onnx.model_file import file_of
 from onnxfuzz.harness import PATIENT, QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.targets.malformed_file import malformed_file_of
+from onnxfuzz.triage.file_shrinking import best_form, shrunk_file
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.machines import on_this_machine, placed
 from onnxfuzz.triage.shrink import Shrinker
@@ -22,10 +24,12 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
     trial = first_failure(harness, case, history)
     if trial is None:
         return None
-    trial = on_this_machine(harness, trial.culprit or trial)
-    shrunk = Shrinker(harness, trial, effort).shrink()
+    trial = on_this_machine(harness, best_form(harness, trial.culprit or trial))
+    is_file = bool(malformed_file_of(trial.case))
+    shrunk = shrunk_file(harness, trial, effort) if is_file else Shrinker(harness, trial, effort).shrink()
     if (
-        trial.verdict == Verdict.WRONG_RESULT
+        not is_file
+        and trial.verdict == Verdict.WRONG_RESULT
         and harness.examine(shrunk.case, _SECOND_LOOK, fresh=False).outcome.unstable
     ):
         # Quick runs take unwritten memory for wrong values, so shrinking has strayed to another defect.

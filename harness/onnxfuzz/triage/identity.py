@@ -10,7 +10,9 @@ from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.targets.cpus import SATURATION, is_emulated
 from onnxfuzz.targets.kinship import family_of
+from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.targets.source_tree import is_plumbing
+from onnxfuzz.triage.file_defects import identity_of_file
 from onnxfuzz.triage.finding import Finding, digest
 from onnxfuzz.triage.programs import kernels_matter, program_needs
 from onnxfuzz.triage.symptom import TOLD_BY_TRAITS
@@ -27,6 +29,8 @@ def defect_id(finding: Finding) -> str:
 
 def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
     """What one fix would have to touch: first its owner, and then what tells it from that owner's other defects."""
+    if malformed_file_of(finding.case):
+        return identity_of_file(finding)
     family = "+".join(sorted({family_of(operator) for operator in finding.ops}))
     place = place_of(finding)
     if finding.case.program:

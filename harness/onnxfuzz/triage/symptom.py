@@ -9,6 +9,8 @@ from onnxfuzz.oracle.answers import SESSIONS
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.targets.cpus import SATURATION
+from onnxfuzz.targets.malformed_file import MALFORMED, malformed_file_of
+from onnxfuzz.triage.file_shrinking import crash_site
 from onnxfuzz.triage.programs import kernels_matter, program_needs
 from onnxfuzz.triage.traits import traits
 
@@ -31,6 +33,11 @@ class Symptom(NamedTuple):
         case, judgement, outcome = trial.case, trial.judgement, trial.outcome
         place = (trial.site, outcome.access, trial.expectation.reason, judgement.lenient, judgement.doubtful)
         telling = telling_traits(case, trial.verdict, trial.cause)
+        if malformed_file_of(case):
+            # Each place in the code gets its own share of triage, whatever rules the file breaks besides.
+            site = crash_site(trial)
+            signature = trial.signature if site is None else f"{MALFORMED}: {trial.verdict}: at {site:#x}"
+            return cls(MALFORMED, signature, trial.verdict, (judgement.rule, *outcome.stack[: 3 * bool(site)]))
         if case.program:
             # One defect of sessions may show with any operator.
             needs = [*program_needs(case), *(case.operators if kernels_matter(case, trial.verdict) else ())]
@@ -46,4 +53,4 @@ class Symptom(NamedTuple):
 def telling_traits(case: Case, verdict: Verdict, cause: str) -> frozenset[str]:
     """A documented deviation has been told from other causes already."""
     is_telling = (verdict in TOLD_BY_TRAITS or is_composite(case) or case.program) and cause != SATURATION
-    return traits(case) if is_telling else frozenset()
+    return traits(case) if is_telling and not malformed_file_of(case) else frozenset()

@@ -4,6 +4,8 @@ from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN
 from onnxfuzz.targets.cpus import SATURATION, SATURATION_TITLE, only_on_text
+from onnxfuzz.targets.malformed_file import malformed_file_of
+from onnxfuzz.triage.file_defects import title_of_file
 from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.identity import place_of
 from onnxfuzz.triage.impact import is_write, unusual_needs
@@ -24,6 +26,8 @@ _MOST_FEATURES = 4
 
 
 def title_of(finding: Finding) -> str:
+    if malformed_file_of(finding.case):
+        return title_of_file(finding, "writes out of bounds" if is_write(finding) else _DEEDS[finding.verdict])
     parts = (_subject(finding), _deed(finding), _condition(finding))
     title = SATURATION_TITLE if finding.cause == SATURATION else " ".join(filter(None, parts))
     if needs := [*session_needs(finding.case), *finding.case.packaging.features()]:

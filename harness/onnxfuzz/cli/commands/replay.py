@@ -78,6 +78,8 @@ def _line(result: dict[str, Any], quiet: bool) -> str:
     line = f"{result['verdict']:16} {result['path']}{where}"
     if (why := result["rule"] or result["gap"]) and not quiet:
         line += f" ({why})"
+    if "refusal" in result and not quiet:
+        line += f": the runtime refuses this file, with {result['refusal']}"
     if result.get("change"):
         difference = None if quiet else result.get("difference")
         line += f": {result['change']}, {difference or 'was ' + result['against_verdict']}"
@@ -91,6 +93,8 @@ def _show_totals(summary: dict[str, Any], tested: Runtime, earlier: Runtime | No
     if results or not summary["errors"]:
         verdicts = counted(Counter(result["verdict"] for result in results))
         say(console, f"Replayed {len(results):,} on {tested.title}: {verdicts or 'no cases'}.")
+    if refused := sum("refusal" in result for result in results):
+        say(console, f"The runtime refused {refused:,} malformed or unreadable file(s). They did not run.", "yellow")
     if earlier:
         changes = Counter(result["change"] for result in results)
         say(console, f"Since {earlier.title}: {', '.join(f'{changes[kind]} {kind}' for kind in KINDS)}.")

@@ -27,6 +27,7 @@ from onnxfuzz.report.summary import details, summarize
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.folder import CampaignFolder
 from onnxfuzz.store.gate import Gate
+from onnxfuzz.targets.malformed_file import MALFORMED
 
 _DEFAULT_SECONDS = 60.0
 
@@ -47,6 +48,9 @@ def command(
     large: Annotated[bool, typer.Option("--large", help="Give all the time to real sizes, with threads.")] = False,
     sessions: Annotated[
         bool, typer.Option("--sessions", help="Give all the time to sessions: options, many runs, binding and saving.")
+    ] = False,
+    malformed: Annotated[
+        bool, typer.Option("--malformed", help="Give all the time to files that break their format's rules.")
     ] = False,
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
@@ -77,7 +81,7 @@ def command(
     tested = common.runtime_from(runtime, provider, declare)
     gate = Gate(accepted, tested, memory, common.notify) if accepted else None
     names = common.operator_names(ops)
-    chosen = {GRAPHS: graphs, LARGE_CASES: large, SESSIONS: sessions}
+    chosen = {GRAPHS: graphs, LARGE_CASES: large, SESSIONS: sessions, MALFORMED: malformed}
     families = tuple(name for name, wanted in chosen.items() if wanted)
     cpus = tested.checked_cpus(cpu)
     lower_cpus = () if cpus else tested.lower_cpus(widespread=bool(cluster))
