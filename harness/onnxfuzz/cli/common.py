@@ -74,7 +74,7 @@ ProviderOption = Annotated[
     typer.Option(
         "--provider",
         metavar="NAME[:KEY=VALUE,...]",
-        help="An execution provider, or another runtime: tract, onnx.reference, onnx.backend or an adapter's file.",
+        help="An execution provider, or another runtime: wasm, tract, onnx.reference, onnx.backend or an adapter file.",
     ),
 ]
 CpuOption = Annotated[
