@@ -4,13 +4,18 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
 from building import floats, one_node
 
+from hypothesis_onnx.draw import Choices
+from onnxfuzz.engines.cpu_family import CpuFamily
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime import resolve
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.resolve import LackingCpuError, resolve_runtime
 from onnxfuzz.runtime.workers import on_cpu
 from onnxfuzz.store.baseline import Baseline, Entry
@@ -126,3 +131,14 @@ def test_two_machines_are_compared_and_the_exported_script_shows_their_differenc
     (export,) = cli("export", counted[0]["path"], "--format", "script", json=True).json["exports"]
     script = subprocess.run([sys.executable, tmp_path / export["folder"] / "repro.py"], capture_output=True, text=True)
     assert (script.returncode, script.stdout[:7]) == (1, "DEFECT:"), json.dumps(export)
+
+
+def test_the_share_of_lower_levels_soon_meets_saturation_and_nothing_that_only_looks_like_it(harness):
+    family = CpuFamily(Scope(lower_cpus=("avx2",)), harness.catalogue)
+    choices = Choices(Random(1).random)
+    with np.errstate(all="ignore"):
+        cases = [each.case for _ in range(150) for each in family.draw(choices, choices)]
+    wrong = [each for each in harness.trials(Encoded.all_of(cases)) if each.verdict == Verdict.WRONG_RESULT]
+    assert sum(each.cause == SATURATION for each in wrong) >= 3
+    others = [each.case for each in wrong if each.cause != SATURATION]
+    assert all(harness.examine(on_cpu(case, "sse4")).judgement.is_finding for case in others)

@@ -1,19 +1,25 @@
 """Valid cases for the code that a runtime chooses by the processor."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import Array
 from hypothesis_onnx.generation.calls import deliver, draw_variant_call
 from hypothesis_onnx.generation.large import deliver_large, draw_large_call
 from onnxfuzz.engines.family import Drawn, Family, Scope
 from onnxfuzz.harness import GRAPHS
 from onnxfuzz.runtime.workers import on_cpu
-from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS, has_own_code, is_emulated
+from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS, has_own_code, is_emulated, multiplies_bytes
 
 # A vector kernel has a main loop that only longer rows reach.
 _LARGE_CHANCE, _LARGE_COST = 0.015, 40
+# How often a product of bytes gets the types and values of a quantised model, and how many draws may look for the types.
+_LIKE_A_MODEL, _TRIES = 0.7, 8
 
 
 class CpuFamily(Family):
@@ -21,7 +27,9 @@ class CpuFamily(Family):
 
     @cached_property
     def _with_own_code(self) -> list[str]:
-        return [each for each in self.operators if has_own_code(each) and self.catalogue.variants(each)]
+        """Those that multiply bytes are listed several times: they differ the most."""
+        own = [each for each in self.operators if has_own_code(each) and self.catalogue.variants(each)]
+        return own + 2 * list(filter(multiplies_bytes, own))
 
     @property
     def has_cases(self) -> bool:
@@ -41,8 +49,34 @@ class CpuFamily(Family):
     def _of(self, operator: str, choices: Choices, cpu: str) -> list[Drawn]:
         if choices.chance(_LARGE_CHANCE) and (large := draw_large_call(choices, operator, self.catalogue)):
             return [Drawn(on_cpu(deliver_large(choices, large[0]), cpu), True, large[1].kernel, _LARGE_COST)]
-        variant = choices.choice(self.catalogue.variants(operator))
-        return [Drawn(on_cpu(deliver(choices, draw_variant_call(choices, variant)), cpu), True, variant.kernel)]
+        like_a_model = multiplies_bytes(operator) and choices.chance(_LIKE_A_MODEL)
+        for _ in range(_TRIES):
+            variant = choices.choice(self.catalogue.variants(operator))
+            case = deliver(choices, draw_variant_call(choices, variant))
+            if not like_a_model or _has_usual_types(case):
+                break
+        return [Drawn(on_cpu(_in_full_range(case, choices) if like_a_model else case, cpu), True, variant.kernel)]
+
+
+def _byte_matrices(case: Case) -> dict[str, Array]:
+    arrays = {name: each for name, each in case.values.items() if isinstance(each, np.ndarray) and each.ndim > 1}
+    return {name: each for name, each in arrays.items() if each.dtype in (np.uint8, np.int8) and each.size > 1}
+
+
+def _has_usual_types(case: Case) -> bool:
+    """Signed weights, and data that is not."""
+    signed = [name for name, each in _byte_matrices(case).items() if each.dtype == np.int8]
+    return bool(signed) and case.nodes[0].inputs[0] not in signed
+
+
+def _in_full_range(case: Case, choices: Choices) -> Case:
+    """A quantiser spreads a tensor over all of its type's values."""
+    rng = np.random.default_rng(int(choices.fraction() * 2**32))
+    spread = {
+        name: (255.9 * rng.beta(0.3, 0.3, each.shape) + np.iinfo(each.dtype).min).astype(each.dtype)
+        for name, each in _byte_matrices(case).items()
+    }
+    return replace(case, values=case.values | spread)
 
 
 def on_one_of(cpus: Sequence[str], family: list[Drawn], choices: Choices) -> list[Drawn]:
