@@ -137,7 +137,7 @@ def test_the_share_of_lower_levels_soon_meets_saturation_and_nothing_that_only_l
     family = CpuFamily(Scope(lower_cpus=("avx2",)), harness.catalogue)
     choices = Choices(Random(1).random)
     with np.errstate(all="ignore"):
-        cases = [each.case for _ in range(150) for each in family.draw(choices, choices)]
+        cases = [each.case for _ in range(3) for each in family.draw(choices, choices)]
     wrong = [each for each in harness.trials(Encoded.all_of(cases)) if each.verdict == Verdict.WRONG_RESULT]
     assert sum(each.cause == SATURATION for each in wrong) >= 3
     others = [each.case for each in wrong if each.cause != SATURATION]

@@ -17,8 +17,9 @@ from onnxfuzz.runtime.workers import on_cpu
 from onnxfuzz.targets.cpus import NATIVE, OTHER_CPUS, has_own_code, is_emulated, multiplies_bytes
 
 # A vector kernel has a main loop that only longer rows reach.
-_LARGE_CHANCE, _LARGE_COST = 0.015, 40
-# How often a product of bytes gets the types and values of a quantised model, and how many draws may look for the types.
+_LARGE_CHANCE, _LARGE_COST = 0.3, 40
+_BUNDLE = 64
+# How often a product of bytes gets the types and values of a quantised model, and how many draws look for the types.
 _LIKE_A_MODEL, _TRIES = 0.7, 8
 
 
@@ -36,18 +37,30 @@ class CpuFamily(Family):
         return bool(self.scope.lower_cpus and self._with_own_code)
 
     def draw(self, choices: Choices, further: Choices) -> list[Drawn]:
-        return self._of(choices.choice(self._with_own_code), choices, choices.choice(self.scope.lower_cpus))
+        """Half on the commonest level and half on one other, so that a slice starts few workers."""
+        commonest, *others = self.scope.lower_cpus
+        cpus = (commonest, choices.choice(others or [commonest]))
+        operators = [(further if index else choices).choice(self._with_own_code) for index in range(_BUNDLE)]
+        return [
+            drawn
+            for index, operator in enumerate(operators)
+            for drawn in self._of(operator, further if index else choices, cpus[index % 2], may_be_large=not index)
+        ]
 
     def near(self, case: Case, choices: Choices) -> list[Drawn]:
         operator, cpu = case.operators[0], case.settings.cpu
         is_own = operator in self._with_own_code and cpu in self.scope.lower_cpus
-        return self._of(operator, choices, cpu) if is_own else self.draw(choices, choices)
+        return self._of(operator, choices, cpu, may_be_large=True) if is_own else self.draw(choices, choices)
 
     def could_give(self, case: Case) -> bool:
         return len(case.nodes) == 1 and super().could_give(case)
 
-    def _of(self, operator: str, choices: Choices, cpu: str) -> list[Drawn]:
-        if choices.chance(_LARGE_CHANCE) and (large := draw_large_call(choices, operator, self.catalogue)):
+    def _of(self, operator: str, choices: Choices, cpu: str, *, may_be_large: bool) -> list[Drawn]:
+        if (
+            may_be_large
+            and choices.chance(_LARGE_CHANCE)
+            and (large := draw_large_call(choices, operator, self.catalogue))
+        ):
             return [Drawn(on_cpu(deliver_large(choices, large[0]), cpu), True, large[1].kernel, _LARGE_COST)]
         like_a_model = multiplies_bytes(operator) and choices.chance(_LIKE_A_MODEL)
         for _ in range(_TRIES):
@@ -73,7 +86,7 @@ def _in_full_range(case: Case, choices: Choices) -> Case:
     """A quantiser spreads a tensor over all of its type's values."""
     rng = np.random.default_rng(int(choices.fraction() * 2**32))
     spread = {
-        name: (255.9 * rng.beta(0.3, 0.3, each.shape) + np.iinfo(each.dtype).min).astype(each.dtype)
+        name: np.asarray(255.9 * rng.beta(0.3, 0.3, each.shape) + np.iinfo(each.dtype).min).astype(each.dtype)
         for name, each in _byte_matrices(case).items()
     }
     return replace(case, values=case.values | spread)

@@ -25,7 +25,7 @@ def _names(text: str) -> frozenset[str]:
 _AVX2 = frozenset({"avx", "avx2"})
 # A finding is stored with the first level that shows it. Nearly every host can run avx2, and the rest go downwards.
 LEVELS = {
-    "avx2": Level(_AVX2, 5),
+    "avx2": Level(_AVX2, 1),
     "avx512-vnni": Level(_AVX2 | {"avx512", "avx512-vnni"}, 0),
     "avx512": Level(_AVX2 | {"avx512"}, 1),
     "avx2-vnni": Level(_AVX2 | {"avx-vnni"}, 1),
