@@ -106,8 +106,9 @@ def test_the_plain_libfuzzer_target_stops_at_a_finding_that_its_input_repeats(tm
 
     assert fuzz("-runs=2000", "-seed=1").returncode != 0
     (crash,) = tmp_path.glob("onnxfuzz-out/libfuzzer/crash-*")
-    (finding,) = (tmp_path / "onnxfuzz-out" / "findings").iterdir()
-    assert json.loads(finding.read_text())["finding"]["signature"] in fuzz(crash).stdout
+    findings = [json.loads(path.read_text())["finding"] for path in tmp_path.glob("onnxfuzz-out/findings/*")]
+    repeated = fuzz(crash).stdout
+    assert any(finding["signature"] in repeated for finding in findings)
 
 
 def test_no_telemetry_store_appears_in_a_fresh_home(cli, tmp_path):

@@ -46,7 +46,8 @@ def test_a_missing_check_is_found_and_the_printed_command_replays_it(cli, build)
     assert ("out-of-bounds", "B-shape") in {(each["verdict"], each["rule"]) for each in result.json["findings"]}
     command = next(line for line in result.stdout.splitlines() if "onnxfuzz replay" in line)
     replayed = cli(*shlex.split(command.partition(" onnxfuzz ")[2]), json=True)
-    assert [each["verdict"] for each in replayed.json["results"]] == ["out-of-bounds"]
+    worst = next(each for each in result.json["findings"] if each["path"] in command)
+    assert [each["signature"] for each in replayed.json["results"]] == [worst["signature"]]
 
 
 def test_importing_the_declaration_is_enough_for_pytest(build):

@@ -247,6 +247,6 @@ def _sweep(name: str, runtime: Runtime, folder: CampaignFolder) -> list[Finding]
     """
     plan = Plan(runtime, Scope(tuple(runtime.catalogue.select([name]))), seed=0, guided=False)
     with closing(InlineCampaign(plan, folder)) as campaign:
-        for target in plan.targets:
+        for target in plan.families.operators:
             campaign.fuzz(target, _SWEEP_CASES)
         return list(campaign.triage.findings.values())

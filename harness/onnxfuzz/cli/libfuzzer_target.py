@@ -39,8 +39,9 @@ class PlainTarget:
         self._status: int | None = None
 
     def mutate(self, data: bytes, longest: int, seed: int) -> bytes:
-        rng = Random(seed)
-        return self._target.mutate(data, rng.choice(self._plan.targets), rng, _FRESH_SHARE)[:longest]
+        rng, shares = Random(seed), self._plan.shares
+        (target,) = rng.choices(list(shares), list(shares.values()))
+        return self._target.mutate(data, target, rng, _FRESH_SHARE)[:longest]
 
     def test_one_input(self, data: bytes) -> None:
         campaign, target = self._campaign, self._target.name_in(data)

@@ -27,7 +27,8 @@ _ATTEMPTS, _ATTEMPTS_TO_SUIT = 8, 40
 
 
 class SessionFamily(Family):
-    name, share = SESSIONS, 0.08
+    # A defect of sessions may show with any operator, so it would fail a campaign that asks about one.
+    name, share, joins_chosen_operators = SESSIONS, 0.08, False
 
     def __init__(self, scope: Scope, catalogue: Catalogue) -> None:
         super().__init__(scope, catalogue)
