@@ -57,7 +57,9 @@ def test_the_number_of_jobs_changes_nothing(cli, tmp_path):
 def test_shards_divide_the_operators(cli):
     arguments = ("--ops", "Abs,Neg,Relu", "--cases", 100, "--jobs", 1)
     shards = [cli(*REPEATABLE, *arguments, "--shard", f"{part}/2", json=True).json["operators"] for part in (1, 2)]
-    assert [list(each) for each in shards] == [["Abs", "Relu"], ["Neg"]]
+    # Every shard also draws a few large cases of any operator.
+    own = [[operator for operator, verdicts in each.items() if sum(verdicts.values()) > 20] for each in shards]
+    assert own == [["Abs", "Relu"], ["Neg"]]
 
 
 def test_a_campaign_ends_when_there_are_no_more_cases(cli):

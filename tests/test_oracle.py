@@ -18,8 +18,9 @@ from onnxfuzz.oracle.verdict import judge
 from onnxfuzz.runtime.outcome import Death, Outcome, Refusal, Unread
 from onnxfuzz.runtime.wire import decode_reply
 from onnxfuzz.runtime.worker import protocol, values
+from onnxfuzz.runtime.worker.ort_backend import OrtBackend
 from onnxfuzz.targets.limits import Limit, stated_limits
-from onnxfuzz.targets.refusals import gist
+from onnxfuzz.targets.refusals import gist, is_out_of_memory
 
 NAN, INF = np.nan, np.inf
 
@@ -112,7 +113,7 @@ def test_an_output_too_large_to_return_is_judged_by_a_sample(harness, misplaced,
     output = np.zeros((1, depth), np.float32)
     output[0, misplaced or 0] = 1
     outcome = decode_reply(
-        (protocol.RETURNED, [values.from_python(output)], None, 0, 0, False, b""), [], own_words=False
+        (protocol.RETURNED, [values.from_python(output)], None, 0, 0, False, (), b""), [], own_words=False
     )
     assert type(outcome.outputs[0]) is Unread
     assert judge(one_hot(depth), expect(one_hot(depth), harness.catalogue), outcome).verdict == verdict
@@ -249,3 +250,9 @@ def test_a_defect_inside_a_body_is_that_of_its_node(old_harness):
     pool = Node("AveragePool", ("v",), ("w",), attrs)
     case = in_branch(pool, floats(1, 2, 3).reshape(1, 1, 3, 1), "tensor(float)")
     assert old_harness.examine(case).signature == "AveragePool: wrong-result: values"
+
+
+def test_a_memory_error_with_no_words_is_the_workers_and_no_refusal():
+    backend = OrtBackend.__new__(OrtBackend)
+    backend._device_fault = None
+    assert is_out_of_memory(Refusal(*backend.describe(MemoryError()), True))

@@ -90,7 +90,9 @@ def fits(shape: Sequence[int], dtype: DType) -> Shape:
     if len(shape) > _HIGHEST_RANK:
         raise OversizedError
     count = math.prod(shape)
-    if _is_over_limit(count) or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
+    # Each string is an object of its own, so strings get no more room for a large input.
+    too_many = count > ELEMENT_LIMIT if dtype.hasobject else _is_over_limit(count)
+    if too_many or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
         raise OversizedError(shape, count * dtype.itemsize)
     return shape
 

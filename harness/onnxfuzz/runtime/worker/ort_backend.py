@@ -114,7 +114,7 @@ class OrtBackend:
         status = _STATUS.search(text)
         if not status and not isinstance(error, (RuntimeError, MemoryError, IndexError)):
             return None
-        return (status[1], text[status.end() :]) if status else ("EXCEPTION", text)
+        return (status[1], text[status.end() :]) if status else ("EXCEPTION", text or type(error).__name__)
 
     def _run_in_place(self, session: Any, feeds: dict[str, Any], outputs: list[str]) -> list[Any]:
         shared = {name: value.input for name, value in feeds.items() if type(value) is InPlace}
