@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from building import floats, one_node
+from building import floats, graph_case, one_node
 
 from hypothesis_onnx.draw import Choices
 from onnxfuzz.engines.cpu_family import CpuFamily
@@ -142,3 +142,17 @@ def test_the_share_of_lower_levels_soon_meets_saturation_and_nothing_that_only_l
     assert sum(each.cause == SATURATION for each in wrong) >= 3
     others = [each.case for each in wrong if each.cause != SATURATION]
     assert all(harness.examine(on_cpu(case, "sse4")).judgement.is_finding for case in others)
+
+
+def test_a_fused_graph_that_saturates_is_the_same_defect(harness):
+    graph = graph_case(
+        """g (uint8[1, 2] a) => (float[1, 1] y)
+        <int8[2, 1] b = {-128, -127}, float s = {1}, uint8 u = {0}, int8 i = {0}> {
+            left = DequantizeLinear (a, s, u)
+            right = DequantizeLinear (b, s, i)
+            y = MatMul (left, right)
+        }""",
+        a=A,
+    )
+    assert harness.examine(on_cpu(graph, "sse4")).verdict == Verdict.MATCH
+    assert harness.examine(on_cpu(graph, "avx2")).signature.endswith(SATURATION)
