@@ -1,7 +1,6 @@
 """A runtime under test: where it is, and what is known about it before any case runs."""
 
 import hashlib
-import importlib.util
 import json
 import os
 import platform
@@ -24,6 +23,7 @@ from onnxfuzz.native.frame import Frame
 from onnxfuzz.native.names import Names, build_index
 from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.emulation import Emulation, emulation_of, why_no_emulation
+from onnxfuzz.runtime.installed import came_from_an_index, find_library
 from onnxfuzz.runtime.releases import OLDEST_RELEASE, RELEASE, full_release, installed_release, release_key
 from onnxfuzz.runtime.web_package import NAME as WEB_PACKAGE
 from onnxfuzz.runtime.web_package import WebPackage, web_package
@@ -37,7 +37,6 @@ LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 HIDING = LAUNCHER.with_name("hidden_features.py")
 # Part of each cache key, to be raised when what is cached changes.
 _CACHE_FORMAT = 2
-_FIND_PACKAGE = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('onnxruntime').origin)"
 
 Notify = Callable[[str], None]
 
@@ -197,7 +196,7 @@ class Runtime:
     def is_release(self) -> bool:
         """Whether `resolve_runtime(self.version)` runs the same code: a published wheel's CPU kernels, alone."""
         plain = self.provider_spec == CPU and not self.custom_libraries
-        return bool(plain and self.library and (self.site or _came_from_an_index(self.library.parents[2])))
+        return bool(plain and self.library and (self.site or came_from_an_index(self.library.parents[2])))
 
     @property
     def catalogue(self) -> Catalogue:
@@ -270,7 +269,7 @@ def resolve_runtime(
     runtime = Runtime(spec, python, site, None, name, options, tuple(custom.supplied_libraries), sources)
     if name in ADAPTERS or name.endswith(".py"):
         return _with_adapter(runtime)
-    return _with_provider(replace(runtime, library=_find_library(runtime)))
+    return _with_provider(replace(runtime, library=find_library(python, site, is_own=spec is None)))
 
 
 @cache
@@ -297,31 +296,6 @@ def _cpuid_offsets(runtime: Runtime) -> list[int]:
         return json.dumps(cpuid_offsets(runtime.library) if runtime.library else []).encode()
 
     return list(json.loads(cached(runtime._cached("cpuid"), build)))
-
-
-@cache
-def _came_from_an_index(site: Path) -> bool:
-    """An installer notes where a wheel came from unless that was an index. conda builds its own."""
-    return any(
-        not (record / "direct_url.json").exists() and "conda" not in (record / "INSTALLER").read_text()
-        for record in site.glob("onnxruntime-*.dist-info")
-        if (record / "INSTALLER").exists()
-    )
-
-
-def _find_library(runtime: Runtime) -> Path:
-    if runtime.site:
-        origin = str(Path(runtime.site, "onnxruntime", "__init__.py"))
-    elif runtime.spec is None:
-        found = importlib.util.find_spec("onnxruntime")
-        origin = (found and found.origin) or ""
-    else:
-        origin = subprocess.run([runtime.python, "-c", _FIND_PACKAGE], capture_output=True, text=True).stdout.strip()
-    libraries = sorted(Path(origin).parent.glob("capi/onnxruntime_pybind11_state*")) if origin else []
-    if not libraries:
-        hint = "Install it there, or name a release: --runtime 1.24.4."
-        raise OnnxfuzzError(f"{runtime.python} has no onnxruntime. {hint}")
-    return libraries[0].resolve()
 
 
 def _with_provider(runtime: Runtime) -> Runtime:
@@ -416,8 +390,7 @@ def _imports_of(library: Path) -> dict[str, list[int]]:
 
 def _borrowed_kernels(runtime: Runtime, version: str) -> Any:
     """For a build that dies listing its kernels, as onnxruntime-openvino does: those of a plain build."""
-    installed = Runtime(None, sys.executable, "", None)
-    lender = resolve_runtime(version if _find_library(installed) == runtime.library else None)
+    lender = resolve_runtime(version if find_library(sys.executable, "", is_own=True) == runtime.library else None)
     return lender.description["kernels"]
 
 
