@@ -24,7 +24,7 @@ _LIKE_A_MODEL, _TRIES = 0.7, 8
 
 
 class CpuFamily(Family):
-    name, share, runs_last = OTHER_CPUS, 0.08, True
+    name, share, starts_late = OTHER_CPUS, 0.08, True
 
     @cached_property
     def _with_own_code(self) -> list[str]:

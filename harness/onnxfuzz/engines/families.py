@@ -30,6 +30,7 @@ _PACKAGED_SHARE = 0.08  # of calls, which are also written as an exporter might
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 # Those listed first run first.
 FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, SessionFamily, HugeOutputFamily, CpuFamily)
+_EARLY_TARGETS = 60
 
 
 class Families:
@@ -76,8 +77,9 @@ class Families:
             parts = {WHOLE_MODEL: 0.4, GRAPHS: 0.25} if self._model.has_pieces else {WHOLE_MODEL: 0.4}
         total = len(self.operators) / (1 - sum(parts.values())) if self.operators else 1
         shares = {target: part * total for target, part in parts.items()} | dict.fromkeys(self.operators, 1.0)
-        late = [name for name, family in self._families.items() if family.runs_last]
-        return dict(sorted(shares.items(), key=lambda each: each[0] in late))
+        late = [name for name, family in self._families.items() if family.starts_late]
+        others = [target for target in shares if target not in late]
+        return {target: shares[target] for target in (*others[:_EARLY_TARGETS], *late, *others[_EARLY_TARGETS:])}
 
     def target_of(self, case: Case) -> str | None:
         """The target that could have given a stored case, if any."""

@@ -34,7 +34,7 @@ class Family(ABC):
     name: ClassVar[str]  # of its target, and of the option that gives it all the time
     share: ClassVar[float]  # of a campaign that names no family
     joins_chosen_operators: ClassVar[bool] = True  # whether it keeps that share under `--ops`
-    runs_last: ClassVar[bool] = False  # whether it is slow to start, so that the first round reaches it last
+    starts_late: ClassVar[bool] = False  # whether it is slow to start, so that some operators run first
 
     def __init__(self, scope: Scope, catalogue: Catalogue) -> None:
         self.scope, self.catalogue = scope, catalogue
