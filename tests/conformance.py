@@ -29,6 +29,7 @@ from onnxfuzz.oracle.verdict import Verdict, judge_outputs
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.store.casefile import case_text, read_case
+from onnxfuzz.targets.cpus import SATURATION
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.traits import traits
 
@@ -56,7 +57,8 @@ class KnownDefects:
 
     def account_for(self, trial):
         has = traits((trial.culprit or trial).case)
-        return any(needs <= has for needs in self._traits[trial.signature])
+        # A machine without VNNI shows this documented deviation, which the harness tells from any other defect.
+        return trial.cause == SATURATION or any(needs <= has for needs in self._traits[trial.signature])
 
 
 def drawn_trials(harness, operator, count=TESTED_CASES):
