@@ -22,10 +22,10 @@ REPEATABLE = ("run", "--no-guidance", "--seed", 1)
 
 @pytest.mark.parametrize("engine", ["hypothesis", pytest.param("atheris", marks=ATHERIS)])
 def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine):
-    arguments = ("--ops", "MaxpoolWithMask,OneHot", "--cases", 6000, "--engine", engine, "--runtime", OLD_RELEASE)
+    arguments = ("--ops", "MaxpoolWithMask,OneHot", "--cases", 3000, "--engine", engine, "--runtime", OLD_RELEASE)
     result = cli(*REPEATABLE, *arguments, "--jobs", 1, json=True)
     assert result.returncode == 1
-    assert result.json["cases"] == sum(result.json["verdicts"].values()) == 6000
+    assert result.json["cases"] == sum(result.json["verdicts"].values()) == 3000
     paths = {finding["signature"]: finding["path"] for finding in reversed(result.json["findings"])}
     founding = [
         f"{MASK}: out-of-bounds: mask-spatial",

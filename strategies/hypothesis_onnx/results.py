@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # References compute no output, and do no work, beyond this many elements. A call with large inputs may take more.
 ELEMENT_LIMIT = 1 << 21
+_STRING_LIMIT = 1 << 18  # each is an object of about 100 bytes, in the worker and again here
 _WORK_PER_INPUT_ELEMENT, _HIGHEST_LIMIT = 128, 1 << 23
 _HIGHEST_RANK = 32  # that all of NumPy's functions take
 _input_elements: ContextVar[Callable[[], int]] = ContextVar("input_elements", default=int)
@@ -90,8 +91,7 @@ def fits(shape: Sequence[int], dtype: DType) -> Shape:
     if len(shape) > _HIGHEST_RANK:
         raise OversizedError
     count = math.prod(shape)
-    # Each string is an object of its own, so strings get no more room for a large input.
-    too_many = count > ELEMENT_LIMIT if dtype.hasobject else _is_over_limit(count)
+    too_many = count > _STRING_LIMIT if dtype.hasobject else _is_over_limit(count)
     if too_many or (not count and math.prod(filter(None, shape)) > ELEMENT_LIMIT):
         raise OversizedError(shape, count * dtype.itemsize)
     return shape
