@@ -52,6 +52,11 @@ def _against_stored(case: Case, stored: StoredOutputs, outputs: list[Any], judge
     return Judgement(Verdict.MATCH) if is_whole else judgement
 
 
+def differs_from_stored(stored: StoredOutputs, outputs: dict[str, Any]) -> bool:
+    pairs = ((value, outputs[name]) for name, value in stored.values.items() if name in outputs)
+    return any(difference(_allowing(stored, _unpacked(due)), _unpacked(actual), []) for due, actual in pairs)
+
+
 def _unpacked(value: Any) -> Any:
     """As lists of tensors, so that a map's values get a tolerance too."""
     if isinstance(value, Optional):

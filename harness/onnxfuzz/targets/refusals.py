@@ -55,6 +55,10 @@ def lacks_kernel(refusal: Refusal) -> bool:
     return bool(_NO_KERNEL.search(refusal.message))
 
 
+def lacks_schema(refusal: Refusal) -> bool:
+    return "is not a registered function/op" in refusal.message
+
+
 def refused_operator(refusal: Refusal) -> str:
     """The type of the node that a message names, or "" if it names none."""
     named = _OPERATOR.search(refusal.message)

@@ -1,0 +1,83 @@
+"""Judge what one node returned against its reference, on the values that really reached it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.case import Case
+from hypothesis_onnx.expectation import Expectation, expect
+from hypothesis_onnx.generation.slices import sliced
+from hypothesis_onnx.results import Close
+from onnxfuzz.models.check.drift import drift
+from onnxfuzz.models.check.model import Machine
+from onnxfuzz.oracle.trial import Trial
+from onnxfuzz.oracle.verdict import Judgement, Verdict, judge
+from onnxfuzz.runtime.outcome import Outcome
+
+_KEPT = 512
+
+
+class Ruling(NamedTuple):
+    error: float = 0.0  # relative, in a sample of the elements
+    suspect: Trial | None = None
+    unjudged: str = ""  # why
+
+
+def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
+    error, unjudged = 0.0, ""
+    for part, returned in _parts(case, outputs):
+        try:
+            expectation, outcome = expect(part, machine.runtime.catalogue), Outcome(returned)
+            trial = Trial(part, expectation, outcome, judge(part, expectation, outcome))
+        except Exception as fault:
+            return Ruling(unjudged=f"its reference failed with {type(fault).__name__}")
+        if expectation.readings:
+            trial = machine.harness.rejudged(trial, outcome)
+        error = max(error, _error(trial.expectation, returned))
+        if trial.verdict == Verdict.WRONG_RESULT:
+            return Ruling(error, trial)
+        if trial.verdict != Verdict.MATCH:
+            unjudged = _why_unjudged(expectation, trial.judgement)
+    return Ruling(error, None, unjudged)
+
+
+def thinned(value: Any) -> Any:
+    """Evenly spaced elements of a tensor."""
+    if not isinstance(value, np.ndarray):
+        return None
+    return value.flat[:: value.size // _KEPT | 1]
+
+
+def _parts(case: Case, outputs: list[Any]) -> Iterator[tuple[Case, list[Any]]]:
+    node = case.nodes[0]
+    inputs = [case.values.get(name) for name in node.inputs]
+    if len(outputs) != 1 or not isinstance(outputs[0], np.ndarray) or node.subgraphs:
+        yield case, outputs
+        return
+    # A value that is read twice may be cut in two ways.
+    names = tuple(f"{name} {at}" if name and name in node.inputs[:at] else name for at, name in enumerate(node.inputs))
+    delivery = {new: case.delivery[old] for new, old in zip(names, node.inputs) if new}
+    for cut, output in sliced(node, case.opsets.get("", 0), inputs, outputs[0]):
+        if output is outputs[0]:
+            yield case, outputs
+        else:
+            values = {name: value for name, value in zip(names, cut) if name}
+            yield replace(case, nodes=(replace(node, inputs=names),), values=values, delivery=delivery), [output]
+
+
+def _error(expectation: Expectation, outputs: list[Any]) -> float:
+    due, returned = (expectation.outputs or [None])[0], outputs[0]
+    due = due.value if isinstance(due, Close) else due
+    if not isinstance(due, np.ndarray) or not isinstance(returned, np.ndarray) or due.shape != returned.shape:
+        return 0.0
+    return drift(thinned(due).astype(returned.dtype), thinned(returned)).max_relative
+
+
+def _why_unjudged(expectation: Expectation, judgement: Judgement) -> str:
+    if judgement.rule:
+        return f"it breaks the rule {judgement.rule}, so no result is defined"
+    if expectation.kind == "oversized":
+        return "it is too large for its reference"
+    return expectation.reason or "no reference gives its values"

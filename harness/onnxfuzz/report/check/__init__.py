@@ -1,0 +1,1 @@
+"""The answer of `onnxfuzz check`, for a terminal, a page, CI and pytest."""

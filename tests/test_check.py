@@ -1,0 +1,100 @@
+"""`onnxfuzz check`, on small models of the kinds that teams ship."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.models.check.drift import drift
+from onnxfuzz.models.check.model import Machine
+from onnxfuzz.report.check.assertion import check_model
+
+DECODER = """
+g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, p, 64] past_key) => (float[b, n, 64] y, float[b, t, 64] present_key) {
+    embedded = Gather(table, input_ids)
+    key = MatMul(embedded, w)
+    present_key = Concat<axis = 1>(past_key, key)
+    turned = Transpose<perm = [0, 2, 1]>(present_key)
+    scores = MatMul(embedded, turned)
+    kept = Cast<to = 1>(attention_mask)
+    one = Constant<value = int64[1] {1}>()
+    mask = Unsqueeze(kept, one)
+    masked = Mul(scores, mask)
+    weights = Softmax(masked)
+    y = MatMul(weights, present_key)
+}"""
+NOISY = "g (float[b, 64] x) => (float[b, 64] y) { h = MatMul(x, w) \n noise = RandomNormalLike(h) \n y = Add(h, noise) }"
+
+
+def saved(path, graph, **options):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {graph}')
+    random = np.random.default_rng(0)
+    shapes = {name: shape for name, shape in {"table": (50, 64), "w": (64, 64)}.items() if name in graph}
+    for name, shape in shapes.items():
+        model.graph.initializer.append(numpy_helper.from_array(random.normal(0, 0.2, shape).astype("f"), name))
+    onnx.save(model, path, **options)
+    return path
+
+
+def test_a_decoder_passes_over_several_steps_and_every_report_says_so(tmp_path):
+    model = saved(tmp_path / "decoder.onnx", DECODER, save_as_external_data=True, location="weights")
+    options = ["--json", "a.json", "--junit", "a.xml", "--markdown", "a.md", "--out", "out"]
+    done = subprocess.run([sys.executable, "-m", "onnxfuzz", "check", model, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    summary = json.loads((tmp_path / "a.json").read_text())
+    assert (summary["answer"], summary["machines"][0]["nodes_judged"]) == ("passed", 10)
+    assert summary["samples"][-1]["shapes"] == {"input_ids": [2, 1], "attention_mask": [2, 39], "past_key": [2, 38, 64]}
+    assert summary["outputs"][0]["name"] == "y" and summary["outputs"][0]["max_error"] < 1e-5
+    assert ElementTree.parse(tmp_path / "a.xml").getroot().get("failures") == "0"
+    assert "check: passed" in (tmp_path / "a.md").read_text()
+    assert "<circle" in (tmp_path / "out" / "check-decoder.onnx.html").read_text()
+
+
+def test_a_fault_of_one_per_cent_fails_and_names_its_node(tmp_path, monkeypatch):
+    run = Machine.run
+
+    def faulty(self, case):
+        outcome = run(self, case)
+        scaled = [each * np.float32(1.01) if port.name == "scores" else each for port, each in zip(case.outputs, outcome.outputs)]
+        return replace(outcome, outputs=scaled)
+
+    monkeypatch.setattr(Machine, "run", faulty)
+    with pytest.raises(AssertionError, match=r"FAILED: .* the node scores \(MatMul\)"):
+        check_model(saved(tmp_path / "decoder.onnx", DECODER))
+
+
+def test_random_operators_are_seeded_so_that_the_outputs_are_compared(tmp_path):
+    np.savez(tmp_path / "real.npz", x=np.ones((3, 64)))
+    summary = check_model(saved(tmp_path / "noisy.onnx", NOISY), inputs=tmp_path)
+    assert (summary["seeded"], summary["samples"][0]["title"]) == (1, "real.npz")
+    assert summary["outputs"][0]["max_error"] < 1e-5
+
+
+def test_inputs_that_the_model_cannot_take_are_inconclusive(tmp_path):
+    model = saved(tmp_path / "table.onnx", "g (int64[n] ids) => (float[n, 64] y) { y = Gather(table, ids) }")
+    np.savez(tmp_path / "table.inputs.npz", ids=[50])
+    with pytest.raises(AssertionError, match=r"INCONCLUSIVE: .*y \(Gather\) does not take"):
+        check_model(model)
+
+
+def test_the_time_limit_is_inconclusive_and_a_cut_file_is_an_error(tmp_path):
+    model = saved(tmp_path / "noisy.onnx", NOISY)
+    with pytest.raises(AssertionError, match="INCONCLUSIVE: The time limit"):
+        check_model(model, seconds=0.05)
+    model.write_bytes(model.read_bytes()[:5000])
+    with pytest.raises(OnnxfuzzError, match="cut short"):
+        check_model(model)
+
+
+def test_drift_counts_changed_top_1_and_never_hides_nan():
+    found = drift(np.array([[1.0, 2.0], [4.0, 1.0]]), np.array([[3.0, 2.0], [4.0, 1.0]]))
+    assert (found.max_error, found.max_relative, found.changed, found.choices) == (2, 1, 1, 2)
+    assert drift(np.ones(2), np.array([1, np.nan])).max_error == np.inf
+    assert drift(np.array([np.nan]), np.array([np.nan])).differing == 0
