@@ -17,7 +17,8 @@ from onnxfuzz.models.check.model import Machine
 from onnxfuzz.report.check.assertion import check_model
 
 DECODER = """
-g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, p, 64] past_key) => (float[b, n, 64] y, float[b, t, 64] present_key) {
+g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, p, 64] past_key)
+=> (float[b, n, 64] y, float[b, t, 64] present_key) {
     embedded = Gather(table, input_ids)
     key = MatMul(embedded, w)
     present_key = Concat<axis = 1>(past_key, key)
@@ -30,7 +31,9 @@ g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, p, 64] past_key) 
     weights = Softmax(masked)
     y = MatMul(weights, present_key)
 }"""
-NOISY = "g (float[b, 64] x) => (float[b, 64] y) { h = MatMul(x, w) \n noise = RandomNormalLike(h) \n y = Add(h, noise) }"
+NOISY = (
+    "g (float[b, 64] x) => (float[b, 64] y) { h = MatMul(x, w) \n noise = RandomNormalLike(h) \n y = Add(h, noise) }"
+)
 
 
 def saved(path, graph, **options):
@@ -46,7 +49,9 @@ def saved(path, graph, **options):
 def test_a_decoder_passes_over_several_steps_and_every_report_says_so(tmp_path):
     model = saved(tmp_path / "decoder.onnx", DECODER, save_as_external_data=True, location="weights")
     options = ["--json", "a.json", "--junit", "a.xml", "--markdown", "a.md", "--out", "out"]
-    done = subprocess.run([sys.executable, "-m", "onnxfuzz", "check", model, *options], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "onnxfuzz", "check", model, *options], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     summary = json.loads((tmp_path / "a.json").read_text())
     assert (summary["answer"], summary["machines"][0]["nodes_judged"]) == ("passed", 10)
@@ -62,7 +67,10 @@ def test_a_fault_of_one_per_cent_fails_and_names_its_node(tmp_path, monkeypatch)
 
     def faulty(self, case):
         outcome = run(self, case)
-        scaled = [each * np.float32(1.01) if port.name == "scores" else each for port, each in zip(case.outputs, outcome.outputs)]
+        scaled = [
+            each * np.float32(1.01) if port.name == "scores" else each
+            for port, each in zip(case.outputs, outcome.outputs)
+        ]
         return replace(outcome, outputs=scaled)
 
     monkeypatch.setattr(Machine, "run", faulty)

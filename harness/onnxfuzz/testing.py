@@ -29,6 +29,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import VERDICTS, Verdict
+from onnxfuzz.report.check.assertion import check_model as check_model
 from onnxfuzz.report.terminal import replay_command
 from onnxfuzz.report.text import printable
 from onnxfuzz.runtime.resolve import Runtime

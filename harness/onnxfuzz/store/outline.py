@@ -68,7 +68,9 @@ class MappedWeights:
         return replace(node, attrs=self._in_all(node.attrs)) if node.attrs else node
 
     def _in_all(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: self.in_graph(each) if type(each) is Graph else self._tensor(each) for name, each in values.items()}
+        return {
+            name: self.in_graph(each) if type(each) is Graph else self._tensor(each) for name, each in values.items()
+        }
 
     def _tensor(self, value: Any) -> Any:
         is_text = isinstance(value, np.ndarray) and value.dtype == STRING and not value.ndim

@@ -10,8 +10,8 @@ import numpy as np
 
 from hypothesis_onnx.case import Graph, Map, Node, Optional, Port, Sequence, Value
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, FLOATS, STRING, Array, Shape, element_dtype
-from hypothesis_onnx.subgraphs import all_nodes
 from hypothesis_onnx.generation.graphs.staging import constant_of
+from hypothesis_onnx.subgraphs import all_nodes
 
 _CACHE = re.compile(r"past|cache|(^|_)state|^[hc]0?$").search
 _AGE = re.compile(r"past_key_values|key_values|past|present|^new|^next|(?<![a-z])(in|out)(put)?(?![a-z])|[\W_]|n$|0$")
@@ -65,7 +65,9 @@ class Plausible:
         """Raises ValueError for an input that cannot be made up."""
         return self._feeds(sizes, 0, {})
 
-    def following(self, sizes: Sizes, feeds: Mapping[str, Value], outputs: Mapping[str, Any], step: int) -> dict[str, Value]:
+    def following(
+        self, sizes: Sizes, feeds: Mapping[str, Value], outputs: Mapping[str, Any], step: int
+    ) -> dict[str, Value]:
         """The next step of a decoder: one more token, with the caches that the last step returned."""
         kept = {port.name: feeds[port.name] for port in self._caches}
         kept |= {name: feeds[name] for name in feeds if "encoder" in name}
@@ -167,14 +169,16 @@ class Plausible:
             attrs = node.attrs
             if node.op_type == "Concat" and name in node.inputs:
                 widths = {port.name: port.shape[-1] for port in self._ports if port.shape}
-                first = sum(each for other in node.inputs[: node.inputs.index(name)] if type(each := widths.get(other)) is int)
+                first = sum(
+                    each for other in node.inputs[: node.inputs.index(name)] if type(each := widths.get(other)) is int
+                )
             columns = np.arange(first, first + values.shape[1])
             if node.op_type == "Scaler" and attrs.get("offset") and all(attrs.get("scale", [0])):
                 offset, scale = (np.take(attrs[key], columns, mode="clip") for key in ("offset", "scale"))
                 return np.asarray(offset + values / scale)
             if "nodes_featureids" in attrs and "nodes_values" in attrs and "nodes_modes" in attrs:
                 splits = zip(attrs["nodes_featureids"], attrs["nodes_values"], attrs["nodes_modes"])
-                by_column = defaultdict(list)
+                by_column: defaultdict[int, list[float]] = defaultdict(list)
                 for column, threshold, mode in splits:
                     by_column[column] += [threshold] * (mode != "LEAF")
                 for own, column in enumerate(columns):

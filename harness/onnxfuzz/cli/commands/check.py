@@ -66,7 +66,11 @@ def command(
     try:
         say(console, f"Report: {_write(summary, out, json, junit, markdown)}")
     finally:
-        say(console, last_line(summary), {PASSED: "bold green", FAILED: "bold red"}.get(summary["answer"], "bold yellow"))
+        say(
+            console,
+            last_line(summary),
+            {PASSED: "bold green", FAILED: "bold red"}.get(summary["answer"], "bold yellow"),
+        )
     raise typer.Exit(summary["status"])
 
 

@@ -45,7 +45,11 @@ def summary_of(path: Path, tested: list[Hearing], earlier: list[Hearing], ended:
         "outputs": outputs_record({name: combined(one[name] for _, one in found if name in one) for name in names}),
         "machines": machines,
         "samples": [
-            {"title": sample.title, "given": sample.is_given, "shapes": {name: list(getattr(value, "shape", ())) for name, value in sample.feeds.items()}}
+            {
+                "title": sample.title,
+                "given": sample.is_given,
+                "shapes": {name: list(getattr(value, "shape", ())) for name, value in sample.feeds.items()},
+            }
             for sample in (tested[0].samples if tested else ())
         ],
         "seeded": tested[0].model.outline.seeded if tested else 0,
@@ -55,7 +59,9 @@ def summary_of(path: Path, tested: list[Hearing], earlier: list[Hearing], ended:
 
 
 def outputs_record(found: Mapping[str, Drift]) -> list[dict[str, Any]]:
-    return [{"name": name, **{key: _finite(value) for key, value in asdict(each).items()}} for name, each in found.items()]
+    return [
+        {"name": name, **{key: _finite(value) for key, value in asdict(each).items()}} for name, each in found.items()
+    ]
 
 
 def _finite(value: Any) -> Any:
@@ -76,7 +82,9 @@ def _since(tested: Summary, earlier: Summary) -> str:
     if tested["answer"] == FAILED and earlier["answer"] == PASSED:
         return f" This is a regression: {title} is right."
     if earlier["answer"] == FAILED:
-        return f" {title} fails too." if tested["answer"] == FAILED else f" It is {title} that fails: {earlier['reason']}"
+        return (
+            f" {title} fails too." if tested["answer"] == FAILED else f" It is {title} that fails: {earlier['reason']}"
+        )
     differs = any(each["differing"] for each in tested["outputs"])
     if tested["answer"] == PASSED:
         return f" The drift from {title} is rounding." if differs else f" The outputs equal those of {title}."
@@ -101,7 +109,9 @@ def _machine(hearing: Hearing, ended: str, *, is_tested: bool) -> Summary:
         "same_as": hearing.vouched_by and hearing.vouched_by.machine.title,
         "compared_with": compared_with,
         "outputs": outputs_record(outputs),
-        "stored_error": _finite(combined(each for one in stored for each in one.values()).max_error) if stored else None,
+        "stored_error": _finite(combined(each for one in stored for each in one.values()).max_error)
+        if stored
+        else None,
         "rounding": {name: _finite(reach) for name, reach in judged.rounding.items()},
         "departures": [_departure(each) for each in hearing.departures],
         "samples_run": len(hearing.ran),
@@ -109,7 +119,9 @@ def _machine(hearing: Hearing, ended: str, *, is_tested: bool) -> Summary:
         "nodes": len(_merged(judged)),
         "nodes_judged": len(_merged(judged)) - unjudged.total(),
         "stages": max((trace.stages for trace in judged.traces.values()), default=0),
-        "unjudged": [{"operator": name, "reason": why, "nodes": count} for (name, why), count in unjudged.most_common()],
+        "unjudged": [
+            {"operator": name, "reason": why, "nodes": count} for (name, why), count in unjudged.most_common()
+        ],
         "notes": judged.notes + judged.obstacles[answer == INCONCLUSIVE :],
         "layers": _layers(hearing),
     }
@@ -136,7 +148,10 @@ def _answer(hearing: Hearing, layers: list[Layer], ended: str) -> tuple[str, str
         return INCONCLUSIVE, f"The model runs, but its nodes cannot be judged: {why}."
     if doubt := next((each for trace in hearing.traces.values() for each in trace.doubts), None):
         where = f"what {doubt.nodes[-1]} returns by {doubt.relative:.2g}"
-        return INCONCLUSIVE, f"On {title}, optimisation changes {where}, and no reference can say whether that is rounding."
+        return (
+            INCONCLUSIVE,
+            f"On {title}, optimisation changes {where}, and no reference can say whether that is rounding.",
+        )
     merged = _merged(hearing)
     judged = [layer for layer in merged if not layer.unjudged]
     known = {layer.operator for layer in judged}
@@ -144,7 +159,10 @@ def _answer(hearing: Hearing, layers: list[Layer], ended: str) -> tuple[str, str
         return INCONCLUSIVE, f"No {unknown.operator} node could be judged: {unknown.unjudged}."
     if not hearing.traces:
         return INCONCLUSIVE, "Nothing was run."
-    shares = len(judged) / (len(merged) or 1), sum(each.work for each in judged) / (sum(each.work for each in merged) or 1)
+    shares = (
+        len(judged) / (len(merged) or 1),
+        sum(each.work for each in judged) / (sum(each.work for each in merged) or 1),
+    )
     if any(each.unjudged for each in merged) and min(shares) < _ENOUGH:
         return INCONCLUSIVE, f"Only {shares[0]:.0%} of the nodes, with {shares[1]:.0%} of the work, could be judged."
     which = "Every node" if len(judged) == len(merged) else f"Each of the {len(judged):,} nodes that could be judged"

@@ -59,7 +59,11 @@ class Hearing:
 
     def drift_from(self, other: "Hearing", among: list[int] | None = None) -> dict[str, Drift]:
         every = [drifts(other.outputs(at), self.outputs(at)) for at in (self.ran if among is None else among)]
-        return {name: combined(found) for name in self.model.outputs if (found := [one[name] for one in every if name in one])}
+        return {
+            name: combined(found)
+            for name in self.model.outputs
+            if (found := [one[name] for one in every if name in one])
+        }
 
     def hold(self, others: list["Hearing"], progress: Progress) -> None:
         """`others` are those whose outputs differ from these, or may."""
@@ -67,7 +71,9 @@ class Hearing:
         if self.ran and not self.departures and not self.model.outline.undescribed:
             self._hear_values(others, progress)
         if self.model.outline.seeded and self.ran and not self.departures:
-            (unseeded,) = self.machine.run_file(self.model, [self.samples[self.ran[0]]], self.machine.deployed, self.model.path)
+            (unseeded,) = self.machine.run_file(
+                self.model, [self.samples[self.ran[0]]], self.machine.deployed, self.model.path
+            )
             if unseeded.outputs is None:
                 self.whole.append(self._ending(unseeded, self.ran[0], ""))
         self.is_finished = True
@@ -144,7 +150,11 @@ class Hearing:
 
     def _differs_from_stored(self, at: int) -> bool:
         stored = self.samples[at].stored
-        return bool(stored and differs_from_stored(stored, self.outputs(at)) and self._gap(at, [stored.values]) > self.model.slight)
+        return bool(
+            stored
+            and differs_from_stored(stored, self.outputs(at))
+            and self._gap(at, [stored.values]) > self.model.slight
+        )
 
     def _judge(self, at: int, progress: Progress) -> None:
         trace = self.follow(at, progress)
@@ -158,12 +168,30 @@ class Hearing:
 
         reach = _Reach(self, trace)
         if name := reach.unexplained(self.outputs(at)):
-            blamed = self._blame(at, lambda each: each.outputs is None or bool(reach.unexplained(_named(self.model, each))))
+            blamed = self._blame(
+                at, lambda each: each.outputs is None or bool(reach.unexplained(_named(self.model, each)))
+            )
             expected = f"{name} as its nodes give it one by one, each of which is right"
-            self.whole.append(Departure(Verdict.WRONG_RESULT, expected, reach.excess(name, self.outputs(at)), blamed=blamed, sample=trace.sample.title))
-        elif (stored := trace.sample.stored) and self._differs_from_stored(at) and (name := reach.unexplained(stored.values)):
+            self.whole.append(
+                Departure(
+                    Verdict.WRONG_RESULT,
+                    expected,
+                    reach.excess(name, self.outputs(at)),
+                    blamed=blamed,
+                    sample=trace.sample.title,
+                )
+            )
+        elif (
+            (stored := trace.sample.stored)
+            and self._differs_from_stored(at)
+            and (name := reach.unexplained(stored.values))
+        ):
             happened = f"{reach.excess(name, stored.values)}. Each node is right, so look at the stored file first"
-            self.whole.append(Departure(Verdict.WRONG_RESULT, f"{name} as stored with the inputs", happened, sample=trace.sample.title))
+            self.whole.append(
+                Departure(
+                    Verdict.WRONG_RESULT, f"{name} as stored with the inputs", happened, sample=trace.sample.title
+                )
+            )
 
     def _blame(self, at: int, fails: Callable[[Outcome], bool]) -> str:
         def fails_with(settings: Settings) -> bool:
@@ -175,7 +203,9 @@ class Hearing:
         return pass_at_fault(lambda passes: fails_with(deployed._replace(disabled_passes=passes)))
 
     def _ending(self, outcome: Outcome, at: int, blamed: str, runs_on: str = "") -> Departure:
-        verdict = Verdict.REFUSED_VALID if outcome.refusal else Verdict.CRASH if outcome.death else Verdict.OUT_OF_BOUNDS
+        verdict = (
+            Verdict.REFUSED_VALID if outcome.refusal else Verdict.CRASH if outcome.death else Verdict.OUT_OF_BOUNDS
+        )
         expected = "a result" + f", as on {runs_on}" * bool(runs_on)
         return Departure(verdict, expected, _happened(outcome), blamed=blamed, sample=self.samples[at].title)
 
@@ -191,7 +221,9 @@ class _Reach:
     def unexplained(self, outputs: Values) -> str:
         """The first output that lies further from the right one than rounding explains."""
         hearing, found = self._hearing, drifts(self._right, outputs)
-        while (name := next((name for name, gap in found.items() if self._exceeds(name, gap)), "")) and self._walks < _WALKS:
+        while (
+            name := next((name for name, gap in found.items() if self._exceeds(name, gap)), "")
+        ) and self._walks < _WALKS:
             self._walks += 1
             moved = rounded_otherwise(hearing.model, hearing.machine, self._sample, self._walks) or {}
             for each, gap in drifts(self._right, moved).items():

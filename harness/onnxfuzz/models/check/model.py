@@ -102,7 +102,9 @@ class Machine:
         if harness := self.__dict__.pop("harness", None):
             harness.close()
 
-    def run_file(self, model: Model, samples: Sequence[Sample], settings: Settings, file: Path | None = None) -> list[Outcome]:
+    def run_file(
+        self, model: Model, samples: Sequence[Sample], settings: Settings, file: Path | None = None
+    ) -> list[Outcome]:
         """On one session. Random operators go on from run to run, so then each sample gets its own."""
         file = file or model.outline.runnable
         loadable = file.read_bytes() if self.runtime.adapter else str(file.absolute())
@@ -126,9 +128,7 @@ def _request(model: bytes | str, case: Case, outputs: list[str]) -> Request:
     return Request(model, encode_feeds(case), outputs, settings, _SECONDS, _MEMORY, False)
 
 
-def case_of(
-    model: Model, nodes: Sequence[Node], scope: "Scope", outputs: Sequence[str], settings: Settings
-) -> Case:
+def case_of(model: Model, nodes: Sequence[Node], scope: "Scope", outputs: Sequence[str], settings: Settings) -> Case:
     """Some nodes on their own. The weights stay constants, and each other value is fed."""
     made = set(made_by(nodes))
     reads = dict.fromkeys(name for node in nodes for name in (*node.inputs, *sorted(node.reads)))

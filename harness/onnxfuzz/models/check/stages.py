@@ -102,4 +102,6 @@ def _distance(first: Values, second: Values) -> float:
 
 def _is_quantised(values: Values) -> bool:
     """One step is then the least that jitter can do, and would excuse any error of a few steps."""
-    return any(isinstance(each, np.ndarray) and each.dtype in INTEGERS and each.itemsize <= 2 for each in values.values())
+    return any(
+        isinstance(each, np.ndarray) and each.dtype in INTEGERS and each.itemsize <= 2 for each in values.values()
+    )

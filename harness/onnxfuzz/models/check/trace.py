@@ -54,7 +54,9 @@ class Tracer:
     def __init__(self, model: Model, machine: Machine, trace: Trace, *, judging: bool) -> None:
         self._model, self._machine, self._trace, self._judging = model, machine, trace, judging
         self._walk = Walk(model, machine, trace.sample)
-        self._largest = max((each.nbytes for each in trace.sample.feeds.values() if type(each) is np.ndarray), default=0)
+        self._largest = max(
+            (each.nbytes for each in trace.sample.feeds.values() if type(each) is np.ndarray), default=0
+        )
         self._by_operator: dict[str, Departure] = {}
 
     def run(self, progress: Callable[[float], None]) -> None:
@@ -139,7 +141,9 @@ class Tracer:
         if trial.judgement.doubtful:
             return "runtime and reference differ on a point that the spec does not settle"
         if trial.judgement.is_finding:
-            self._by_operator[node.operator] = Departure.of(trial, self._model, [node], *[case] * (trial.case is not case))
+            self._by_operator[node.operator] = Departure.of(
+                trial, self._model, [node], *[case] * (trial.case is not case)
+            )
             self._add(self._by_operator[node.operator])
         return "its rounding has no bound" * (trial.verdict == Verdict.UNCHECKED)
 

@@ -26,6 +26,7 @@ class Walk:
         self.model, self.machine = model, machine
         constants = model.graph.constants
         self.scope = Scope({**constants, **sample.feeds}, set(constants) - set(sample.feeds))
+        self.position = 0
         self._plan(model.graph.nodes)
 
     def stage_ends(self) -> Iterator[int]:

@@ -34,7 +34,10 @@ def job_summary(summary: Summary) -> str:
     if table := machine_table(summary):
         blocks.append(_with_headings([["release", *table[0][1:]], *table[1:]]))
     if summary["outputs"]:
-        blocks += [f"Drift from {_literal(summary['compared_with'])}:", _with_headings(drift_table(summary["outputs"], _OUTPUTS))]
+        blocks += [
+            f"Drift from {_literal(summary['compared_with'])}:",
+            _with_headings(drift_table(summary["outputs"], _OUTPUTS)),
+        ]
     for machine, departure in departures_of(summary):
         facts = departure_facts(machine, departure, public=True)
         blocks.append(_table(["departure", ""], [(label, tuple(lines)) for label, lines in facts.items()]))

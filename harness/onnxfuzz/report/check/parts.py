@@ -55,7 +55,9 @@ def machine_table(summary: Summary) -> Table:
 
 def departures_of(summary: Summary) -> list[tuple[Summary, Summary]]:
     """With its machine, each that is not another machine's told again."""
-    return [(machine, each) for machine in summary["machines"] if not machine["same_as"] for each in machine["departures"]]
+    return [
+        (machine, each) for machine in summary["machines"] if not machine["same_as"] for each in machine["departures"]
+    ]
 
 
 def departure_facts(machine: Summary, departure: Summary, *, public: bool = False) -> dict[str, list[str]]:
@@ -91,11 +93,14 @@ def coverage(summary: Summary) -> dict[str, list[str]]:
 def _covered(summary: Summary, machine: Summary) -> list[str]:
     given = sum(each["given"] for each in summary["samples"])
     made_up = len(summary["samples"]) - given
-    lines = [f"{machine['samples_run']} of {plural(given + made_up, 'set')} of inputs ran: {given} yours, {made_up} plausible"]
+    sets = plural(given + made_up, "set")
+    lines = [f"{machine['samples_run']} of {sets} of inputs ran: {given} yours, {made_up} plausible"]
     if machine["nodes"]:
         samples = f", on {plural(len(machine['samples_judged']), 'set')}" * bool(machine["samples_judged"])
         stages = f", and {plural(machine['stages'], 'optimised stage')}" * bool(machine["stages"])
-        lines.append(f"{machine['nodes_judged']:,} of {plural(machine['nodes'], 'node')} against references{stages}{samples}")
+        lines.append(
+            f"{machine['nodes_judged']:,} of {plural(machine['nodes'], 'node')} against references{stages}{samples}"
+        )
     if machine["stored_error"] is not None:
         lines.append(f"the stored outputs, which differ by up to {number(machine['stored_error'])}")
     if summary["seeded"]:
@@ -104,12 +109,20 @@ def _covered(summary: Summary, machine: Summary) -> list[str]:
 
 
 def _not_covered(summary: Summary, machine: Summary) -> list[str]:
-    lines = [f"{plural(each['nodes'], each['operator'] + ' node')}: {each['reason']}" for each in machine["unjudged"][:4]]
-    lines += [f"{plural(sum(each['nodes'] for each in machine['unjudged'][4:]), 'other node')}"] * (len(machine["unjudged"]) > 4)
+    lines = [
+        f"{plural(each['nodes'], each['operator'] + ' node')}: {each['reason']}" for each in machine["unjudged"][:4]
+    ]
+    lines += [f"{plural(sum(each['nodes'] for each in machine['unjudged'][4:]), 'other node')}"] * (
+        len(machine["unjudged"]) > 4
+    )
     reaches: dict[str, Any] = {name: _or_infinite(reach) for name, reach in machine["rounding"].items()}
     if reaches and max(reaches.values()) > _SENSITIVE:
         name = max(reaches, key=reaches.__getitem__)
-        by = "changes the shape of" if machine["rounding"][name] is None else f"moves, by {number(reaches[name])} relative,"
+        by = (
+            "changes the shape of"
+            if machine["rounding"][name] is None
+            else f"moves, by {number(reaches[name])} relative,"
+        )
         lines.append(f"small faults between stages: rounding alone {by} the output {name}")
     lines += machine["notes"][:3]
     if not any(each["given"] for each in summary["samples"]):

@@ -8,7 +8,15 @@ import onnx
 from hypothesis_onnx.case import Graph
 from hypothesis_onnx.dtypes import BY_CODE, PACKED_BITS
 from hypothesis_onnx.generation.graphs.staging import draws_random_numbers
-from onnxfuzz.store.forms import Form, archive_of, check_relative, data_sets_beside, form_of, is_data_set, owns_data_sets
+from onnxfuzz.store.forms import (
+    Form,
+    archive_of,
+    check_relative,
+    data_sets_beside,
+    form_of,
+    is_data_set,
+    owns_data_sets,
+)
 from onnxfuzz.store.onnx_reading import LARGEST_MODEL
 from onnxfuzz.store.onnx_reading.conversion import (
     UndescribableError,
@@ -47,8 +55,9 @@ def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratc
     seeded = _give_seeds(random)
     if seeded or (file != (converted or path) and extents):
         runnable = _write_copy(model, outside, extents, scratch)
-    for number, (tensor, extent) in enumerate(zip(outside, extents)):
-        tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.STRING, (), [f"{PLACEHOLDER}{number}"]))
+    for number, tensor in enumerate(outside):
+        text = f"{PLACEHOLDER}{number}".encode()
+        tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.STRING, string_data=[text]))
     ends = _ports(needed_inputs(model.graph)), _ports(model.graph.output)
     try:
         model = inlined(model) if model.functions else model

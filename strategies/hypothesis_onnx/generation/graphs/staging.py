@@ -46,8 +46,12 @@ class Schedule:
             prelude = _distinct(each for name in reads for each in brought.get(name, ()))
             is_derived = all(name in constants or name in derived for name in reads)
             is_plain = not node.subgraphs and not draws_random_numbers(node.op_type, node.inputs)
-            if (is_derived or node.op_type in _ABSORBED) and is_plain and not any(each in outputs for each in node.outputs):
-                brought.update(dict.fromkeys(node.outputs, [*prelude, node]))
+            if (
+                (is_derived or node.op_type in _ABSORBED)
+                and is_plain
+                and not any(each in outputs for each in node.outputs)
+            ):
+                brought.update((name, [*prelude, node]) for name in node.outputs)
                 derived.update(node.outputs if is_derived else ())
                 continue
             self._last_read.update((name, len(self.main)) for each in (*prelude, node) for name in each.reads)
