@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from onnxfuzz.campaign.coordinator import Campaign
+from onnxfuzz.models.relevance import NO, PERHAPS, YES
 from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.report.defect_view import show_ranking
 from onnxfuzz.report.published import Publication
@@ -39,6 +40,12 @@ def show_campaign(console: Console, campaign: Campaign, summary: dict[str, Any],
     if summary["fixed"]:
         say(console, f"Fixed in this build: {plural(len(summary['fixed']), 'stored finding')}.", "green")
     _show_accepted(console, summary, result, verbose, quiet)
+    if met := Counter(each["met_by_model"] for each in summary["findings"] if "met_by_model" in each):
+        say(
+            console,
+            f"Findings in the model's own file: {met[YES]}. In invalid calls, which a valid run never makes: {met[NO]}."
+            f" In other calls: {met[PERHAPS]}; `onnxfuzz check` says whether the model meets them.",
+        )
     if any(each.verdict in FATAL for each in result.new) and not campaign.plan.runtime.adapter:
         say(console, SECURITY_NOTE)
     _show_outcome(console, campaign, result)

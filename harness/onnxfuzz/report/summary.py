@@ -7,6 +7,7 @@ from typing import Any
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
 from onnxfuzz.campaign.shortfalls import needing_guards, shortfalls
+from onnxfuzz.models.relevance import met_by_model
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.gate import Gate
@@ -26,6 +27,8 @@ def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
     accepted = tally.accepted_operators
     findings = list(triage.findings.values())
     listing = _listing(findings, campaign.folder.path_of, gate, compared=bool(plan.against))
+    for record in listing["findings"] if plan.scope.model else ():
+        record["met_by_model"] = met_by_model(triage.findings[record["id"]])
     changes = triage.changes.all
     # A kernel that has gone is a regression too, though it is no finding.
     fails = any(not each.get("accepted") for each in listing["findings"]) or any(
