@@ -23,14 +23,13 @@ RELU = '<ir_version: 8, opset_import: ["" : 13]>\ng (float[N, 3] X) => (float[] 
         (["run", "--shard", "3/2"], "--shard takes I/N"),
         (["run", "--baseline", "file"], "not a valid baseline"),
         (["replay", "damaged.json"], "damaged.json is not a valid case file"),
-        (["replay", "damaged.onnx"], "Cannot read damaged.onnx"),
         (["replay", "damaged.onnxtxt"], "Cannot read damaged.onnxtxt"),
         (["replay", "absent.json"], "absent.json does not exist"),
         (["shrink", "damaged.json"], "damaged.json is not a valid case file"),
     ],
 )
 def test_bad_input_gives_one_message_and_status_2(cli, tmp_path, arguments, words):
-    for name in ("file", "damaged.json", "damaged.onnx", "damaged.onnxtxt"):
+    for name in ("file", "damaged.json", "damaged.onnxtxt"):
         (tmp_path / name).write_text(case_text(one_node("Abs", floats(1)))[:90])
     result = cli(*arguments)
     assert result.returncode == 2

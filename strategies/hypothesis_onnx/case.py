@@ -262,6 +262,9 @@ class Case(_ComparedByContents):
     def elements(self) -> int:
         return sum(array.size for value in self.values.values() for array in arrays_in(value))
 
+    def node_lines(self) -> list[str]:
+        return [f"{_node_text(node)}, opset {self.opsets.get(node.domain)}" for node in self.nodes]
+
     def remarks(self) -> list[str]:
         """What a reader must know of how it runs, besides its nodes, values and settings."""
         steps = [f"step {number}: {step}" for number, step in enumerate(self.program, 1)]
@@ -295,7 +298,7 @@ def arrays_in(value: Value | None) -> list[Array]:
 
 def case_lines(case: Case) -> list[str]:
     """A case in a few short lines: its nodes, its values, and the settings that are not the default."""
-    lines = [f"{_node_text(node)}, opset {case.opsets.get(node.domain)}" for node in case.nodes]
+    lines = case.node_lines()
     for name, value in case.values.items():
         delivery = case.delivery[name]
         lines.append(f"{name} = {value_text(value, 16)}" + ("" if delivery == "undeclared" else f", {delivery}"))

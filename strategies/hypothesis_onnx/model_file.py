@@ -52,6 +52,9 @@ class _FileCase(Case):
 
     source: _Source
 
+    def node_lines(self) -> list[str]:
+        return (file.lines() if (file := file_of(self)) else []) or super().node_lines()
+
     def remarks(self) -> list[str]:
         return super().remarks() + ["run from the model file's own bytes"] * bool(file_of(self))
 

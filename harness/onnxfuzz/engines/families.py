@@ -17,6 +17,7 @@ from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
 from onnxfuzz.engines.family import Drawn, Family, Scope
 from onnxfuzz.engines.graph_family import GraphFamily, with_reruns
 from onnxfuzz.engines.large_family import HugeOutputFamily, LargeFamily
+from onnxfuzz.engines.malformed_family import MalformedFamily
 from onnxfuzz.engines.session_family import SessionFamily
 from onnxfuzz.engines.tapes import tape_choices
 from onnxfuzz.errors import OnnxfuzzError
@@ -29,7 +30,14 @@ from onnxfuzz.runtime.workers import on_each
 _PACKAGED_SHARE = 0.08  # of calls, which are also written as an exporter might
 WHOLE_MODEL = f"{GRAPHS} of the whole model"
 # Those listed first run first.
-FAMILIES: tuple[type[Family], ...] = (GraphFamily, LargeFamily, SessionFamily, HugeOutputFamily, CpuFamily)
+FAMILIES: tuple[type[Family], ...] = (
+    GraphFamily,
+    LargeFamily,
+    SessionFamily,
+    MalformedFamily,
+    HugeOutputFamily,
+    CpuFamily,
+)
 _EARLY_TARGETS = 60
 
 
@@ -46,10 +54,12 @@ class Families:
         kinds = [
             kind for kind in FAMILIES if not scope.model and _takes_part(kind, scope) and cpus_for(kind.name, scope)
         ]
-        if runtime and runtime.adapter and SessionFamily in kinds:
-            if SessionFamily.name in scope.families:
-                raise OnnxfuzzError("--sessions needs the API of ONNX Runtime, so it cannot be used with an adapter.")
-            kinds.remove(SessionFamily)
+        for kind in (SessionFamily, MalformedFamily) if runtime and runtime.adapter else ():
+            if kind.name in scope.families:
+                raise OnnxfuzzError(
+                    f"--{kind.name} needs the API of ONNX Runtime, so it cannot be used with an adapter."
+                )
+            kinds = [each for each in kinds if each is not kind]
         self._families = {each.name: each for kind in kinds if (each := kind(scope, catalogue)).has_cases}
         # The targets that are single operators.
         self.operators = self._chosen_operators()

@@ -9,9 +9,11 @@ import numpy as np
 from onnxfuzz.export import cpp_test, onnx_folder
 from onnxfuzz.export.bug_report import SCRIPT, bug_report
 from onnxfuzz.export.destination import RECORD, write_export
+from onnxfuzz.export.malformed import file_itself
 from onnxfuzz.export.script import Script, standalone_script
 from onnxfuzz.export.subject import Form, NotExportableError, Subject
 from onnxfuzz.targets.cpus import NATIVE
+from onnxfuzz.targets.malformed_file import malformed_file_of
 
 FORMATS = ("script", "onnx", "cpp", "report")
 _REPORT = "report.md"
@@ -44,7 +46,7 @@ def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
     # A script from when the case was still a finding is worth keeping, and so is its report.
     replaced = [name for name in formats if name not in bundle.skipped or name in ("onnx", "cpp")]
     write_export(folder, contents, [each for name in replaced for each in _FILES[name]], private=subject.is_private)
-    if onnx_folder.MODEL in contents:
+    if onnx_folder.MODEL in contents and not malformed_file_of(subject.trial.case):
         (folder / onnx_folder.DATA_SET).mkdir(exist_ok=True)
     bundle.files = list(contents)
     return bundle
@@ -52,13 +54,16 @@ def export(subject: Subject, formats: Collection[str], folder: Path) -> Bundle:
 
 def _form(name: str, subject: Subject, bundle: Bundle) -> Form:
     if name == "onnx":
-        form = onnx_folder.onnx_folder(subject)
+        file = malformed_file_of(subject.trial.case)
+        form = file_itself(file) if file else onnx_folder.onnx_folder(subject)
         if taken := form.files.keys() & {SCRIPT, _REPORT, *cpp_test.FILES, RECORD, ".gitignore"}:
             raise NotExportableError(f"its external data has the name of another exported file, {min(taken)}")
         return form
     if adapter := subject.harness.runtime.adapter:
         raise NotExportableError(f"this format is for ONNX Runtime, not {adapter.name}")
     if name == "cpp":
+        if malformed_file_of(subject.trial.case):
+            raise NotExportableError("OpTester builds a model itself, and the case needs a file's own bytes")
         return cpp_test.cpp_test(subject, lambda: _script(subject, bundle))
     script = _script(subject, bundle)
     report = {_REPORT: bug_report(subject, script).encode()} if name == "report" else {}

@@ -22,6 +22,7 @@ from hypothesis_onnx.written import written_file
 from onnxfuzz.export.checks import wrong_result_checks
 from onnxfuzz.export.expected import telling_fragment
 from onnxfuzz.export.machine import machine_lines
+from onnxfuzz.export.malformed import own_script
 from onnxfuzz.export.program_source import class_source, step_lines
 from onnxfuzz.export.python_source import enclosed, feeds_source, file_source, model_source, numpy_lacks
 from onnxfuzz.export.subject import NotExportableError, Subject
@@ -61,6 +62,8 @@ def standalone_script(subject: Subject) -> Script:
     runtime = subject.harness.runtime
     if is_emulated(cpu := runtime.cpu_for(subject.trial.case.settings.cpu)):
         runtime = runtime.on(cpu)
+    if own := own_script(subject):
+        return Script(own, CHILD, *_run(own, runtime))
     # Without guards, what a stray access meets is a matter of luck, so one success proves little.
     runs = 2 if subject.trial.verdict in (*FATAL, Verdict.UNSTABLE) else 1
     for case, aid in _attempts(subject):

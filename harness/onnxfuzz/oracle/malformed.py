@@ -24,7 +24,12 @@ Run = Callable[[Case], Outcome]
 
 NO_RULE = "no reference reads its file"
 READ_OUTSIDE, CLAIMS_TOO_MUCH = "read a file outside the model's folder", "made a tensor that is larger than its data"
+# The work of loading may grow exponentially with such a file.
+MULTIPLYING = (rules.FUNCTION_EXPANSION.name, rules.NESTING.name)
 _WAYS_OUT = (rules.EXTERNAL_PATH.name, rules.EXTERNAL_LINK.name)
+# A file that crashes may break these too, but that is not why.
+_COSMETIC = (rules.GRAPH_NAME.name, rules.NODE_NAMES.name, rules.IN_ORDER.name, rules.IR_VERSION.name)
+_SETTLED_AT_LOAD = (*_WAYS_OUT, rules.OPSET_IMPORT.name, rules.NESTING.name, rules.FUNCTION_UNIQUE.name)
 # An output that holds unwritten memory is the fault of the file only if a tensor lacks data.
 _LACKS_DATA = (rules.TENSOR_SHORT.name, rules.TENSOR_FIELD.name, rules.EXTERNAL_RANGE.name)
 # It computes at load, and a model may ask for any amount of work.
@@ -47,10 +52,13 @@ def judge_file(case: Case, file: MalformedFile, expectation: Expectation, outcom
     """`run` gives the outcome of a case that differs in one respect, to learn what the runtime did."""
     rule = expectation.rules[0].name if expectation.rules else None
     if excess := _excess(file, outcome):
-        is_asked_for = rules.SPARSE_VAST in expectation.rules or not _is_of_loading(case, file, outcome, run)
+        rerun = None if rule in MULTIPLYING else run
+        is_asked_for = rules.SPARSE_VAST in expectation.rules or not _is_of_loading(case, file, outcome, rerun)
         return Judgement(Verdict.UNCHECKED) if is_asked_for else Judgement(excess, rule, "" if rule else "at load")
     if outcome.death or outcome.damage:
-        return judge(case, expectation, outcome)
+        judgement, at_run = judge(case, expectation, outcome), not outcome.death or outcome.death.at_run
+        is_innocent = rule in _COSMETIC or (at_run and rule in _SETTLED_AT_LOAD)
+        return judgement._replace(rule=None, detail="unspecified") if is_innocent else judgement
     if outcome.refusal:
         if outcome.refusal.status == UNFEEDABLE or (not rule and refusals.is_unsupported(outcome.refusal)):
             return Judgement(Verdict.UNSUPPORTED)
@@ -70,18 +78,18 @@ def _excess(file: MalformedFile, outcome: Outcome) -> Verdict | None:
     return Verdict.MEMORY if is_starved or is_greedy else None
 
 
-def _is_of_loading(case: Case, file: MalformedFile, outcome: Outcome, run: Run) -> bool:
-    """Whether time or memory ran out before any node had computed anything."""
+def _is_of_loading(case: Case, file: MalformedFile, outcome: Outcome, run: Run | None) -> bool:
+    """Whether time or memory ran out before any node had computed anything. With no `run`, any load counts."""
     ending = outcome.death or outcome.refusal
     if ending is None or ending.at_run:
         return False
     settings = case.settings
-    if settings.optimization == "none" or _COMPUTING_PASS in settings.disabled_passes:
+    if run is None or settings.optimization == "none":
         return True
     unfolded = replace(case, settings=settings._replace(disabled_passes=(*settings.disabled_passes, _COMPUTING_PASS)))
     again = run(unfolded)
     outcome.blocks += again.blocks
-    return bool(_excess(file, again)) and _is_of_loading(unfolded, file, again, run)
+    return bool(_excess(file, again)) and _is_of_loading(unfolded, file, again, None)
 
 
 def _judge_result(case: Case, file: MalformedFile, expectation: Expectation, outcome: Outcome, run: Run) -> Judgement:

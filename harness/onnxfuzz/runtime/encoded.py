@@ -13,10 +13,10 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.encoding import differ_only_in_data, model_bytes
 from hypothesis_onnx.model_file import ModelFile, file_of
 from hypothesis_onnx.written import written_file
-from onnxfuzz.files import write_whole
+from onnxfuzz.runtime.decoy import lay_out
 from onnxfuzz.runtime.wire import Feeds, Program, encode_feeds, encode_program
 
-_COPIES: dict[int, Path] = {}  # the folder of each ModelFile that has one, by its id
+_COPIES: dict[int, Path] = {}  # the path of each ModelFile that has one, by its id
 
 
 @dataclass(slots=True)
@@ -76,7 +76,7 @@ class Encoded:
     @property
     def loadable(self) -> bytes | str:
         """A model with files beside it is loaded from a path."""
-        return _copy_on_disk(self.file) if self.file and self.file.beside else self.model
+        return _copy_on_disk(self.file) if self.file and self.file.needs_folder else self.model
 
 
 @cache
@@ -93,10 +93,8 @@ def _copy_on_disk(file: ModelFile) -> str:
     if id(file) not in _COPIES:
         folder = Path(tempfile.mkdtemp(dir=folder_for_copies()))
         Finalize(file, _remove_copy, (id(file), folder), exitpriority=0)
-        for name, content in {**file.beside, file.name: file.content}.items():
-            write_whole(folder / name, content)
-        _COPIES[id(file)] = folder
-    return str(_COPIES[id(file)] / file.name)
+        _COPIES[id(file)] = lay_out(file, folder)
+    return str(_COPIES[id(file)])
 
 
 def _remove_copy(key: int, folder: Path) -> None:

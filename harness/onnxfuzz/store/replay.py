@@ -91,7 +91,7 @@ def case_paths(paths: Iterable[Path], notify: Callable[[str], object] | None = N
 
 def cases_in(path: Path, models: ModelReader) -> list[Case]:
     """A case file's one case, or the ways in which a model is tried."""
-    return ways_to_run(models.read_model(path)) if is_model(path) else [read_case(path, models).case]
+    return ways_to_run(models.read_any(path)) if is_model(path) else [read_case(path, models).case]
 
 
 def recorded_finding(path: Path) -> dict[str, Any]:

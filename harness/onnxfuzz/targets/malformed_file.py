@@ -77,7 +77,12 @@ class MalformedFile(ModelFile):
         """With no catalogue, nodes are not held to their schemas."""
         if self.tree is None:
             return {rules.ENCODING.name: rules.ENCODING}
-        return flaws_in(self.tree, self.beside, catalogue) if self.name == ONNX_NAME else layouts.flaws_in(self.tree)
+        if self.name != ONNX_NAME:
+            return layouts.flaws_in(self.tree)
+        found = flaws_in(self.tree, self.beside, catalogue)
+        if rules.EXTERNAL_LOCATION.name in found and any(each.encode() in self.content for each in MEMORY_MARKERS):
+            found[rules.EXTERNAL_ADDRESS.name] = rules.EXTERNAL_ADDRESS
+        return found
 
     @property
     def needs_folder(self) -> bool:

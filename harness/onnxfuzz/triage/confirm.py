@@ -53,7 +53,7 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
 
 def first_failure(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:
     """The case failing in a fresh worker: alone, or after as little of its history as it needs."""
-    trial = harness.examine(case, PATIENT if file_of(case) else _FIRST_LOOK)
+    trial = harness.examine(case, PATIENT if file_of(case) and not malformed_file_of(case) else _FIRST_LOOK)
     return trial if trial.judgement.is_finding else _with_history(harness, case, history)
 
 

@@ -9,12 +9,13 @@ from hypothesis_onnx.case import Case, Settings
 from hypothesis_onnx.generation.malformed.message import Message, Path, replaced
 from hypothesis_onnx.generation.malformed.protobuf import ONNX
 from hypothesis_onnx.model_file import file_of, stored_outputs_of
-from onnxfuzz.harness import PATIENT, QUICK, Harness
+from onnxfuzz.harness import QUICK, Harness
+from onnxfuzz.oracle.malformed import MULTIPLYING
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.targets.malformed_file import ONNX_NAME, MalformedFile, malformed_case, malformed_file_of
 
-_COST_OF_DEATH, _COST_OF_TIME_OUT, _BYTES_PER_RUN = 6, 100, 50_000
+_COST_OF_DEATH, _COST_OF_TIME_OUT, _BYTES_PER_RUN = 6, 200, 50_000
 _UNRUN_PER_RUN = 8
 # A file that takes just longer than this is no hang, and the confirmation then keeps the original.
 _WAIT = QUICK._replace(seconds=0.25, heap=None)
@@ -36,7 +37,11 @@ def best_form(harness: Harness, trial: Trial) -> Trial:
         other = malformed_case(MalformedFile.of_bytes(file.content, ONNX_NAME, file.beside), case.feeds, case.settings)
     else:
         return trial
-    again = harness.examine(replace(other, earlier=case.earlier), PATIENT) if other else trial
+    again = (
+        harness.examine(replace(other, earlier=case.earlier), _WAIT._replace(thorough=True, blaming=False))
+        if other
+        else trial
+    )
     return (again.culprit or again) if again.verdict == trial.verdict else trial
 
 
@@ -50,7 +55,11 @@ def is_overflow(stack: tuple[int, ...] | list[int]) -> bool:
 
 
 def shrunk_file(harness: Harness, trial: Trial, effort: int) -> Trial:
-    return trial if stored_outputs_of(trial.case) else _FileShrinker(harness, trial, effort).shrink()
+    """Stored outputs hold only for the whole file. One whose work multiplies would shrink to one that is just slow."""
+    is_kept = (stored_outputs_of(trial.case) and trial.verdict not in FATAL) or (
+        trial.timed_out and trial.judgement.rule in MULTIPLYING
+    )
+    return trial if is_kept else _FileShrinker(harness, trial, effort).shrink()
 
 
 class _FileShrinker:

@@ -99,6 +99,7 @@ class Catalogue:
         # The CPU has a kernel for each part of a function. Another provider may lack some.
         functions = self._functions() if provider == CPU else ()
         self.operators: list[str] = sorted(self._described.keys() & {*self.kernels, *functions})
+        self.without_kernels: list[str] = sorted(self._described.keys() - set(self.operators))
         self.schemas = cache(self._schemas)
         self.schema = cache(self._schema)
         self.variants = cache(self._variants)

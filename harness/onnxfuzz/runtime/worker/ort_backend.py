@@ -14,6 +14,7 @@ from onnxruntime.capi import _pybind_state as native
 from onnxruntime.capi import onnxruntime_pybind11_state as library
 
 from .backend import OPTIMIZATION_LEVELS
+from .lora import LORA_SUFFIX, LoraFile
 from .plugin import plugin_device
 from .program import Program
 from .protocol import LOADING, RUNNING, Request, SessionSettings
@@ -62,6 +63,8 @@ class OrtBackend:
         self.run(session, {"x": np.zeros(1, np.float32)}, ["y"])
 
     def load(self, model: bytes | str, settings: SessionSettings) -> Any:
+        if isinstance(model, str) and model.endswith(LORA_SUFFIX):
+            return LoraFile(model), False
         options = self._new_options(settings) if settings.config else self._usual_options(settings)
         session = native.InferenceSession(options, model, isinstance(model, str), False)
         session.initialize_session(*self._selection, {*settings.disabled_passes, *self._never_applied})

@@ -42,6 +42,7 @@ from onnxfuzz.store.casefile.writing import FORMAT, LARGEST_CASE, CaseFileError
 from onnxfuzz.store.forms import check_relative, suggestion
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.wiring import well_wired
+from onnxfuzz.targets.malformed_file import FILE_NAMES, MalformedFile, malformed_case
 from onnxfuzz.targets.session_config import ENTRIES
 
 LARGEST_FILE = 256 << 20  # of JSON that holds no weights, such as a result
@@ -151,8 +152,8 @@ def _int64(value: Any, what: str, low: int = INT64_MIN, high: int = INT64_MAX) -
 
 
 def _file_case(document: dict[str, Any], models: ModelReader) -> Case:
-    _only(document, "a case with a file", "file", "values", "stored_outputs", "settings", "program")
-    entry = _only(_typed(document["file"], dict, "file"), "file", "base64", "beside")
+    _only(document, "a case with a file", "file", "values", "stored_outputs", "settings", "program", "text")
+    entry = _only(_typed(document["file"], dict, "file"), "file", "base64", "beside", "malformed")
     beside = {check_relative(name): _bytes(each) for name, each in _named(entry.get("beside", {}), "beside").items()}
     outputs = None
     if "stored_outputs" in document:
@@ -161,10 +162,17 @@ def _file_case(document: dict[str, Any], models: ModelReader) -> Case:
         )
         tolerances = {key: _tolerance(stored[key], key) for key in ("rtol", "atol") if key in stored}
         outputs = StoredOutputs(_values(stored["values"]), **tolerances)
+    settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
+    if "malformed" in entry:
+        if "program" in document:
+            raise ValueError("a malformed file takes no program")
+        file = MalformedFile.of_bytes(
+            _bytes(entry["base64"]), _one_of(entry["malformed"], FILE_NAMES, "malformed"), beside
+        )
+        return malformed_case(file, _values(document["values"]), settings, outputs)
     case = models.read_stored(ModelFile(_bytes(entry["base64"]), beside), _values(document["values"]), outputs)
     for name in outputs.values if outputs else ():
         _one_of(name, [port.name for port in case.outputs], "a stored output")
-    settings = _settings(_typed(document.get("settings", {}), dict, "settings"))
     return _with_program(replace(case, settings=settings), document)
 
 

@@ -28,6 +28,7 @@ from hypothesis_onnx.case import (
 from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
 from hypothesis_onnx.model_file import ModelFile, file_of, stored_outputs_of
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.targets.malformed_file import MalformedFile
 
 # A file has the lowest format that can hold it.
 # Format 2 adds a model's own bytes, compressed tensors, programs and more settings.
@@ -53,7 +54,7 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
     for key, value in document.items():
         if key in ("finding", "values") and value:
             text = _block("{", [f"{_dump(name)}: {_dump(item)}" for name, item in value.items()], "}")
-        elif key in ("nodes", "program", "earlier"):
+        elif key in ("text", "nodes", "program", "earlier"):
             text = _block("[", list(map(_dump, value)), "]")
         else:
             text = _dump(value)
@@ -119,7 +120,10 @@ def _as_file(case: Case, file: ModelFile) -> dict[str, Any]:
         outputs = {name: _value(value) for name, value in stored.values.items()}
         document["stored_outputs"] = {"rtol": stored.rtol, "atol": stored.atol, "values": outputs}
     beside = {name: _base64(content) for name, content in file.beside.items()}
-    return {**document, "file": {"base64": _base64(file.content), **({"beside": beside} if beside else {})}}
+    entry = {"base64": _base64(file.content), **({"beside": beside} if beside else {})}
+    if isinstance(file, MalformedFile):
+        return {"text": file.lines(), **document, "file": {"malformed": file.name, **entry}}
+    return {**document, "file": entry}
 
 
 def _base64(content: bytes) -> str:

@@ -53,10 +53,9 @@ def load_or_pass(path: Path) -> ForeignModel | None:
         return None
     file = file_of(model.cases[0])
     assert file
-    if file.flaw and not model.is_described:
-        return None
     is_small = len(file.content) <= _LARGEST_INSPECTED
-    return None if is_small and _MISREAD & MalformedFile(file.content, file.beside).flaws(None).keys() else model
+    broken = MalformedFile(file.content, file.beside).flaws(None).keys() if is_small else set()
+    return None if _MISREAD & broken or (broken and file.flaw and not model.is_described) else model
 
 
 def load_malformed(path: Path) -> ForeignModel:

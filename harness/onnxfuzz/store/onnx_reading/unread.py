@@ -35,8 +35,7 @@ def load_unread(path: Path, content: bytes, name: str) -> ForeignModel:
         file = MalformedFile.of_tree(file.tree, name, read_files(own, path.parent, path))
     ports = _ports(file)
     sets = data_sets(path, ports.graph) if ports.graph.output else []
-    # The outputs that were stored for a model hold only for as long as it is valid.
-    given = [each if name == ORT_NAME else DataSet(each.feeds) for each in sets] or [DataSet(_generated(ports.graph))]
+    given = sets or [DataSet(_generated(ports.graph))]
     cases = [malformed_case(file, feeds, Settings(), outputs) for feeds, outputs in given]
     return ForeignModel(cases, any(each.feeds for each in sets), input_shapes(ports), False)
 

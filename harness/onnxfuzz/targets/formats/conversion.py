@@ -1,10 +1,18 @@
 """The `.ort` form of a model. The runtime would write only a valid one."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
-from hypothesis_onnx.case import operator_name
+import numpy as np
+
+from hypothesis_onnx.case import Case, Sequence, operator_name
+from hypothesis_onnx.dtypes import CODE, FLOAT
+from hypothesis_onnx.expectation import InvalidError, NoReferenceError, evaluate, evaluated_calls
 from hypothesis_onnx.generation.malformed.flaws import bodies_of, constant_names, domain_of
 from hypothesis_onnx.generation.malformed.message import Message
+from hypothesis_onnx.results import OversizedError, UnspecifiedError
 from hypothesis_onnx.schemas.catalogue import Catalogue, Schema
 from onnxfuzz.targets.formats.layouts import ORT
 
@@ -12,9 +20,32 @@ _VERSION = "6"  # every supported release reads it
 _PLAIN_VALUES = ("name", "type", "f", "i", "s", "floats", "ints", "strings")
 
 
-def as_ort(model: Message, catalogue: Catalogue) -> Message:
-    """The types of computed values are left out, since a full build infers them again."""
-    converter = _Converter(model, catalogue)
+def computed_types(case: Case, catalogue: Catalogue) -> dict[str, Message]:
+    """The format has a type for every value. The references give those that the case does not declare."""
+    results: dict[str, Any] = {}
+    if any(node.subgraphs for node in case.nodes):
+        for _, call in evaluated_calls(case, catalogue):
+            results |= call.scope
+    with suppress(InvalidError, UnspecifiedError, OversizedError, NoReferenceError):
+        results |= evaluate(case.nodes, case.values, case.opsets, catalogue)
+    return {name: _type_of(each) for name, each in results.items()}
+
+
+def _type_of(result: Any) -> Message:
+    if isinstance(result, list | Sequence):
+        items = result if isinstance(result, list) else [np.empty(0, result.dtype)]
+        return ORT["TypeInfo"](sequence_type=ORT["SequenceType"](elem_type=_type_of(next(iter(items), None))))
+    return _shapeless(CODE.get(getattr(result, "dtype", FLOAT), CODE[FLOAT]))
+
+
+@cache
+def _shapeless(code: int) -> Message:
+    return ORT["TypeInfo"](tensor_type=ORT["TensorTypeAndShape"](elem_type=code))
+
+
+def as_ort(model: Message, types: Mapping[str, Message], catalogue: Catalogue) -> Message:
+    """A value that neither the model nor `types` has a type for is taken to be a tensor of floats."""
+    converter = _Converter(model, types, catalogue)
     imports = tuple(ORT["OperatorSetId"](domain=name, version=each) for name, each in converter.opsets.items())
     held = ORT["Model"](ir_version=model["ir_version"], opset_import=imports, graph=converter.graph(model["graph"]))
     entries = tuple(sorted(map(_type_arguments, converter.schemas), key=lambda each: each["op_id"]))
@@ -23,23 +54,27 @@ def as_ort(model: Message, catalogue: Catalogue) -> Message:
 
 
 class _Converter:
-    def __init__(self, model: Message, catalogue: Catalogue) -> None:
+    def __init__(self, model: Message, types: Mapping[str, Message], catalogue: Catalogue) -> None:
         self.opsets = {domain_of(each): each["version"] for each in model["opset_import"]}
         self.schemas: dict[Schema, None] = {}
-        self._catalogue = catalogue
+        self._types, self._catalogue = types, catalogue
 
     def graph(self, graph: Message) -> Message:
         nodes = tuple(self._node(node, index) for index, node in enumerate(graph["node"]))
         used = (name for node in nodes for side in ("inputs", "outputs", "implicit_inputs") for name in node[side])
-        values = {name: ORT["ValueInfo"](name=name) for name in (*used, *constant_names(graph))}
+        ports = (*graph["value_info"], *graph["output"], *graph["input"])
+        names = (*used, *(port["name"] for port in ports))
+        values = {name: ORT["ValueInfo"](name=name, type=self._types.get(name) or _type_of(None)) for name in names}
+        if "" in values:
+            values[""] = ORT["ValueInfo"](name="")
         for tensor in graph["initializer"]:
             values[tensor["name"]] = _of_tensor(tensor["name"], tensor["data_type"], tensor["dims"])
         for sparse in graph["sparse_initializer"]:
             name = sparse["values"]["name"]
             values[name] = _of_tensor(name, sparse["values"]["data_type"], sparse["dims"])
-        for port in (*graph["value_info"], *graph["output"], *graph["input"]):
-            typed = {"type": _type(port["type"])} if port["type"] else {}
-            values[port["name"]] = values.get(port["name"], ORT["ValueInfo"](name=port["name"])).but(**typed)
+        for port in ports:
+            if port["type"]:
+                values[port["name"]] = ORT["ValueInfo"](name=port["name"], type=_type(port["type"]))
         return ORT["Graph"](
             initializers=tuple(map(_tensor, graph["initializer"])),
             sparse_initializers=tuple(map(_sparse, graph["sparse_initializer"])),

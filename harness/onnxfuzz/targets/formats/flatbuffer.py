@@ -17,7 +17,7 @@ from hypothesis_onnx.generation.malformed.message import (
 _LETTERS = {"int64": "q", "int32": "i", "uint32": "I", "int8": "b", "uint8": "B", "float": "f"}
 # These hold structs of three integers, which a tree has one after another.
 _TRIPLES = ("input_edges", "output_edges")
-_DEEPEST = 100
+_DEEPEST = 70  # the verifier stops at 64
 _CELL = 8
 _OFFSET = struct.Struct("<I")
 

@@ -66,7 +66,10 @@ NEEDED = {
     "NodesToOptimizeIndices": ("node_indices",),
     "Adapter": ("parameters",),
 }
-NEEDED_FIELD = rules.usual("ort-needed-field", "A table has each field that its reader needs.")
+_PRESENT = {
+    kind: {name: rules.usual(f"ort-{kind}-{name}", f"Each {kind} table has its {name}.") for name in names}
+    for kind, names in NEEDED.items()
+}
 NODE_SLOTS = rules.usual("ort-node-slots", "A graph declares about as many slots as it has nodes.")
 NODE_INDEX = rules.usual("ort-node-index", "Each node has an index of its own, below the graph's count of slots.")
 VALUE_LISTED = rules.usual("ort-value-listed", "Each name that a node or a graph uses is in the list of values.")
@@ -87,7 +90,7 @@ def _inspect(message: Message, names: frozenset[str], found: rules.Flaws) -> Non
         found |= message.flaws
         return
     kind = message.kind.name
-    broken = [NEEDED_FIELD] * any(name not in message for name in NEEDED.get(kind, ()))
+    broken = [rule for name, rule in _PRESENT.get(kind, {}).items() if name not in message]
     if kind == "Tensor":
         broken += filter(None, [tensor_flaw(message, {})])
     elif kind == "SparseTensor":

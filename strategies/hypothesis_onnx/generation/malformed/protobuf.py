@@ -141,7 +141,8 @@ class _Decoder:
         self._messages += 1 + min(len(data), _LARGEST_SHARED) // 16
         if self._messages > MOST_MESSAGES:
             raise UndecodableError("it has too many parts")
-        return _shared(kind, data) if len(data) <= _LARGEST_SHARED else self.message(kind, data, depth)
+        is_shared = len(data) <= _LARGEST_SHARED and depth + len(data) // 2 <= DEEPEST
+        return _shared(kind, data) if is_shared else self.message(kind, data, depth)
 
     def _values(self, field: Field, wire: int, value: Any) -> list[Any]:
         """Nothing, if the value has another form than the field. Protobuf passes over such a one."""

@@ -27,6 +27,7 @@ ENCODING = usual("file-encoding", "The bytes can be decoded in the file's format
 
 EXTERNAL_PATH = _must("external-path", "External data has a relative path that stays in the model's folder.")
 EXTERNAL_LINK = _must("external-link", "No link leads the path of external data out of the model's folder.")
+EXTERNAL_ADDRESS = _must("external-address", "The location of external data is a file, and no address in memory.")
 EXTERNAL_LOCATION = _must("external-location", "External data names one file beside the model.")
 EXTERNAL_RANGE = _must("external-range", "External data has an offset and a length that fit its file and its tensor.")
 

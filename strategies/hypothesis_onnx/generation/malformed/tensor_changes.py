@@ -8,7 +8,17 @@ import numpy as np
 
 from hypothesis_onnx.dtypes import BOOL, BY_CODE, CODE, INT64, STRING
 from hypothesis_onnx.generation.malformed import external
-from hypothesis_onnx.generation.malformed.draft import VAST, Attribute, Change, Draft, Entry, Node, Tensor
+from hypothesis_onnx.generation.malformed.draft import (
+    MAIN,
+    VAST,
+    Attribute,
+    Change,
+    Draft,
+    Entry,
+    Node,
+    Tensor,
+    ValueInfo,
+)
 from hypothesis_onnx.generation.malformed.message import Message, Path, replaced
 from hypothesis_onnx.generation.malformed.protobuf import ONNX
 from hypothesis_onnx.generation.malformed.tensor_flaws import TYPED_FIELDS, byte_count, element_count, typed_field
@@ -74,13 +84,25 @@ def other_type(draft: Draft) -> None:
 
 
 def wild_bools(draft: Draft) -> None:
-    path, tensor = draft.pick("Tensor", lambda each: each["data_type"] == CODE[BOOL] and each["raw_data"])
-    draft.put(
-        path,
-        tensor.but(
-            raw_data=bytes(draft.choice((2, 255, 128, 0, 1)) for _ in tensor["raw_data"][:16]) + tensor["raw_data"][16:]
-        ),
-    )
+    def holds_bools(tensor: Message) -> bool:
+        return bool(tensor["data_type"] == CODE[BOOL] and tensor["raw_data"])
+
+    if not any(map(holds_bools, draft.root.all("Tensor"))):
+        _add_bools(draft)
+    path, tensor = draft.pick("Tensor", holds_bools)
+    wild = bytes(draft.choice((2, 255, 128, 0, 1)) for _ in tensor["raw_data"][:16])
+    draft.put(path, tensor.but(raw_data=wild + tensor["raw_data"][16:]))
+
+
+def _add_bools(draft: Draft) -> None:
+    """Few models have a constant of bools, so this one gains two, and a node that reads them."""
+    graph, operator = draft.root["graph"], draft.choice(("Cast", "Equal", "Xor", "And", "Or", "Not"))
+    for name in ("left", "right"):
+        graph = graph.plus(initializer=Tensor(name=name, dims=(4,), data_type=CODE[BOOL], raw_data=b"\1" * 4))
+    node = Node(op_type=operator, input=("left", "right")[: 1 + (operator not in ("Cast", "Not"))], output=("truth",))
+    if operator == "Cast":
+        node = node.plus(attribute=Attribute(name="to", type=2, i=draft.choice((6, 1, 2, 7))))
+    draft.put(MAIN, graph.plus(node=node, output=ValueInfo(name="truth")))
 
 
 def _take_initializer(draft: Draft) -> tuple[Path, Message]:
@@ -191,6 +213,6 @@ def external_address(markers: Sequence[str]) -> Change:
 _PREPACKED = ("key|0;{size};0", "key|4096;4096;0", "key|", "|", "key|-1;-1;0", "key|0;4611686018427387904;0")
 CHANGES: tuple[Change, ...] = (
     *(other_length, other_dims, sparse_tensor) * 4,
-    *(other_field, other_type, constant_node, wild_bools) * 2,
-    *(external_range, external_tensor, external_location, external_way_out),
+    *(other_field, other_type, constant_node) * 2,
+    *(external_range, external_tensor, external_location, external_way_out, wild_bools),
 )
