@@ -11,6 +11,7 @@ from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.generation.calls import draw_call
 from hypothesis_onnx.generation.graphs.composing import draw_graph
 from hypothesis_onnx.generation.graphs.motifs.motif import COMMON
+from hypothesis_onnx.generation.graphs.packing import packaged
 from hypothesis_onnx.generation.malformed import function_changes, graph_changes, protobuf, tensor_changes
 from hypothesis_onnx.generation.malformed.blind import change_bytes, change_field
 from hypothesis_onnx.generation.malformed.draft import Change, Draft, NoPlaceError
@@ -24,6 +25,7 @@ from hypothesis_onnx.generation.malformed.nodes import (
 )
 from hypothesis_onnx.generation.mutations import mutate
 from hypothesis_onnx.schemas.catalogue import Variant
+from hypothesis_onnx.written import written_file
 from onnxfuzz.engines.family import Drawn, Family
 from onnxfuzz.targets.formats.changes import ADAPTER_CHANGES, ORT_CHANGES, draw_adapter
 from onnxfuzz.targets.formats.conversion import as_ort, computed_types
@@ -98,10 +100,11 @@ class MalformedFamily(Family):
 
     def _onnx_files(self, choices: Choices, further: Choices) -> Iterable[Case]:
         case = self._valid(choices)
-        draft = Draft(choices, protobuf.decode(model_bytes(case)))
+        file = written_file(packaged(choices, case, {}) if choices.chance(0.35) else case)
+        draft = Draft(choices, protobuf.decode(file.content))
         if choices.chance(0.1):
             _apply(draft, function_changes.wrap_node)
-        return _changed(further, draft.root, ONNX_NAME, case, {}, named=0.6)
+        return _changed(further, draft.root, ONNX_NAME, case, file.beside, named=0.6)
 
     def _ort_files(self, choices: Choices, further: Choices) -> Iterable[Case]:
         """What is wrong with a model is wrong in this form too, and another reader meets it."""
@@ -110,7 +113,8 @@ class MalformedFamily(Family):
         if choices.chance(0.3):
             _apply(draft, choices.choice((tensor_changes.sparse_tensor, choices.choice(ONNX_CHANGES))))
         tree = as_ort(draft.root, computed_types(case, self.catalogue), self.catalogue)
-        yield malformed_case(MalformedFile.of_tree(tree, ORT_NAME, {}), case.feeds, case.settings)
+        # With a file beside it, it is loaded from a path, which is other code.
+        yield malformed_case(MalformedFile.of_tree(tree, ORT_NAME, {"unused": b""}), case.feeds, case.settings)
         yield from _changed(further, tree, ORT_NAME, case, {}, named=0.3)
 
     def _adapters(self, choices: Choices, further: Choices) -> Iterable[Case]:

@@ -87,9 +87,9 @@ class MalformedFile(ModelFile):
     @property
     def needs_folder(self) -> bool:
         """Given bytes, the runtime tells the format by them, and looks for external data in the current folder."""
-        if self.name == ONNX_NAME:
-            return _LOCATION in self.content
-        return self.name == ADAPTER_NAME or self.content[4:8] != layouts.ORT_IDENTIFIER
+        if self.beside or self.name == ADAPTER_NAME:
+            return True
+        return _LOCATION in self.content if self.name == ONNX_NAME else self.content[4:8] != layouts.ORT_IDENTIFIER
 
     @cached_property
     def decoy_size(self) -> int | None:

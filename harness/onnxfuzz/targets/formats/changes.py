@@ -45,23 +45,32 @@ def other_version(draft: Draft) -> None:
 
 def recorded_optimization(draft: Draft) -> None:
     path, graph = draft.pick("Graph")
-    name = draft.choice(list(_RECORDED))
-    inputs, outputs = draft.integer(0, 3), draft.integer(0, 2)
-    places = (*range(len(graph["nodes"])), *range(len(graph["nodes"]) + 1), 2**32 - 1)
-    count = max(inputs + outputs + draft.choice((1, 1, 1, 0, 2)), 0)
+    entries = tuple(
+        ORT["RuntimeOptimizationRecordContainerEntry"](
+            optimizer_name=name,
+            runtime_optimization_records=tuple(
+                _record(draft, name, len(graph["nodes"])) for _ in range(draft.integer(1, 3))
+            ),
+        )
+        for name in draft.permutation(list(_RECORDED))[: draft.integer(1, len(_RECORDED))]
+    )
+    draft.put(path, graph.but(runtime_optimizations=ORT["RuntimeOptimizations"](records=entries)))
+
+
+def _record(choices: Choices, name: str, nodes: int) -> Message:
+    inputs, outputs = choices.integer(0, 3), choices.integer(0, 2)
+    places = (*range(nodes), *range(nodes + 1), 2**32 - 1)
+    count = inputs + outputs + choices.choice((1, 1, 1, 0, 2))
     indices = ORT["NodesToOptimizeIndices"](
-        node_indices=tuple(draft.choice(places) for _ in range(count)), num_inputs=inputs, num_outputs=outputs
+        node_indices=tuple(choices.choice(places) for _ in range(count)), num_inputs=inputs, num_outputs=outputs
     )
-    if draft.chance(0.3):
-        side = draft.choice(("input", "output"))
-        indices = indices.but(**{f"has_variadic_{side}": 1, f"num_variadic_{side}s": draft.choice(_INDICES)})
-    record = ORT["RuntimeOptimizationRecord"](
-        action_id=draft.choice(_RECORDED[name]),
-        nodes_to_optimize_indices=indices,
-        produced_op_ids=draft.choice(((), ("com.microsoft:FusedConv:1",), (":QLinearConv:10",), ("::",))),
+    if choices.chance(0.2):
+        side = choices.choice(("input", "output"))
+        indices = indices.but(**{f"has_variadic_{side}": 1, f"num_variadic_{side}s": choices.choice(_INDICES)})
+    produced = choices.choice(((), ("com.microsoft:FusedConv:1",), (":QLinearConv:10", ":Add:14", ":Abs:13") * 2))
+    return ORT["RuntimeOptimizationRecord"](
+        action_id=choices.choice(_RECORDED[name]), nodes_to_optimize_indices=indices, produced_op_ids=produced
     )
-    entry = ORT["RuntimeOptimizationRecordContainerEntry"](optimizer_name=name, runtime_optimization_records=(record,))
-    draft.put(path, graph.but(runtime_optimizations=ORT["RuntimeOptimizations"](records=(entry,))))
 
 
 ORT_CHANGES: tuple[Change, ...] = (

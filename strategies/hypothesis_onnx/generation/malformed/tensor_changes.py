@@ -24,13 +24,16 @@ from hypothesis_onnx.generation.malformed.protobuf import ONNX
 from hypothesis_onnx.generation.malformed.tensor_flaws import TYPED_FIELDS, byte_count, element_count, typed_field
 
 _DATA_FILE = "data.bin"
+_MOST_AXES = 32
 _INDEX_TYPES = {7: "q", 6: "i", 5: "h", 3: "b"}
 _ONE = {"float_data": 1.0, "double_data": 1.0, "string_data": "a"}
 
 
 def _is_whole(tensor: Message) -> bool:
     """Whether its raw data is what its type and dimensions say."""
-    has_form = tensor["data_type"] in BY_CODE and min(tensor["dims"], default=0) >= 0
+    has_form = (
+        tensor["data_type"] in BY_CODE and min(tensor["dims"], default=0) >= 0 and len(tensor["dims"]) <= _MOST_AXES
+    )
     return has_form and 0 < len(tensor["raw_data"]) == byte_count(tensor)
 
 
