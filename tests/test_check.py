@@ -106,3 +106,14 @@ def test_drift_counts_changed_top_1_and_never_hides_nan():
     assert (found.max_error, found.max_relative, found.changed, found.choices) == (2, 1, 1, 2)
     assert drift(np.ones(2), np.array([1, np.nan])).max_error == np.inf
     assert drift(np.array([np.nan]), np.array([np.nan])).differing == 0
+
+
+def test_a_signal_without_its_last_axis_is_judged_as_exporters_mean_it(tmp_path):
+    graph = """g (float[1, 64] audio) => (float[1, 15, 5, 2] y) {
+        step = Constant<value = int64 {4}>()
+        length = Constant<value = int64 {8}>()
+        whole = Shape(audio)
+        signal = Reshape(audio, whole)
+        y = STFT(signal, step, "", length)
+    }"""
+    assert check_model(saved(tmp_path / "speech.onnx", graph))["machines"][0]["unjudged"] == []

@@ -8,6 +8,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.expectation import Expectation, expect
+from hypothesis_onnx.generation.graphs.exported import as_meant
 from hypothesis_onnx.generation.slices import sliced
 from hypothesis_onnx.results import Close
 from onnxfuzz.models.check.drift import drift
@@ -27,7 +28,7 @@ class Ruling(NamedTuple):
 
 def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
     error, unjudged = 0.0, ""
-    for part, returned in _parts(case, outputs):
+    for part, returned in _parts(as_meant(case), outputs):
         try:
             expectation, outcome = expect(part, machine.runtime.catalogue), Outcome(returned)
             trial = Trial(part, expectation, outcome, judge(part, expectation, outcome))

@@ -23,6 +23,15 @@ def rows_indexed_by(case: Case, name: str) -> int:
     return 0
 
 
+def as_meant(case: Case) -> Case:
+    """A one-node case as the spec spells it. PyTorch exports a real signal without the last axis of length 1."""
+    node = case.nodes[0]
+    signal = case.values.get(node.inputs[0]) if node.operator == "STFT" and node.inputs else None
+    if isinstance(signal, np.ndarray) and signal.ndim == 2:
+        return replace(case, values=case.values | {node.inputs[0]: signal[..., None]})
+    return case
+
+
 def without_constant_nodes(case: Case) -> Case:
     """The runtime turns them into initializers as it loads a model. As such they stay with any node that reads them."""
     ports = {port.name for port in case.outputs}
