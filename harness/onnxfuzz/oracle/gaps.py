@@ -66,7 +66,7 @@ def _meets(limit: Limit, case: Case, node: Node, call: Call) -> bool:
 def _unlisted_gap(case: Case, calls: _Calls, refusal: Refusal) -> str:
     """A name for what the runtime says that it lacks, where no limit describes it."""
     if refusal.status == UNFEEDABLE:
-        return "Python: an input that it cannot feed"
+        return "Binding: an input that it cannot feed"
     op_type = refusals.refused_operator(refusal)
     named = [node for node in (*case.nodes, *(node for node, _ in calls)) if node.op_type == op_type]
     node = named[0] if named else case.nodes[0] if len(case.nodes) == 1 else None
