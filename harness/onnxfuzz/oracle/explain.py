@@ -40,7 +40,9 @@ def _answer_text(outcome: Outcome, judgement: Judgement) -> str:
         return f"it wrote {_stray_text(outcome.damaged)}"
     if outcome.refusal:
         when = "a later run of the session" if outcome.from_later_run else "run" if outcome.refusal.at_run else "load"
-        return f"{outcome.refusal.status} at {when}: {refusals.plain(outcome.refusal)[:300]}"
+        is_untold = outcome.denied_memory and not refusals.is_out_of_memory(outcome.refusal)
+        starved = "it asked for more memory than it may have, and then gave " * is_untold
+        return f"{starved}{outcome.refusal.status} at {when}: {refusals.plain(outcome.refusal)[:300]}"
     if judgement.difference:
         return judgement.difference.actual
     returned = f"it returned {', '.join(map(describe, outcome.outputs or []))}"

@@ -50,6 +50,8 @@ class RuntimeHeap:
         hooks = {"free": release, "posix_memalign": posix_memalign} if self._hooks_free else {}
         if not self._hooks_free and (IS_X86_64 or IS_AARCH64):
             hooks = {**dict.fromkeys(ALIGNED_DELETES, release), ALIGNED_NEW: _throwing(allocate)}
+        self._note_failed_new = CFUNCTYPE(c_size_t)(self._deny)
+        self._new_handler = _throwing(address_of(self._note_failed_new)) if IS_X86_64 else 0
         self._entries = []
         for name, hook in hooks.items():
             for offset in imports.get(name, ()):
@@ -68,7 +70,14 @@ class RuntimeHeap:
         """Redirect or restore the imports."""
         for entry, original, hook in self._entries:
             entry.value = hook if active else original
+        if self._new_handler:
+            ctypes.CDLL("libstdc++.so.6")["_ZSt15set_new_handlerPFvvE"](c_size_t(self._new_handler * active))
         self.active = active
+
+    def _deny(self) -> int:
+        """A plain `new` has met the memory cap. The runtime may catch that, and then say nothing of it."""
+        self.denied = True
+        return 0
 
     def _allocate(self, size: int, alignment: int) -> int:
         used = self.used + size
