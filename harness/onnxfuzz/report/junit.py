@@ -17,37 +17,37 @@ def junit_xml(summary: dict[str, Any]) -> str:
     facts = {"runtime": result.runtime, "seed": result.seed, "interrupted": result.interrupted}
     for name, value in (facts | ({"cpus": ",".join(result.cpus)} if result.cpus else {})).items():
         if value is not None:
-            _add(properties, "property", name=name, value=str(value))
+            add(properties, "property", name=name, value=str(value))
     for defect in result.defects:
         _add_defect(suite, defect)
     for line in result.lost:
-        _add(_add_test(suite, "regressions", line), "failure", type="regressed", message=line)
+        add(add_test(suite, "regressions", line), "failure", type="regressed", message=line)
     if result.status and not result.errors and (result.reasons or not (result.new or result.lost)):
         message = " ".join(result.reasons) or f"The exit status is {result.status}."
-        _add(_add_test(suite, "status", "the work was done"), "error", message=message)
+        add(add_test(suite, "status", "the work was done"), "error", message=message)
     for path, message in result.errors:
-        _add(_add_test(suite, "files", path), "error", message=message)
+        add(add_test(suite, "files", path), "error", message=message)
     for name, verdicts in result.clean.items():
-        test = _add_test(suite, "operators" if result.command == "run" else "files", name)
+        test = add_test(suite, "operators" if result.command == "run" else "files", name)
         if set(verdicts) <= {Verdict.UNSUPPORTED}:
-            _add(test, "skipped", message="The runtime does not support it.")
+            add(test, "skipped", message="The runtime does not support it.")
         elif any(verdict in FINDINGS for verdict in verdicts):
-            _add(test, "skipped", message="Its failures did not repeat, or count under another operator.")
+            add(test, "skipped", message="Its failures did not repeat, or count under another operator.")
         elif result.status == 2 and not result.errors:
-            _add(test, "skipped", message="Too little was judged to say.")
-        _add(test, "system-out", counted(verdicts))
+            add(test, "skipped", message="Too little was judged to say.")
+        add(test, "system-out", counted(verdicts))
     for operator, gap, cases in result.gaps:
-        _add(_add_test(suite, f"gaps.{operator}", gap), "skipped", message=f"It refused {plural(cases, 'valid case')}.")
+        add(add_test(suite, f"gaps.{operator}", gap), "skipped", message=f"It refused {plural(cases, 'valid case')}.")
     for signature, reason in result.not_seen:
-        _add(_add_test(suite, "baseline", signature), "skipped", message=f"In the baseline, but not seen: {reason}")
+        add(add_test(suite, "baseline", signature), "skipped", message=f"In the baseline, but not seen: {reason}")
     faults = [f"A fault of onnxfuzz left cases unchecked: {where}" for where in result.faults]
     if faults or result.checks_off:
-        _add(suite, "system-err", *faults, *result.checks_off)
-    return _document(suite, result.seconds or 0)
+        add(suite, "system-err", *faults, *result.checks_off)
+    return document(suite, result.seconds or 0)
 
 
 def _add_defect(suite: Element, defect: PublicDefect) -> None:
-    test = _add_test(suite, f"defects.{'+'.join(sorted(defect.operators))}", defect.id)
+    test = add_test(suite, f"defects.{'+'.join(sorted(defect.operators))}", defect.id)
     facts = {
         "impact": defect.impact,
         "expected": defect.expected,
@@ -58,23 +58,23 @@ def _add_defect(suite: Element, defect: PublicDefect) -> None:
     }
     lines = [WITHHELD] * defect.withheld + [f"{label:9} {text}" for label, text in facts.items() if text]
     if defect.accepted:
-        _add(test, "skipped", *lines, message=f"Accepted: {defect.title}")
+        add(test, "skipped", *lines, message=f"Accepted: {defect.title}")
     else:
-        _add(test, "failure", *lines, type=defect.verdict, message="Regression: " * defect.regressed + defect.title)
+        add(test, "failure", *lines, type=defect.verdict, message="Regression: " * defect.regressed + defect.title)
 
 
-def _add_test(suite: Element, group: str, name: str) -> Element:
-    return _add(suite, "testcase", classname=f"onnxfuzz.{group}", name=name, time="0")
+def add_test(suite: Element, group: str, name: str) -> Element:
+    return add(suite, "testcase", classname=f"onnxfuzz.{group}", name=name, time="0")
 
 
-def _add(parent: Element, tag: str, *lines: str, **attributes: str) -> Element:
+def add(parent: Element, tag: str, *lines: str, **attributes: str) -> Element:
     """ElementTree escapes markup, but passes on characters that XML forbids."""
     element = SubElement(parent, tag, {name: printable(value) for name, value in attributes.items()})
     element.text = "\n".join(map(printable, lines))
     return element
 
 
-def _document(suite: Element, seconds: float) -> str:
+def document(suite: Element, seconds: float) -> str:
     tags = {"tests": "testcase", "failures": "testcase/failure", "errors": "testcase/error"}
     totals = {name: str(len(suite.findall(path))) for name, path in tags.items()} | {"time": f"{seconds:.3f}"}
     suite.attrib |= totals | {"skipped": str(len(suite.findall("testcase/skipped")))}

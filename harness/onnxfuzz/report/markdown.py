@@ -19,17 +19,17 @@ def job_summary(summary: dict[str, Any]) -> str:
     result = Publication.of(summary)
     failed = result.status or result.new or result.errors
     blocks = [f"## {'❌' if failed else '✅'} onnxfuzz {result.command}: {result.headline}"]
-    blocks += map(_literal, [*result.reasons, *result.checks_off][:_MOST_ROWS])
+    blocks += map(literal, [*result.reasons, *result.checks_off][:_MOST_ROWS])
     if result.verdicts:
         blocks.append(_totals(result))
     if result.new:
-        blocks.append(_table(_DEFECT_COLUMNS, list(map(_defect_row, result.new))))
+        blocks.append(table(_DEFECT_COLUMNS, list(map(_defect_row, result.new))))
     if result.lost:
-        blocks.append(_table(("Regression",), [(line,) for line in result.lost]))
+        blocks.append(table(("Regression",), [(line,) for line in result.lost]))
     if result.fixed:
         blocks.append(f"Fixed in this build: {plural(result.fixed, 'stored finding')}.")
     if result.errors:
-        blocks += ["### Unreadable files", _table(("File", "Why"), result.errors)]
+        blocks += ["### Unreadable files", table(("File", "Why"), result.errors)]
     if result.accepted:
         rows = list(map(_defect_row, result.accepted))
         blocks.append(_folded(plural(len(rows), "accepted defect"), _DEFECT_COLUMNS, rows))
@@ -53,10 +53,10 @@ def _totals(result: Publication) -> str:
     amount = plural(result.verdicts.total(), "case" if result.command == "run" else "file")
     seconds = "" if result.seconds is None else f" in {result.seconds:.0f} s"
     seed = "" if result.seed is None else f" (seed {result.seed})"
-    cpus = f" CPUs: {_literal(', '.join(result.cpus))}." if result.cpus else ""
+    cpus = f" CPUs: {literal(', '.join(result.cpus))}." if result.cpus else ""
     return (
         f"{'Interrupted after' if result.interrupted else 'Judged'} {amount} on onnxruntime"
-        f" {_literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}.{cpus}"
+        f" {literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}.{cpus}"
     )
 
 
@@ -71,10 +71,10 @@ Rows = Sequence[Sequence[str | tuple[str, ...]]]
 
 
 def _folded(title: str, columns: Sequence[str], rows: Rows) -> str:
-    return f"<details><summary>{title}</summary>\n\n{_table(columns, rows)}\n\n</details>"
+    return f"<details><summary>{title}</summary>\n\n{table(columns, rows)}\n\n</details>"
 
 
-def _table(columns: Sequence[str], rows: Rows) -> str:
+def table(columns: Sequence[str], rows: Rows) -> str:
     lines = [columns, ["---"] * len(columns), *([_cell(each) for each in row] for row in rows[:_MOST_ROWS])]
     more = f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
@@ -82,10 +82,10 @@ def _table(columns: Sequence[str], rows: Rows) -> str:
 
 def _cell(content: str | tuple[str, ...]) -> str:
     lines = [content] if isinstance(content, str) else content
-    return "<br>".join(_literal(line).replace("|", r"\|") for line in lines)
+    return "<br>".join(literal(line).replace("|", r"\|") for line in lines)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """A code span: the one form in which GitHub also leaves addresses, @names and :emoji: alone."""
     text = _MANY_BACKTICKS.sub(lambda run: r"\x60" * len(run[0]), text[: _LONGEST_CELL + 1])
     text = clipped(printable(text), _LONGEST_CELL)

@@ -41,7 +41,11 @@ def data_sets(path: Path, graph: onnx.GraphProto) -> list[DataSet]:
     archive, is_owner = archive_of(path), owns_data_sets(path)
     for source in [*filter(None, [archive]), *data_sets_beside(path)]:
         try:
-            found = _from_archive(source, path, graph) if source == archive else _from_folder(source, path, graph)
+            found = (
+                inputs_from_archive(source, path, graph)
+                if source == archive
+                else inputs_from_folder(source, path, graph)
+            )
         except Exception as error:
             if source == archive or is_owner:
                 raise OnnxfuzzError(f"{source.name}: {error}") from None
@@ -66,7 +70,7 @@ def _inputs_text(graph: onnx.GraphProto) -> str:
     return f" The inputs are: {', '.join(port.name for port in needed_inputs(graph)) or 'none'}."
 
 
-def _from_archive(archive: Path, model: Path, graph: onnx.GraphProto) -> DataSet:
+def inputs_from_archive(archive: Path, model: Path, graph: onnx.GraphProto) -> DataSet:
     if not zipfile.is_zipfile(inside(archive, model)):
         raise ValueError("it is not an archive as np.savez writes one")
     with np.load(archive, allow_pickle=False) as arrays:
@@ -83,7 +87,7 @@ def _from_archive(archive: Path, model: Path, graph: onnx.GraphProto) -> DataSet
     return DataSet(checked_feeds(given, graph))
 
 
-def _from_folder(folder: Path, model: Path, graph: onnx.GraphProto) -> DataSet:
+def inputs_from_folder(folder: Path, model: Path, graph: onnx.GraphProto) -> DataSet:
     files: dict[str, dict[int, Path]] = {"input": {}, "output": {}}
     for file in sorted(folder.iterdir()):
         if parts := DATA_FILE.fullmatch(file.name):

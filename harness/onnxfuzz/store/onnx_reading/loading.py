@@ -59,7 +59,7 @@ def load_or_pass(path: Path) -> ForeignModel | None:
 
 
 def load_malformed(path: Path) -> ForeignModel:
-    content = _binary(path)
+    content = binary_form(path)
     name = ORT_NAME if content[4:8] == ORT_IDENTIFIER else ONNX_NAME
     return load_unread(path, content, {Form.ORT: ORT_NAME, Form.ADAPTER: ADAPTER_NAME}.get(form_of(path), name))
 
@@ -67,9 +67,9 @@ def load_malformed(path: Path) -> ForeignModel:
 def load_model(path: Path) -> ForeignModel:
     if form_of(path) in (Form.ORT, Form.ADAPTER):
         raise ValueError("it is not in ONNX's format. `onnxfuzz replay` runs it as it is")
-    content = _binary(path)
+    content = binary_form(path)
     with within_limits(len(content)):
-        model = _parsed(content)
+        model = parsed_model(content)
     sets = data_sets(path, model.graph)
     given = sets or [DataSet(generated_feeds(model.graph))]
     file = ModelFile(content, read_beside(model, path.parent, path))
@@ -81,11 +81,11 @@ def load_model(path: Path) -> ForeignModel:
 def load_stored(file: ModelFile, feeds: Mapping[str, Value], outputs: StoredOutputs | None) -> Case:
     """A case file may come from a stranger, so its model gets the same checks as any other."""
     with within_limits(file.size):
-        model = _parsed(file.content)
+        model = parsed_model(file.content)
         return _cases(model, file, [DataSet(checked_feeds(feeds, model.graph), outputs)])[0][0]
 
 
-def _binary(path: Path) -> bytes:
+def binary_form(path: Path) -> bytes:
     """The runtime reads only the binary form. A text is written in it with nothing added or dropped."""
     form = form_of(path)
     is_text = form in _TEXTS
@@ -104,7 +104,7 @@ def _binary(path: Path) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _parsed(content: bytes) -> onnx.ModelProto:
+def parsed_model(content: bytes) -> onnx.ModelProto:
     model = onnx.load_model_from_string(content)
     if not model.graph.output:
         raise ValueError("it has no outputs" if model.HasField("graph") else "it holds no graph")

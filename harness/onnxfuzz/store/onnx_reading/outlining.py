@@ -26,10 +26,10 @@ from onnxfuzz.store.onnx_reading.conversion import (
     _ports,
     needed_inputs,
 )
-from onnxfuzz.store.onnx_reading.data_sets import _from_archive, _from_folder
+from onnxfuzz.store.onnx_reading.data_sets import inputs_from_archive, inputs_from_folder
 from onnxfuzz.store.onnx_reading.external_data import inside
 from onnxfuzz.store.onnx_reading.functions import inlined
-from onnxfuzz.store.onnx_reading.loading import _binary, _parsed
+from onnxfuzz.store.onnx_reading.loading import binary_form, parsed_model
 from onnxfuzz.store.onnx_reading.parts import parts_of
 from onnxfuzz.store.onnx_reading.skeleton import LARGE, SIZE, START, skeleton
 from onnxfuzz.store.outline import PLACEHOLDER, Extent, Outline, Sample, mapped
@@ -44,10 +44,10 @@ def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratc
         file = converted
     elif form_of(path) in (Form.ONNX_TEXT, Form.PROTOBUF_TEXT, Form.JSON):
         file = runnable = scratch / "binary.onnx"
-        file.write_bytes(_binary(path))
+        file.write_bytes(binary_form(path))
     if not 0 < file.stat().st_size <= LARGEST_MODEL:
         raise ValueError("it is empty" if not file.stat().st_size else "it is over protobuf's limit of 2 GB")
-    model = _parsed(skeleton(memoryview(mapped(file))))
+    model = parsed_model(skeleton(memoryview(mapped(file))))
     samples = _given_samples(path, inputs, model.graph)
     outside = [each for each in parts_of(model, onnx.TensorProto) if each.external_data]
     extents = [_extent(each, file, converted or path) for each in outside]
@@ -123,9 +123,9 @@ def _given_samples(model: Path, inputs: Path | None, graph: onnx.GraphProto) -> 
         is_own = bool(inputs) or source.is_file() or owns_data_sets(model)
         try:
             if source.is_dir():
-                feeds, stored = _from_folder(source, source.resolve() if inputs else model, graph)
+                feeds, stored = inputs_from_folder(source, source.resolve() if inputs else model, graph)
             else:
-                feeds, stored = _from_archive(source, source if inputs else model, graph)
+                feeds, stored = inputs_from_archive(source, source if inputs else model, graph)
         except Exception as error:
             if is_own:
                 raise ValueError(f"{source}: {error}") from None
