@@ -31,5 +31,5 @@ def measure(choice):
 if __name__ == "__main__":
     # A pair runs side by side, so that both meet the same load.
     with ThreadPoolExecutor(2) as pool:
-        for line in pool.map(measure, product(("hypothesis", "atheris"), (1, 2, 3), ("--guidance", "--no-guidance"))):
+        for line in pool.map(measure, product(("random", "atheris"), (1, 2, 3), ("--guidance", "--no-guidance"))):
             print(line, flush=True)

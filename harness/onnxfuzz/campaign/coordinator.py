@@ -177,7 +177,7 @@ class Campaign:
         self.triage.add_all(work.target, [suspect for position, suspect in result.suspects if position < taken])
         gained = self.guidance.add(result.covering)
         gains = (gained, len(novel)) if self.plan.guided else (0, 0)
-        self.schedule.spent(work.target, result.seconds, work.seconds or 0.0, *gains)
+        self.schedule.spent(work.target, result.seconds, work.cases, *gains)
         for change in result.changes:
             self.triage.changes.add(*change)
 

@@ -4,7 +4,7 @@ import heapq
 import sys
 from collections.abc import Mapping
 
-_FIRST_CASES, _REPEATABLE_CASES = 64, 512
+_FIRST_CASES, _GROWTH, _REPEATABLE_CASES = 64, 3, 512
 _MOST_CASES_PER_SECOND = 5000
 # A target that gains nothing still gets this part of an average target's time, and none gets more than the cap.
 _IDLE_WEIGHT, _WEIGHT_CAP = 0.2, 8.0
@@ -28,7 +28,7 @@ class Schedule:
         self._debt = dict.fromkeys(targets, 0.0)
         self._gain: dict[str, float] = {}
         self._total_gain = 0.0
-        self._started: set[str] = set()
+        self._last_cases: dict[str, int] = {}
         # Every target should get its turn before the total is reached.
         self._most_cases = sys.maxsize if total_cases is None else max(4, total_cases // (2 * len(targets)))
         self.seconds = dict.fromkeys(targets, 0.0)
@@ -39,17 +39,18 @@ class Schedule:
         while debt := self._debt[target]:
             self._debt[target] = 0.0
             clock, position, target = heapq.heappushpop(self._queue, (clock + debt, position, target))
-        # A short first round reaches every target early.
+        # Short first rounds reach every target early, so that a short campaign keeps the shares too.
         usual = _REPEATABLE_CASES if self._repeatable else int(seconds * _MOST_CASES_PER_SECOND)
-        cases = min(usual if target in self._started else _FIRST_CASES, self._most_cases)
-        self._started.add(target)
+        last = self._last_cases.get(target)
+        cases = _FIRST_CASES if last is None else usual if self._repeatable else min(usual, _GROWTH * last)
+        cases = self._last_cases[target] = min(cases, self._most_cases)
         # The usual time is charged in advance, so that idle jobs take other targets; `spent` corrects it.
-        charge = 1.0 if self._repeatable else seconds
+        charge = 1.0 if self._repeatable else cases / _MOST_CASES_PER_SECOND
         heapq.heappush(self._queue, (clock + charge / self._weight(target), position, target))
         return target, cases, None if self._repeatable else seconds
 
-    def spent(self, target: str, seconds: float, charged: float, new_blocks: int, new_symptoms: int) -> None:
-        """Account for a slice."""
+    def spent(self, target: str, seconds: float, cases: int, new_blocks: int, new_symptoms: int) -> None:
+        """Account for a slice that was allowed this many cases."""
         first = not self.seconds[target]
         self.seconds[target] += seconds
         # The first slice reaches what any case would, which says nothing of its cost or of what is left to gain.
@@ -59,7 +60,7 @@ class Schedule:
         rate = (new_blocks + _BLOCKS_PER_SYMPTOM * new_symptoms) / max(seconds, 0.01)
         self._gain[target] = rate if old is None else _MEMORY * old + (1 - _MEMORY) * rate
         self._total_gain += self._gain[target] - (old or 0.0)
-        self._debt[target] += max(seconds - charged, 0.0) / self._weight(target)
+        self._debt[target] += max(seconds - cases / _MOST_CASES_PER_SECOND, 0.0) / self._weight(target)
 
     def _weight(self, target: str) -> float:
         share = self._shares[target]
