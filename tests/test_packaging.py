@@ -133,3 +133,15 @@ def test_what_a_defect_needs_stays_and_is_exported(harness):
     finding = triage(harness, case, (), CAMPAIGN_EFFORT)
     assert finding.case.packaging == Packaging(external_from=1)
     assert standalone_script(Subject("external", harness.examine(finding.case), harness)).shows
+
+
+@pytest.mark.parametrize("shadows", [False, True])
+def test_a_function_takes_an_input_whose_name_a_body_uses_again(harness, shadows):
+    text = """g (float[3,2] x) => (float[3,2] y) {
+        y = Scan<num_scan_inputs = 1, body = each (float[2] x) => (float[2] row) { row = Neg(x) }>(x)
+    }"""
+    case = replace(graph_case(text), packaging=Packaging(function=("y",), function_shadows=shadows))
+    model = onnx.load_from_string(model_bytes(case))
+    assert len(model.functions[0].input) == 1
+    onnx.checker.check_function(model.functions[0])
+    assert harness.examine(case).verdict == "match"

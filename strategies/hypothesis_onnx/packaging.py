@@ -98,7 +98,7 @@ class _Speller:
         packaging, nodes, others = self._packaging, graph.nodes[start:end], (*graph.nodes[:start], *graph.nodes[end:])
         needed = {port.name for port in graph.outputs}.union(*(node.reads for node in others))
         made = [name for node in nodes for name in node.outputs if name]
-        free = sorted(set().union(*(node.reads for node in nodes)) - {"", *defined_in(Graph(nodes, (), ()))})
+        free = sorted(_read_from_outside(Graph(nodes, (), ())))
         candidates = (name for name in free if name in graph.constants and packaging.function_constants)
         own = {name: graph.constants[name] for name in candidates if self._fits_a_node(graph.constants[name])}
         inputs, outputs = tuple(name for name in free if name not in own), [name for name in made if name in needed]
@@ -126,6 +126,15 @@ class _Speller:
         name = f"Function{len(self.functions)}"
         self.functions.append(Function(name, body, given if way == "default" else dict.fromkeys(given)))
         return Node(name, inputs, outputs, {} if way == "default" else given, FUNCTION_DOMAIN)
+
+
+def _read_from_outside(graph: Graph) -> set[str]:
+    """A subgraph's input may have the name of a value outside it, and hides that value only inside the subgraph."""
+    read = {port.name for port in graph.outputs}
+    for node in graph.nodes:
+        read.update(node.inputs, *map(_read_from_outside, node.subgraphs))
+    made = (name for node in graph.nodes for name in node.outputs)
+    return read - {"", *(port.name for port in graph.inputs), *graph.constants, *made}
 
 
 def _with_references(graph: Graph, given: dict[str, Any]) -> Graph:
