@@ -8,7 +8,7 @@ from building import floats, one_node
 from planting import is_caught
 
 from hypothesis_onnx.case import Port, Sequence
-from hypothesis_onnx.expectation import concrete
+from hypothesis_onnx.expectation import concrete, expect
 from onnxfuzz.oracle.verdict import judge
 
 MS = {"domain": "com.microsoft", "opset": 1}
@@ -119,3 +119,11 @@ def test_one_percent_is_caught_in_float16(harness, operator):
     trial = harness.examine(one_node(operator, np.array([0.1, 1.5, 8], np.float16), opset=20), fresh=False)
     assert trial.verdict == "match"
     assert is_caught(trial, 0.01)
+
+
+@pytest.mark.parametrize(("rows", "branches"), [(1, 2**62), (4, 2**62), (3, 2**63 - 1)])
+def test_an_empty_tensor_split_into_vast_dimensions_is_unspecified(harness, rows, branches):
+    case = one_node("HyperConnectionPreMix", ones(rows, 0), ones(rows, 0), num_branches=branches, **MS)
+    expectation = expect(case, harness.catalogue)
+    assert expectation.kind == "unspecified"
+    assert "an empty tensor has dimensions" in expectation.reason

@@ -1,6 +1,7 @@
 """What should happen to a case. It follows from the case alone, never from how the case was made."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -25,6 +26,11 @@ from hypothesis_onnx.schemas.signature import broken_schema_rule
 from hypothesis_onnx.structure import OUTPUT_TYPES, broken_graph_rule, declares_falsely, declares_other_types
 
 _NO_REFERENCE = "no reference"
+_VAST_EMPTY = "an empty tensor has dimensions beyond what a runtime must index"
+# NumPy's words for a shape whose dimensions overflow when they are multiplied, even if one of them is 0.
+_SHAPE_OVERFLOWS = re.compile(
+    r"array is too big|Maximum allowed dimension|too large|cannot reshape array of size 0 into shape .*\d{10}"
+)
 # The references of control-flow operators evaluate their bodies themselves, so `evaluated_calls` listens in.
 _evaluated: ContextVar[list[tuple[Node, Call]] | None] = ContextVar("evaluated", default=None)
 
@@ -188,7 +194,7 @@ def outputs_of(call: Call) -> tuple[Any, ...]:
         if type(value) is np.ndarray:
             if not value.size:
                 if math.prod(filter(None, value.shape)) > ELEMENT_LIMIT:
-                    raise UnspecifiedError("an empty tensor has dimensions beyond what a runtime must index")
+                    raise UnspecifiedError(_VAST_EMPTY)
             elif not declaration.extremes and value.dtype in FLOATS and not is_tame(value):
                 untame.append(index)
     if untame and not declaration.nonfinite:
@@ -208,7 +214,14 @@ def doubts_about(call: Call) -> list[Rule]:
 
 
 def _results(reference: Reference, call: Call) -> tuple[Any, ...]:
-    outputs = in_proportion_to(partial(bulk_of, call), partial(reference, call))
+    try:
+        outputs = in_proportion_to(partial(bulk_of, call), partial(reference, call))
+    except ValueError as error:
+        # An attribute can give an empty input vast dimensions, as when a width of 0 is split among 2**62 heads.
+        has_empty = any(type(each) is np.ndarray and not each.size for each in call.inputs)
+        if has_empty and _SHAPE_OVERFLOWS.search(str(error)):
+            raise UnspecifiedError(_VAST_EMPTY) from None
+        raise
     return tuple(
         np.asarray(each) if isinstance(each, np.generic) else each
         for each in (outputs if isinstance(outputs, tuple) else (outputs,))
