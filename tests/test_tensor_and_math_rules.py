@@ -127,3 +127,12 @@ def test_an_empty_tensor_split_into_vast_dimensions_is_unspecified(harness, rows
     expectation = expect(case, harness.catalogue)
     assert expectation.kind == "unspecified"
     assert "an empty tensor has dimensions" in expectation.reason
+
+
+def test_an_output_whose_type_nothing_fixes_must_be_declared(harness):
+    case = one_node("MultiHeadAttention", *[ones(1, 1, 1)] * 3, num_heads=1, delivery="undeclared", **MS)
+    case = replace(case, nodes=(replace(case.nodes[0], outputs=("y", "", "", "qk")),))
+    untyped = harness.examine(replace(case, outputs=(Port("y"), Port("qk"))), fresh=False)
+    assert untyped.judgement.gap == "com.microsoft::MultiHeadAttention: undeclared-qk"
+    typed = harness.examine(replace(case, outputs=(Port("y"), Port("qk", "tensor(float)"))), fresh=False)
+    assert typed.outcome.outputs is not None

@@ -54,6 +54,15 @@ lacks(
     ),
 )
 lacks(
+    "com.microsoft::MultiHeadAttention com.microsoft::DecoderMaskedMultiHeadAttention",
+    Limit(
+        "undeclared-qk",
+        lambda call: call.wants(3),
+        "No input or attribute fixes the type of qk, so the model must declare it.",
+        "type inference failed, inferred types: index=3,",
+    ),
+)
+lacks(
     "com.microsoft::DecoderMaskedMultiHeadAttention",
     Limit(
         "bias-in-cross-attention",
