@@ -145,3 +145,14 @@ def test_a_function_takes_an_input_whose_name_a_body_uses_again(harness, shadows
     assert len(model.functions[0].input) == 1
     onnx.checker.check_function(model.functions[0])
     assert harness.examine(case).verdict == "match"
+
+
+def test_a_decoder_in_a_function_keeps_the_names_that_its_operator_asks_for():
+    text = """g (int32[1,1] input_ids) => (int32[1,1] y) {
+        y = com.microsoft.GreedySearch<decoder = d (int32[1,1] input_ids) => (float[1,1] logits) {
+            logits = Cast<to = 1>(input_ids)
+        }>(input_ids)
+    }"""
+    case = replace(graph_case(text), packaging=Packaging(function=("y",), function_shadows=True))
+    decoder = onnx.load_from_string(model_bytes(case)).functions[0].node[0].attribute[0].g
+    assert [each.name for each in (*decoder.input, *decoder.output)] == ["input_ids", "logits"]

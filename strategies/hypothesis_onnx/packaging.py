@@ -7,7 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Floats, Graph, Node, Packaging, Port, type_of
 from hypothesis_onnx.dtypes import FLOAT, INT64, Array
-from hypothesis_onnx.subgraphs import defined_in, renamed, with_bodies
+from hypothesis_onnx.subgraphs import all_nodes, defined_in, renamed, with_bodies
 
 FUNCTION_DOMAIN = "local"
 _OMITTED, _UNREAD = "omitted", "_unread"
@@ -121,7 +121,8 @@ class _Speller:
             nodes = (replace(node, inputs=tuple(name or _OMITTED for name in node.inputs)) for node in body.nodes)
             body = replace(body, nodes=tuple(nodes), inputs=(*body.inputs, Port(_OMITTED)))
         if self._packaging.function_shadows:
-            names = list(dict.fromkeys(defined_in(body)))
+            agreed = _agreed_names(body)
+            names = [name for name in dict.fromkeys(defined_in(body)) if name not in agreed]
             body = renamed(body, dict(zip(names, names[1:] + names[:1])))
         name = f"Function{len(self.functions)}"
         self.functions.append(Function(name, body, given if way == "default" else dict.fromkeys(given)))
@@ -135,6 +136,12 @@ def _read_from_outside(graph: Graph) -> set[str]:
         read.update(node.inputs, *map(_read_from_outside, node.subgraphs))
     made = (name for node in graph.nodes for name in node.outputs)
     return read - {"", *(port.name for port in graph.inputs), *graph.constants, *made}
+
+
+def _agreed_names(graph: Graph) -> set[str]:
+    """An operator outside the standard may ask for its subgraph's inputs and outputs by name."""
+    subgraphs = (each for node in all_nodes(graph.nodes) if node.domain for each in node.subgraphs)
+    return {port.name for each in subgraphs for port in (*each.inputs, *each.outputs)}
 
 
 def _with_references(graph: Graph, given: dict[str, Any]) -> Graph:
