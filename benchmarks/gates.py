@@ -45,7 +45,7 @@ def baseline(scratch, cases="100000"):
         campaign(*GATE, "--cases", 10_000, "--seed", 2, "--runtime", release, out=findings.parent)
         cured = {each["path"] for each in replayed(findings) if each["verdict"] not in FINDINGS}
         results = replayed(findings, "--runtime", release, "--baseline", accepted)
-        let_through = {each["path"] for each in results if each["accepted"]}
+        let_through = {each["path"] for each in results if each.get("accepted")}
         print(f"{release}: {len(results)} findings, {len(cured)} cured, {len(let_through)} accepted;", end=" ")
         print(f"{len(cured & let_through)} cured and accepted", *sorted(cured & let_through), flush=True)
 
