@@ -1,6 +1,7 @@
 """From failures to ranked defects, with none lost on the way."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -9,12 +10,17 @@ from building import floats, one_node
 from conftest import OLD_RELEASE
 
 from onnxfuzz import Impact, Verdict, defects_of, read_case, read_finding
+from onnxfuzz.native.frame import Frame
 from onnxfuzz.oracle.verdict import FATAL
+from onnxfuzz.runtime.worker.protocol import WROTE_INPUT
+from onnxfuzz.targets.kinship import error_kind
 from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.identity import defect_id
 from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.symptom import Symptom
+from onnxfuzz.triage.titles import title_of
 from onnxfuzz.triage.variants import failing_without, worse_form
 
 RUN = ("run", "--no-guidance", "--seed", 1, "--jobs", 1)
@@ -63,6 +69,46 @@ def test_one_fix_is_one_defect_across_operators_and_modes(harness):
     )
     assert len(pooling.findings) == 3 and "dilations" in pooling.title and "kernel_shape" not in pooling.title
     assert (gather.title, gather.impact) == ("Gather returns wrong values with string", Impact.WRONG_RESULT)
+
+
+def made_up(verdict, **facts):
+    case = dilated("MaxPool", "SAME_UPPER", strides=[2], ceil_mode=1)
+    return Finding(id="", signature="", ops=["MaxPool"], verdict=verdict, case=case, **facts)
+
+
+@pytest.mark.parametrize(
+    ("features", "is_same"),
+    [
+        (["dilations", "strides"], True),
+        (["dilations", "double", "output Indices", "constant inputs"], True),
+        (["dilations", "ceil_mode"], False),
+        (["strides"], False),
+        (["dilations", "integers", "extreme values"], False),
+    ],
+)
+def test_a_wrong_result_counts_by_its_most_telling_need(features, is_same):
+    plain = made_up(Verdict.WRONG_RESULT, cause="values", features=["dilations"])
+    assert (defect_id(replace(plain, features=features)) == defect_id(plain)) == is_same
+
+
+def test_an_error_is_the_same_through_any_layers_and_with_any_names():
+    bare = "[ShapeInferenceError] Input 0 of node_1 has no type"
+    wrapped = "[ShapeInferenceError] Inference error(s): (op_type:F): [ShapeInferenceError] Input 2 of n_7 has no type"
+    assert error_kind(bare) == error_kind(wrapped) != error_kind("[ShapeInferenceError] Input 0 of node_1 is too long")
+    assert error_kind("narrowing_error") != error_kind("std::bad_cast")
+
+
+def test_a_crash_in_an_unnamed_function_counts_by_its_file_and_not_its_address():
+    def crash(file, site):
+        return made_up(Verdict.CRASH, site=site, frames=[Frame(None, file, None, None, False, site, site)])
+
+    pool, other = (f"onnxruntime/core/providers/cpu/nn/{name}.cc" for name in ("pool", "other"))
+    assert defect_id(crash(pool, 16)) == defect_id(crash(pool, 32)) != defect_id(crash(other, 16))
+
+
+def test_a_write_into_an_input_is_not_called_out_of_bounds():
+    finding = made_up(Verdict.OUT_OF_BOUNDS, cause=WROTE_INPUT, access="write")
+    assert title_of(finding) == "MaxPool overwrites its caller's input"
 
 
 def test_a_defect_keeps_its_id_from_release_to_release(harness, old_harness):

@@ -5,18 +5,31 @@ two findings are never joined through a third.
 """
 
 import re
+from collections.abc import Mapping
 
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.targets.cpus import SATURATION, is_emulated
-from onnxfuzz.targets.kinship import family_of
+from onnxfuzz.targets.kinship import (
+    error_kind,
+    family_of,
+    has_many_rewrites,
+    is_descriptive,
+    is_family,
+    is_graph_error,
+    is_kernel_entry,
+    pass_at,
+)
 from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.targets.source_tree import is_plumbing
 from onnxfuzz.triage.file_defects import identity_of_file
 from onnxfuzz.triage.finding import Finding, digest
 from onnxfuzz.triage.programs import kernels_matter, program_needs
 from onnxfuzz.triage.symptom import TOLD_BY_TRAITS
-from onnxfuzz.triage.traits import EMPTY, unusual_values
+from onnxfuzz.triage.traits import EMPTY, EXTREME, INTEGER_TYPES, UNUSUAL_VALUES, unusual_values
+
+_GRAPH = "graph"
+_REMARK = re.compile(r" \((in \d+ of|first at step) .*\)$")
 
 
 def defect_id(finding: Finding) -> str:
@@ -35,28 +48,68 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
     place = place_of(finding)
     if finding.case.program:
         owner = family if kernels_matter(finding.case, finding.verdict) else "session"
-        return owner, program_needs(finding.case), finding.verdict.value, place or finding.site or finding.cause
-    if finding.blamed:
-        return finding.blamed, place or finding.cause, family if finding.verdict == Verdict.WRONG_RESULT else ""
-    if (features := finding.case.packaging.features()) and finding.verdict == Verdict.REFUSED_VALID:
-        # Reading a file goes wrong whatever the operators are, and a message names any that matters.
-        return features[0], finding.cause
+        return owner, program_needs(finding.case), finding.verdict.value, place or _error(finding)
+    if blamed := finding.blamed or (pass_at(place or "") if not finding.rule else ""):
+        if finding.verdict == Verdict.WRONG_RESULT:
+            return blamed, finding.verdict.value, family if has_many_rewrites(blamed) else ""
+        return blamed, place or _error(finding), ""
     if finding.rule:
         # Shape inference and the kernel each need a check of their own.
         return family, _check(finding), finding.lenient, finding.at_load and finding.verdict in FATAL
     if finding.verdict in FATAL:
-        return family, finding.premise, place or finding.site, EMPTY in unusual_values(finding.case)
+        return _of_crash(finding, family, place)
+    if finding.verdict == Verdict.REFUSED_VALID:
+        return _GRAPH if is_graph_error(finding.happened) else family, _error(finding)
     if finding.verdict not in TOLD_BY_TRAITS or is_composite(finding.case):
         return family, str(finding.verdict), finding.cause
-    # The modes of one attribute, such as SAME_UPPER and SAME_LOWER, mostly share their code.
-    needs = [re.sub(r"(=[A-Z]+)_.*", r"\1", each) for each in finding.features]
-    attributes = [each for each in needs if each.partition("=")[0] in finding.case.nodes[0].attrs]
-    # One mistake about attributes gives wrong values, a wrong shape or a refusal, as the sizes fall.
-    if len(attributes) > (finding.verdict == Verdict.REFUSED_VALID):
-        return family, finding.doubtful, needs
-    if finding.verdict == Verdict.REFUSED_VALID:
-        return family, finding.cause
-    return family, finding.doubtful, needs, finding.cause if finding.cause in ("shape", "type") else ""
+    return family, finding.doubtful, *_of_wrong_result(finding)
+
+
+def _error(finding: Finding) -> str:
+    if finding.verdict != Verdict.REFUSED_VALID:
+        return finding.cause
+    # The cause is cut short, often before the layers around the message end.
+    return error_kind(_REMARK.sub("", finding.happened.partition(": ")[2]))
+
+
+def _of_crash(finding: Finding, family: str, place: str | None) -> tuple[str, *tuple[object, ...]]:
+    is_empty = EMPTY in unusual_values(finding.case)
+    file = next((frame.file for frame in finding.frames if frame.file and not is_plumbing(frame.file)), None)
+    if finding.at_load and not place and finding.case.packaging.features():
+        return _GRAPH, file
+    # A shrunk case keeps its open point of the spec, needed or not. So that counts only where nothing else tells.
+    is_vague = not place or is_kernel_entry(place)
+    premise = finding.premise if is_vague and not is_empty else ""
+    if place and is_vague and is_family(family):
+        return family, premise, is_empty
+    return family, premise, place or file, is_empty
+
+
+def _of_wrong_result(finding: Finding) -> tuple[object, ...]:
+    """The most telling kind of what it needs. Shrinking often cannot rid a case of the lesser kinds."""
+    features, attrs = finding.features, finding.case.nodes[0].attrs
+    aspect = finding.cause if finding.cause in ("shape", "type") else ""
+    if EMPTY in features and aspect:  # a kernel's early return, before it looks at its attributes
+        return EMPTY, aspect
+    if {INTEGER_TYPES, EXTREME} <= set(features):
+        return INTEGER_TYPES, EXTREME
+    attributes = [each for each in features if each.partition("=")[0] in attrs]
+    # One mistake about attributes gives wrong values or a wrong shape, as the sizes fall.
+    if choices := {_choice(each, attrs) for each in attributes if not is_descriptive(each.partition("=")[0])}:
+        return (sorted(choices),)
+    if EMPTY in features:
+        return (EMPTY,)
+    rest = [each for each in features if each not in attributes and not each.startswith("output ")]
+    values = [EXTREME] * any(each in UNUSUAL_VALUES for each in rest)
+    inputs = [each for each in rest if each.startswith("input ")]
+    return values or inputs or rest, aspect
+
+
+def _choice(feature: str, attrs: Mapping[str, object]) -> str:
+    """Modes that begin alike, such as SAME_UPPER and SAME_LOWER, mostly share their code. So do those of one list."""
+    name = feature.partition("=")[0]
+    mode = re.match(r"\w+=[^_]+", feature)
+    return mode[0] if mode and isinstance(attrs[name], str) else name
 
 
 def _check(finding: Finding) -> str | None:

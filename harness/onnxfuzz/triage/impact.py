@@ -32,7 +32,7 @@ class Impact(StrEnum):
 
 
 MEANINGS = {
-    Impact.WRITE: "It writes outside a buffer.",
+    Impact.WRITE: "It writes outside a buffer, or into its caller's input.",
     Impact.CRASH_ON_VALID: "A valid model with ordinary values crashes, hangs or reads outside a buffer.",
     Impact.WRONG_RESULT: "A valid model with ordinary values gets a wrong result.",
     Impact.CRASH_ON_HOSTILE: "An invalid or unusual model crashes or reads outside a buffer.",

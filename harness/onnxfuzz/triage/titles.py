@@ -2,8 +2,9 @@
 
 from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
-from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN
+from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN, WROTE_INPUT
 from onnxfuzz.targets.cpus import SATURATION, SATURATION_TITLE, only_on_text
+from onnxfuzz.targets.kinship import is_kernel_entry
 from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.file_defects import title_of_file
 from onnxfuzz.triage.finding import Finding
@@ -46,6 +47,8 @@ def _deed(finding: Finding) -> str:
     deed = "writes out of bounds" if is_write(finding) else _DEEDS[finding.verdict]
     if finding.verdict == Verdict.WRONG_RESULT and not finding.cause.endswith("values"):
         return f"returns a wrong {finding.cause.rpartition(' ')[2]}"
+    if finding.cause == WROTE_INPUT:
+        return "overwrites its caller's input"
     if finding.cause == IN_LATER_RUN:
         return "returns other values in a later run"
     if finding.verdict == Verdict.HANG and finding.cause == "deadlock":
@@ -54,7 +57,7 @@ def _deed(finding: Finding) -> str:
         return f"{deed} at load"
     place = "::".join((place_of(finding) or "").split("::")[-2:])
     # The kernel's own entry point adds nothing to the operator's name.
-    return f"{deed} in {place}" if place and not place.endswith("::Compute") else deed
+    return f"{deed} in {place}" if place and not is_kernel_entry(place) else deed
 
 
 def _condition(finding: Finding) -> str:

@@ -20,7 +20,7 @@ from onnxfuzz.triage.programs import session_needs
 
 EMPTY, NON_FINITE, EXTREME = UNUSUAL_VALUES = ("an empty tensor", "NaN or infinity", "extreme values")
 OPTIMISED, THREADS, CONSTANTS = SESSION_TRAITS = ("optimisation", "several threads", "constant inputs")
-_INTEGERS = "integers"
+INTEGER_TYPES = "integers"
 LARGE_SIZES = "large sizes"
 _LARGEST_ORDINARY_INTEGER = 1 << 24
 _MODE_LENGTHS = range(3, 24)
@@ -42,7 +42,7 @@ def _of_computation(case: Case) -> frozenset[str]:
     found.update(f"output {index}" for index, name in enumerate(node.outputs[:4]) if name)
     for position, array in enumerate(_arrays(case)):
         if array.dtype != FLOAT and (array.dtype in FLOATS or not position):
-            found.add(_INTEGERS if array.dtype in INTEGERS else NAME[array.dtype])
+            found.add(INTEGER_TYPES if array.dtype in INTEGERS else NAME[array.dtype])
     found.update(session_needs(case))
     if is_large(case):
         found.add(LARGE_SIZES)
@@ -64,7 +64,7 @@ def features(case: Case, needed: frozenset[str], catalogue: Catalogue) -> list[s
             port = formal[min(int(trait.split()[1]), len(formal) - 1)] if formal else None
             words[trait] = f"{side} {port.name}" if port and port.option == "optional" else ""
     if schema.inputs and "tensor(float)" not in schema.types[schema.inputs[0].type]:
-        words[_INTEGERS] = ""
+        words[INTEGER_TYPES] = ""
     last = (*SESSION_TRAITS, *UNUSUAL_VALUES)
     return sorted(filter(None, map(words.get, needed)), key=lambda each: (each in last, each))
 
