@@ -62,7 +62,8 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
         return _GRAPH if is_graph_error(finding.happened) else family, _error(finding)
     if finding.verdict not in TOLD_BY_TRAITS or is_composite(finding.case):
         return family, str(finding.verdict), finding.cause
-    return family, finding.doubtful, *_of_wrong_result(finding)
+    particulars = (finding.doubtful, *_of_wrong_result(finding))
+    return family, *particulars
 
 
 def _error(finding: Finding) -> str:
