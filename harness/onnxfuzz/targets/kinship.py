@@ -47,6 +47,7 @@ _PASSES_OF_MANY_REWRITES = (
     "ConstantFolding",
     "NchwcTransformer",
     "NhwcTransformer",
+    "QDQPropagationTransformer",
     "QDQSelectorActionTransformer",
     "TransposeOptimizer",
 )
@@ -64,11 +65,6 @@ def family_of(operator: str) -> str:
     domain, _, op_type = operator.rpartition("::")
     family = _FAMILY_OF.get(op_type, op_type)
     return f"blocked {family}" if domain == _BLOCKED_LAYOUT else family
-
-
-def is_family(name: str) -> bool:
-    """Whether it stands for several operators."""
-    return name in _FAMILIES
 
 
 def is_internal(operator: str) -> bool:

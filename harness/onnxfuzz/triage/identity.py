@@ -15,9 +15,7 @@ from onnxfuzz.targets.kinship import (
     family_of,
     has_many_rewrites,
     is_descriptive,
-    is_family,
     is_graph_error,
-    is_kernel_entry,
     pass_at,
 )
 from onnxfuzz.targets.malformed_file import malformed_file_of
@@ -51,7 +49,7 @@ def _identity(finding: Finding) -> tuple[str, *tuple[object, ...]]:
         return owner, program_needs(finding.case), finding.verdict.value, place or _error(finding)
     if blamed := finding.blamed or (pass_at(place or "") if not finding.rule else ""):
         if finding.verdict == Verdict.WRONG_RESULT:
-            return blamed, finding.verdict.value, family if has_many_rewrites(blamed) else ""
+            return blamed, finding.cause, family if has_many_rewrites(blamed) else ""
         return blamed, place or _error(finding), ""
     if finding.rule:
         # Shape inference and the kernel each need a check of their own.
@@ -78,12 +76,7 @@ def _of_crash(finding: Finding, family: str, place: str | None) -> tuple[str, *t
     file = next((frame.file for frame in finding.frames if frame.file and not is_plumbing(frame.file)), None)
     if finding.at_load and not place and finding.case.packaging.features():
         return _GRAPH, file
-    # A shrunk case keeps its open point of the spec, needed or not. So that counts only where nothing else tells.
-    is_vague = not place or is_kernel_entry(place)
-    premise = finding.premise if is_vague and not is_empty else ""
-    if place and is_vague and is_family(family):
-        return family, premise, is_empty
-    return family, premise, place or file, is_empty
+    return family, finding.premise, place or file, is_empty
 
 
 def _of_wrong_result(finding: Finding) -> tuple[object, ...]:
