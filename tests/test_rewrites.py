@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from building import graph_case
+from building import floats, graph_case, one_node
 
 from hypothesis_onnx import model_bytes
 from onnxfuzz.harness import PATIENT
@@ -116,3 +116,12 @@ def test_weights_in_a_body_excuse_8_bit_rounding_of_data_from_outside_it(harness
     assert trial.verdict == "match"
     assert with_output(harness, trial, np.float32([[55.05]])).verdict == "match"
     assert with_output(harness, trial, np.float32([[56]])).verdict == "wrong-result"
+
+
+def test_a_lone_gelu_may_be_approximated_only_when_that_is_asked_for(harness):
+    case = one_node("BiasGelu", floats(1), floats(1), domain="com.microsoft", opset=1, delivery="declared")
+    settings = case.settings._replace(optimization="all", config=(("optimization.enable_gelu_approximation", "1"),))
+    asked = harness.examine(replace(case, settings=settings))
+    assert asked.verdict == "match"
+    assert harness.rejudged(harness.examine(case), asked.outcome).verdict == "wrong-result"
+    assert with_output(harness, asked, floats(1.956)).verdict == "wrong-result"

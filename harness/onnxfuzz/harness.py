@@ -27,8 +27,8 @@ from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.runtime.workers import Workers
 from onnxfuzz.targets.cpus import SATURATION, is_emulated, needs_x86
-from onnxfuzz.targets.lookup_tables import allowing_for_tables
 from onnxfuzz.targets.malformed_file import malformed_file_of
+from onnxfuzz.targets.rewrites import allowing_for_config
 
 DEFAULT_MEMORY = 256 << 20
 # What cases of several nodes are counted and known under.
@@ -141,7 +141,7 @@ class Harness:
             try:
                 file = malformed_file_of(case)
                 expectation = expect_of_file(file, self.catalogue) if file else expect(case, self.catalogue)
-                self._last = case, allowing_for_tables(case, expectation) if case.settings.config else expectation
+                self._last = case, allowing_for_config(case, expectation) if case.settings.config else expectation
             except Exception as error:
                 self.note_fault(_subject(case), error)
                 return Expectation("unspecified", reason="its reference failed")

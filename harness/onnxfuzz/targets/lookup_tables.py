@@ -1,14 +1,12 @@
 """The rounding of the kernel that `mlas.use_lut_gemm` chooses, which is approximate by design."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hypothesis_onnx.case import Case, Node
-from hypothesis_onnx.expectation import Expectation
-from hypothesis_onnx.results import Close, wide
+from hypothesis_onnx.results import wide
 from onnxfuzz.targets.session_config import ENTRIES
 
 _KEY = "mlas.use_lut_gemm"
@@ -28,12 +26,3 @@ def lookup_table_error(case: Case, node: Node, values: Mapping[str, Any]) -> Any
         return None
     largest = np.maximum.reduceat(left, np.arange(blocks) * size, axis=-1)
     return _READS * size / 254 * largest @ scales.reshape(-1, blocks).T
-
-
-def allowing_for_tables(case: Case, expectation: Expectation) -> Expectation:
-    """For a case of one node. In a graph the error is one of the `Rewrites`."""
-    if len(case.nodes) > 1 or not expectation.outputs or type(result := expectation.outputs[0]) is not Close:
-        return expectation
-    if (error := lookup_table_error(case, case.nodes[0], case.values)) is None:
-        return expectation
-    return replace(expectation, outputs=[replace(result, slack=result.slack + error), *expectation.outputs[1:]])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.dtypes import FLOAT16, FLOATS, INT8, INTEGERS, UINT8, Array
+from hypothesis_onnx.expectation import Expectation
 from hypothesis_onnx.results import Close, wide
 from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.targets.lookup_tables import lookup_table_error
@@ -17,6 +19,7 @@ from onnxfuzz.targets.lookup_tables import lookup_table_error
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
 _RESCALING = 2.0**-7
+_APPROXIMATE_GELU = "optimization.enable_gelu_approximation"
 # How far GELU's form with tanh lies from that with erf at most, in the output of each operator.
 _TANH_FOR_ERF = {"Erf": 4e-4, "Gelu": 5e-4, "BiasGelu": 5e-4}
 # A pair is copied across the first of these. The others are removed where they change nothing.
@@ -83,7 +86,7 @@ class Rewrites:
     def _asked_for(self, node: Node) -> Iterator[Rounding]:
         """The rewrites that are off by default because they change results."""
         on = {key for key, value in self._case.settings.config if value == "1"}
-        if node.op_type in _TANH_FOR_ERF and "optimization.enable_gelu_approximation" in on:
+        if node.op_type in _TANH_FOR_ERF and _APPROXIMATE_GELU in on:
             yield Rounding(node, _TANH_FOR_ERF[node.op_type], one_sided=True)
         elif node.op_type == _DEQUANTIZE and "session.enable_quant_qdq_cleanup" in on:
             yield from self._dropped_pair(node)
@@ -241,6 +244,19 @@ class Rewrites:
         zero = wide(self._values[node.inputs[2]]).item() if node.inputs[2:] and node.inputs[2] else 0.0
         low, high = sorted((end - zero) * scale.item() for end in dtypes.integer_range(dtype))
         return _Grid(abs(scale.item()), low, high)
+
+
+def allowing_for_config(case: Case, expectation: Expectation) -> Expectation:
+    """For a case of one node that asks for an approximation. In a graph the error is one of the `Rewrites`."""
+    if len(case.nodes) > 1 or not expectation.outputs or type(result := expectation.outputs[0]) is not Close:
+        return expectation
+    node, settings = case.nodes[0], case.settings
+    is_gelu = node.op_type in _TANH_FOR_ERF and node.op_type != "Erf"  # a lone Erf is not rewritten
+    if (_APPROXIMATE_GELU, "1") in settings.config and settings.optimization != "none" and is_gelu:
+        error = _TANH_FOR_ERF[node.op_type]
+    elif (error := lookup_table_error(case, node, case.values)) is None:
+        return expectation
+    return replace(expectation, outputs=[replace(result, slack=result.slack + error), *expectation.outputs[1:]])
 
 
 def _in_blocks(size: int, values: Array) -> Array:
