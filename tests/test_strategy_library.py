@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -14,6 +15,7 @@ from hypothesis.vendor.pretty import pretty
 
 import hypothesis_onnx
 from hypothesis_onnx import Case, Node, Port, cases, expect, graphs, installed_catalogue, to_onnx
+from hypothesis_onnx.case import Graph
 from hypothesis_onnx.schemas.catalogue import UnknownOperatorError
 from hypothesis_onnx.subgraphs import all_nodes
 
@@ -191,3 +193,11 @@ def test_every_exported_name_exists_and_importing_is_cheap():
     assert all(getattr(hypothesis_onnx, name) for name in hypothesis_onnx.__all__)
     code = "import sys, hypothesis_onnx; print({'hypothesis', 'onnx', 'onnxruntime'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_type_that_only_a_subgraph_holds_sets_the_ir_version():
+    weights = {"w": np.ones(2, ml_dtypes.int4), "s": np.ones((), np.float32)}
+    body = Graph((Node("DequantizeLinear", ("w", "s"), ("z",), {}),), (), (Port("z", "tensor(float)", (2,)),), weights)
+    node = Node("If", ("c",), ("y",), {"then_branch": body, "else_branch": body})
+    case = Case((node,), {"": 21}, {"c": np.array(True)}, {"c": "declared"}, (Port("y"),))
+    assert to_onnx(case).model.ir_version >= 10

@@ -12,6 +12,7 @@ from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.expectation import Expectation, expect
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schemas.catalogue import Catalogue, installed_catalogue
+from hypothesis_onnx.subgraphs import all_nodes
 
 # The checker ties the newer element types to the IR versions that brought them.
 _IR_VERSIONS = {"uint4": 10, "int4": 10, "float4e2m1": 11, "float8e8m0": 12, "uint2": 13, "int2": 13}
@@ -41,7 +42,8 @@ def to_onnx(case: Case, catalogue: Catalogue | None = None) -> OnnxExample:
     for port in model.graph.input:
         if isinstance(value := case.values[port.name], Sparse):
             port.type.sparse_tensor_type.shape.dim.extend(_Dimension(dim_value=each) for each in value.shape)
-    types = {*map(type_of, case.values.values()), *(port.type for port in outputs if port.type)}
+    inner = (value for node in all_nodes(case.nodes) for body in node.subgraphs for value in body.constants.values())
+    types = {*map(type_of, [*case.values.values(), *inner]), *(port.type for port in outputs if port.type)}
     model.ir_version = max([model.ir_version, *(_IR_VERSIONS.get(NAME[element_dtype(each)], 0) for each in types)])
     return OnnxExample(model, {name: _plain(value) for name, value in case.feeds.items()}, expected)
 
