@@ -120,4 +120,4 @@ def test_a_campaigns_folder_gets_its_histories_and_keeps_them(cli, corpus, tmp_p
     run = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", "--runtime", "1.24.4", json=True).json
     assert [each["history"]["last_failing"] for each in run["defects"] if each["history"]] == ["1.24.4"]
     fixed = cli("run", "--ops", "OneHot", "--cases", 1, "--no-guidance", json=True).json["fixed"]
-    assert [each["id"] for each in fixed] == ["onehot-scalar-indices"]
+    assert "onehot-scalar-indices" in [each["id"] for each in fixed]

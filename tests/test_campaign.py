@@ -63,8 +63,8 @@ def test_shards_divide_the_operators(cli):
 
 
 def test_a_campaign_ends_when_there_are_no_more_cases(cli):
-    result = cli(*REPEATABLE, "--ops", "SequenceEmpty", "--cases", 1_000_000, "--jobs", 1, json=True)
-    assert 0 < result.json["cases"] < 10_000
+    result = cli(*REPEATABLE, "--ops", "SequenceEmpty", "--cases", 10_000, "--jobs", 1, json=True)
+    assert 0 < result.json["cases"] < 5000
 
 
 @COVERAGE

@@ -1,6 +1,7 @@
 """Models as exporters write them: the same computation in other bytes."""
 
 import json
+import pickle
 import re
 from dataclasses import replace
 from random import Random
@@ -47,6 +48,11 @@ def test_every_feature_is_drawn_and_the_runtime_agrees(harness, packaged):
     assert len({feature for case in packaged for feature in case.packaging.features()}) == 13
     trials = harness.trials([Encoded.of(case) for case in packaged])
     assert sum(trial.verdict == "match" for trial in trials) >= 0.9 * len(trials)
+
+
+def test_a_case_keeps_its_bytes_on_its_way_to_another_process(packaged):
+    for case in packaged:
+        assert written_file(pickle.loads(pickle.dumps(case))) == written_file(case)
 
 
 def test_a_packaging_is_stored_and_only_then_needs_format_2(packaged):

@@ -189,6 +189,12 @@ def test_a_case_becomes_a_checked_model_with_feeds_and_expected_outputs():
             np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
 
 
+def test_an_empty_list_of_maps_gets_its_type():
+    node = Node("ZipMap", ("x",), ("y",), {"classlabels_int64s": [7]}, "ai.onnx.ml")
+    case = Case((node,), {"": 17, "ai.onnx.ml": 1}, {"x": np.ones((0, 1), np.float32)}, {"x": "declared"}, (Port("y"),))
+    onnx.checker.check_model(to_onnx(case).model)
+
+
 def test_every_exported_name_exists_and_importing_is_cheap():
     assert all(getattr(hypothesis_onnx, name) for name in hypothesis_onnx.__all__)
     code = "import sys, hypothesis_onnx; print({'hypothesis', 'onnx', 'onnxruntime'} & set(sys.modules))"

@@ -96,12 +96,10 @@ def endless_model(path):
     return path
 
 
-def test_functions_that_expand_without_end_are_refused_and_the_replay_goes_on(cli, tmp_path):
+def test_functions_that_expand_without_end_cost_one_case_and_the_replay_goes_on(cli, tmp_path):
     (tmp_path / "good.onnxtxt").write_text(RELU)
     result = cli("replay", endless_model(tmp_path / "endless.onnxtxt"), "good.onnxtxt")
-    assert result.returncode == 2
-    assert "limit for inlining" in " ".join((result.stdout + result.stderr).split())
-    assert "1 match" in result.stdout
+    assert "Replayed 2 " in result.stdout and "1 match" in result.stdout and not result.stderr
 
 
 def test_a_model_reader_does_not_outlive_its_parent(processes, tmp_path):

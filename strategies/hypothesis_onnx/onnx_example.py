@@ -39,6 +39,8 @@ def to_onnx(case: Case, catalogue: Catalogue | None = None) -> OnnxExample:
     }
     outputs = tuple(map(_declared, case.outputs, expectation.outputs)) if expectation.outputs else case.outputs
     model = onnx.ModelProto.FromString(model_bytes(replace(case, delivery=delivery, outputs=outputs)))
+    if expectation.outputs and not all(port.type for port in outputs):  # an empty list of maps shows no type
+        model = onnx.shape_inference.infer_shapes(model)
     for port in model.graph.input:
         if isinstance(value := case.values[port.name], Sparse):
             port.type.sparse_tensor_type.shape.dim.extend(_Dimension(dim_value=each) for each in value.shape)

@@ -77,7 +77,7 @@ class _Speller:
         return self._with_constant_nodes(graph) if self._packaging.constant_nodes else graph
 
     def _fits_a_node(self, value: Array) -> bool:
-        return self._opset >= _ANY_CONSTANT and value.dtype.isbuiltin == 1
+        return self._opset >= _ANY_CONSTANT and value.dtype.type.__module__ == "numpy"
 
     def _with_constant_nodes(self, graph: Graph) -> Graph:
         moved = {name: value for name, value in graph.constants.items() if self._fits_a_node(value)}

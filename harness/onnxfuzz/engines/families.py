@@ -6,6 +6,7 @@ mutants that are delivered as it is, and often share its session.
 
 from random import Random
 
+from hypothesis_onnx import custom
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
@@ -125,7 +126,8 @@ class Families:
         deliveries, settings = draw_deliveries(choices, len(call.inputs) + 1), draw_settings(choices)
         drawn = Drawn(call.to_case(deliveries, settings), True, variant.kernel)
         cases = [drawn, *_mutants(call, deliveries, settings, variant.kernel, further)]
-        if further.chance(_PACKAGED_SHARE):
+        # What the runtime does wrong with a function or a file is no defect of a user's own kernel.
+        if further.chance(_PACKAGED_SHARE) and not custom.supplied_libraries:
             cases.append(drawn._replace(case=packaged(further, drawn.case, {})))
         return cases
 
