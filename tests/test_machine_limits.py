@@ -80,7 +80,7 @@ def test_a_damaged_cache_file_is_made_again(tmp_path, damage):
 
 
 def test_a_command_gets_past_an_empty_cache_file(cli, tmp_path, harness):
-    name = harness.runtime._cached("json").name
+    name = harness.runtime.build.cache_path("json").name
     (tmp_path / "cache" / "builds").mkdir(parents=True)
     (tmp_path / "cache" / "builds" / name).touch()
     result = cli("replay", relu(tmp_path, 1), env={**os.environ, "ONNXFUZZ_CACHE": str(tmp_path / "cache")})

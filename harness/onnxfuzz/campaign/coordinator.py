@@ -44,7 +44,8 @@ class Campaign:
     def __init__(self, plan: Plan, folder: CampaignFolder, notify: Callable[[str], None]) -> None:
         self.plan, self.folder = plan, folder
         self.tally, self.triage = Tally(), TriageQueue(plan, folder)
-        self.guidance = Guidance(folder, plan.seed)
+        is_covered = (plan.guided or plan.count_blocks) and plan.runtime.points_file(notify)
+        self.guidance = Guidance(folder, plan.seed, plan.runtime.build.code_map if is_covered else None)
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.checks_off: dict[str, str] = {}
@@ -69,8 +70,8 @@ class Campaign:
     def run(self, start_pool: Callable[[], Pool], on_progress: Callable[["Campaign"], None], stop: StopRequest) -> None:
         """Returns when the plan is done, or soon after a request to stop."""
         self.folder.prepare()
-        if self.plan.guided or self.plan.count_blocks:
-            self.plan.runtime.blocks_file(self._notify)
+        if self.guidance.code:
+            self.plan.runtime.build.atlas  # noqa: B018 - made now, so that Ctrl-C need not wait for it
         declarations()
         self.plan.runtime.frames([0])  # indexes the names once, for every job
         self.triage.resume(self._notify)

@@ -9,21 +9,21 @@ from typing import TypeVar
 import numpy as np
 
 from onnxfuzz.campaign.plan import Covering, Slice
+from onnxfuzz.native.code_map import CodeMap
 from onnxfuzz.store.folder import CampaignFolder, file_stem
 
 _TAPES, _SEEDS, _STORED = 12, 6, 300
 _FRESH_SLICES = 3
-_MOST_BLOCKS = 1 << 24
 
 T = TypeVar("T")
 
 
 class Guidance:
-    def __init__(self, folder: CampaignFolder, seed: int) -> None:
-        self.blocks = 0
+    def __init__(self, folder: CampaignFolder, seed: int, code: CodeMap | None) -> None:
+        self.blocks, self.code = 0, code
         self._folder = folder
         self._rng = Random(seed)
-        self._reached = np.zeros(_MOST_BLOCKS, bool)
+        self.reached = np.zeros(len(code.offsets) if code else 0, bool)
         self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
         self._cases: defaultdict[str, list[Path]] = defaultdict(list)
@@ -52,11 +52,11 @@ class Guidance:
         gained = 0
         for target, blocks, tape, fingerprint, text, is_stored in covering:
             hit = np.frombuffer(blocks, np.uint32)
-            new = hit[~self._reached[hit]]
+            new = hit[~self.reached[hit]]
             if not new.size:
                 continue
-            self._reached[new] = True
-            self.blocks += new.size
+            self.reached[new] = True
+            self.blocks += self.code.count_blocks(new) if self.code else 0
             self._blocks_of[target] += new.tobytes()
             gained += 0 if is_stored else new.size
             self._tapes[target] += [tape] * bool(tape)

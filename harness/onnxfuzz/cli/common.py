@@ -11,7 +11,9 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.files import write_whole
+from onnxfuzz.native.atlas import Atlas
 from onnxfuzz.report.terminal import say
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.targets.cpus import CPUS, NATIVE
@@ -96,6 +98,10 @@ AgainstOption = Annotated[
 BaselineOption = Annotated[
     Path | None, typer.Option("--baseline", metavar="FILE", help="Accepted findings, which do not fail the run.")
 ]
+SourceOption = Annotated[
+    list[str] | None,
+    typer.Option("--source", metavar="GLOB", help="Source files of the runtime, such as 'cpu/tensor/pad*'."),
+]
 JunitOption = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
 MarkdownOption = Annotated[
     Path | None, typer.Option("--markdown", metavar="FILE", help="Also write a Markdown job summary.")
@@ -126,6 +132,19 @@ def earlier_runtime(spec: str | None, tested: Runtime, cpus: Sequence[str]) -> R
     """That of `--against`. If it is the tested runtime itself, what is compared is `--cpu` with this machine."""
     earlier = runtime_from(spec, tested.provider_spec, list(tested.declared)) if spec else None
     return earlier.on(NATIVE) if earlier and cpus and earlier.is_same_build(tested) else earlier
+
+
+def atlas_of(runtime: Runtime) -> Atlas:
+    if not runtime.points_file(notify):
+        raise OnnxfuzzError("Code is told apart by native coverage, which needs ONNX Runtime on Linux on x86-64.")
+    return runtime.build.atlas
+
+
+def source_files(atlas: Atlas, given: list[str]) -> set[str]:
+    patterns = operator_names(given)
+    if unknown := [each for each in patterns if not atlas.files_matching([each])]:
+        raise OnnxfuzzError(f"No code of this build is known to come from {', '.join(unknown)}.")
+    return atlas.files_matching(patterns)
 
 
 def operator_names(given: list[str] | None) -> list[str]:

@@ -90,7 +90,7 @@ def main() -> None:
         runtime = common.runtime_from(options.runtime, options.provider, options.declare)
         gate = Gate(baseline, runtime, notify=common.notify)
         scope = Scope(tuple(runtime.catalogue.select(common.operator_names(options.ops))), tuple(options.families))
-        runtime.blocks_file(common.notify)
+        runtime.points_file(common.notify)
         plan = Plan(runtime, scope, seed=0, accepted_on=gate.other_release)
         target = PlainTarget(plan, CampaignFolder(options.out), gate, options.keep_going)
         artifacts.mkdir(exist_ok=True)

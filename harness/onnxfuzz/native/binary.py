@@ -1,4 +1,4 @@
-"""Read a runtime's ELF library: its basic blocks, and the entries through which it calls the allocator."""
+"""Read a runtime's ELF library: its functions, its `cpuid` instructions, and its calls of the allocator."""
 
 import re
 from collections.abc import Iterable
@@ -24,27 +24,6 @@ def import_entries(library: Path, names: Iterable[str]) -> dict[str, list[int]]:
         numbers = {symbol.name: number for number, symbol in enumerate(symbols.iter_symbols())}
     imported = [name for name in names if name in numbers]
     return {name: relocations["offset"][relocations["symbol"] == numbers[name]].tolist() for name in imported}
-
-
-def block_offsets(library: Path) -> Array:
-    """Where each basic block of an x86-64 library starts: at a function, a jump's target, or after a branch."""
-    with library.open("rb") as file:
-        elf: Any = ELFFile(file)
-        text = elf.get_section_by_name(".text")
-        code, origin = text.data(), text["sh_addr"]
-        starts, sizes, _ = function_records(elf)
-    inside = (starts >= origin) & (starts < origin + len(code))
-    decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
-    offsets: list[int] = []
-    for start, size in zip(starts[inside].tolist(), sizes[inside].tolist()):
-        instructions = list(decode(code[start - origin : start - origin + size], start))
-        jumps = [each for each in instructions if each[2].startswith("j")]
-        entries = {start}
-        entries.update(int(target, 16) for *_, target in jumps if target.startswith("0x"))
-        entries.update(address + length for address, length, name, _ in jumps if name != "jmp")
-        # A breakpoint in the middle of an instruction would change it.
-        offsets += [each[0] for each in instructions if each[0] in entries]
-    return np.unique(np.array(offsets, np.uint32))
 
 
 def cpuid_offsets(library: Path) -> list[int]:

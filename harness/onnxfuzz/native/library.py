@@ -1,6 +1,7 @@
 """An x86-64 library's functions, and what its code and data refer to."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             elf: Any = ELFFile(file)
-            wanted = (".text", ".rodata", ".eh_frame", ".rela.dyn", ".dynsym", ".symtab", ".strtab")
+            wanted = (".text", ".rodata", ".eh_frame", ".rela.dyn", ".dynsym", ".symtab", ".strtab", ".init_array")
             found = {name: elf.get_section_by_name(name) for name in wanted}
             self._sections = {name: (each["sh_addr"], each.data()) for name, each in found.items() if each}
             self.has_lines = any(map(elf.get_section_by_name, (".debug_line", ".zdebug_line")))
@@ -37,6 +38,18 @@ class Library:
         origin, data = self._sections[".rodata"]
         at = address - origin
         return data[at : data.find(0, at)].decode("latin-1") if 0 <= at < len(data) else ""
+
+    def code_of_functions(self) -> Iterator[tuple[int, bytes]]:
+        """The start and the bytes of each function, or part of one."""
+        origin, code = self._sections[".text"]
+        for start, size in zip(self.starts.tolist(), self.sizes.tolist()):
+            if 0 <= start - origin < len(code):
+                yield start, code[start - origin : start - origin + size]
+
+    def initialisers(self) -> list[int]:
+        """The functions that the loader runs."""
+        origin, table = self._sections.get(".init_array", (0, b""))
+        return [self.pointers.get(origin + at, 0) for at in range(0, len(table), 8)]
 
     def symbols(self) -> dict[int, str]:
         """The mangled name of each function, by its start. Empty for a stripped library."""

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -36,6 +37,10 @@ class Names:
         if offset not in self._frames:
             self._frames[offset] = self._look_up(offset)
         return self._frames[offset]
+
+    def parts(self) -> Iterator[tuple[int, int]]:
+        """The start of each stretch of code, and that of the function which it is a part of."""
+        return zip(self._index["starts"], self._index["owners"])
 
     def _look_up(self, offset: int) -> Frame:
         index = self._index

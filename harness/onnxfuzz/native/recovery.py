@@ -1,6 +1,5 @@
 """Name a library's functions from what stripping leaves: the texts in its checks, and its classes."""
 
-import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ from onnxfuzz.native.cxx_names import plain_name, symbol_name
 from onnxfuzz.native.library import Library
 from onnxfuzz.targets import source_tree
 
-_SOURCE_FILE = re.compile(r"[\w./+-]*/[\w+-]+\.(cc|cpp|c|h|hpp|inc)")
 _HEADERS = (".h", ".hpp", ".inc")
 # A check passes its file and its function to one call, so the two are loaded within this many bytes.
 _SAME_CHECK = 64
@@ -28,7 +26,9 @@ class _Checks:
 
     def __init__(self, library: Library) -> None:
         texts = {target: library.text_at(target) for target in {each[2] for each in library.addresses_taken}}
-        files = {at: source_tree.relative_path(text) for at, text in texts.items() if _SOURCE_FILE.fullmatch(text)}
+        files = {
+            at: source_tree.relative_path(text) for at, text in texts.items() if source_tree.SOURCE_FILE.fullmatch(text)
+        }
         names = {at: plain_name(text) for at, text in texts.items() if source_tree.FUNCTION_TEXT.fullmatch(text)}
         self.files: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self.names: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -56,7 +56,7 @@ class _Checks:
         if name in self.home and name in self.names[function]:
             return self.home[name], False
         owner = (name or "").rpartition("::")[0].rpartition("::")[2].lower()
-        if named_alike := [file for file in self.files[function] if _stem(file) == owner]:
+        if named_alike := [file for file in self.files[function] if source_tree.stem(file) == owner]:
             return min(named_alike), False
         sources = [file for file, _ in self.files[function].most_common() if not file.endswith(_HEADERS)]
         if not sources:
@@ -93,17 +93,12 @@ def name_functions(library: Library) -> dict[int, Naming]:
         if not (name or kernel):
             kernel = constructed.get(start)
             guess = file_is_guess or bool(kernel)
-        elif file and file_is_guess and not guess and _stem(file) not in _stem(name or owner):
+        elif file and file_is_guess and not guess and source_tree.stem(file) not in source_tree.stem(name or owner):
             file = None  # a sure name is worth more than a doubtful file beside it
         if name or file or kernel:
             named[start] = Naming(name, file, kernel and kernel.rpartition("::")[2], guess)
     _guess_from_callers(named, callers)
     return named
-
-
-def _stem(name: str) -> str:
-    """What `dir/roi_pool.cc` and `RoiPool::Compute` have in common."""
-    return name.rpartition("/")[2].partition(".")[0].replace("_", "").lower()
 
 
 def _constructed_kernels(library: Library, classes: Classes, kernels: set[str]) -> dict[int, str]:

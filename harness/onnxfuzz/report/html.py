@@ -20,6 +20,7 @@ from onnxfuzz.report.conformance import matrix, rule_coverage, tone
 from onnxfuzz.report.entries import STATUSES, Entry, entries
 from onnxfuzz.report.facts import VERDICT_MEANINGS
 from onnxfuzz.report.published import WITHHELD, Publication, headline
+from onnxfuzz.report.reach_view import in_words
 from onnxfuzz.report.stored import StoredCampaign
 from onnxfuzz.report.terminal import SECURITY_NOTE
 from onnxfuzz.report.text import clipped, plural, printable
@@ -67,6 +68,7 @@ def html_page(stored: StoredCampaign, *, public: bool = False) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plural": plural, "number": "{:,}".format, "tone": tone, "duration": plots.duration}
+    environment.filters["in_words"] = in_words
     style, *scripts = ((files(__package__) / "page" / name).read_text("utf-8") for name in ("style.css", *_SCRIPTS))
     script = "\n".join(scripts)
     summary, listed = stored.summary, entries(stored, public=public)

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
+from onnxfuzz.native.reach import Count, Reach
 from onnxfuzz.report.published import lost_features
 from onnxfuzz.report.summary import excused, standing
 from onnxfuzz.report.text import plural
@@ -23,7 +24,6 @@ from onnxfuzz.store.records import read_finding
 from onnxfuzz.triage.defects import Defect, defects_of
 from onnxfuzz.triage.finding import Finding
 
-Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 
 
@@ -105,6 +105,8 @@ class Summary(Struct):
     changes: list[Change] = []
     fixed: list[Fixed] = []
     gaps: list[Gap] = []
+    reach: Reach | None = None
+    points: str = ""  # those that were reached, packed
     allowed: dict[str, dict[str, list[str]]] = {}  # by operator and opset, the types of the first input
 
     @property
@@ -134,7 +136,7 @@ class StoredCampaign:
             raise OnnxfuzzError(f"{path} is not a campaign's folder: {why}.")
         if folder.summary.exists():
             try:
-                stored.summary = _read_summary(folder.summary)
+                stored.summary = read_summary(folder.summary)
             except OnnxfuzzError as error:
                 stored.errors[folder.summary] = str(error)
         paths = folder.stored_findings()
@@ -171,7 +173,7 @@ class StoredCampaign:
         """In the form of `run --json`, with every finding in the folder."""
         result: dict[str, Any] = {"runtime": "", "verdicts": {}, "operators": {}}
         if self.summary:
-            result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[], allowed={}))
+            result = msgspec.to_builtins(msgspec.structs.replace(self.summary, rows=[], allowed={}, reach=None))
         paths = {each.id: each.path for each in self.summary.findings} if self.summary else {}
         result["findings"] = [
             each.record | {"defect": defect.id, "accepted": each.id in self.accepted, "path": paths.get(each.id)}
@@ -203,7 +205,7 @@ def _require_file(path: Path) -> None:
         raise OnnxfuzzError(f"{path} is not a regular file.")
 
 
-def _read_summary(path: Path) -> Summary:
+def read_summary(path: Path) -> Summary:
     _require_file(path)
     try:
         if path.stat().st_size > LARGEST_FILE:

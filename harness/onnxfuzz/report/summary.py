@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
 from onnxfuzz.campaign.shortfalls import needing_guards, shortfalls
 from onnxfuzz.models.relevance import met_by_model
+from onnxfuzz.native.reach import packed, reach_of
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.gate import Gate
@@ -16,6 +19,7 @@ from onnxfuzz.triage.comparison import REGRESSED
 from onnxfuzz.triage.defects import defects_of, named_record
 from onnxfuzz.triage.finding import Finding
 
+_FUNCTIONS_OF_A_FILE = 5
 _CHECKS = ("guard_pages", "coverage", "stacks")
 
 
@@ -80,11 +84,20 @@ def details(campaign: Campaign) -> dict[str, Any]:
         if schema := campaign.plan.runtime.catalogue.schema(operator, opset):
             allowed.setdefault(operator, {})[opset] = schema.types[schema.inputs[0].type] if schema.inputs else ("",)
     return {
+        **_reach(campaign),
         "allowed": allowed,
         "timeline": [moment._asdict() for moment in campaign.timeline],
         "columns": [*Row._fields, "cases"],
         "rows": [[*row, count] for row, count in campaign.tally.rows.items() if count],
     }
+
+
+def _reach(campaign: Campaign) -> dict[str, Any]:
+    code, reached = campaign.guidance.code, campaign.guidance.reached
+    if code is None or not campaign.guidance.blocks:
+        return {}
+    reach = reach_of(campaign.plan.runtime.build.atlas, reached, _FUNCTIONS_OF_A_FILE)
+    return {"reach": msgspec.to_builtins(reach), "points": packed(code, reached)}
 
 
 def standing(fails: bool, shortfalls: Iterable[str]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Worker:
 
     def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
         self._runtime, self._own_words = runtime, runtime.profile.own_words
-        blocks = runtime.blocks_file() if coverage else None
+        blocks = runtime.points_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
         self._checks_off = {"coverage": _NO_BLOCKS} if coverage and not blocks else {}
         self._reported = False

@@ -1,6 +1,5 @@
 """A runtime under test: where it is, and what is known about it before any case runs."""
 
-import hashlib
 import json
 import os
 import platform
@@ -18,9 +17,8 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.schemas import introspect
 from hypothesis_onnx.schemas.catalogue import CPU, Catalogue, with_defaults
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.files import cache_folder
 from onnxfuzz.native.frame import Frame
-from onnxfuzz.native.names import Names, build_index
+from onnxfuzz.runtime.build import CAN_COVER, Build, build_of
 from onnxfuzz.runtime.cache import cached
 from onnxfuzz.runtime.emulation import Emulation, emulation_of, why_no_emulation
 from onnxfuzz.runtime.installed import came_from_an_index, find_library
@@ -35,8 +33,6 @@ from onnxfuzz.targets.web import WASM
 
 LAUNCHER = Path(__file__).with_name("worker") / "launch.py"
 HIDING = LAUNCHER.with_name("hidden_features.py")
-# Part of each cache key, to be raised when what is cached changes.
-_CACHE_FORMAT = 2
 
 Notify = Callable[[str], None]
 
@@ -102,7 +98,7 @@ class Runtime:
             return "hiding features needs Linux with glibc on x86-64"
         if lacking := LEVELS[cpu].features - features:
             return f"this machine lacks {' and '.join(sorted(lacking))}, and features can only be hidden"
-        return "" if _cpuid_offsets(self) else f"{self.library} does not itself ask what the processor can do"
+        return "" if self.build.cpuid_offsets else f"{self.library} does not itself ask what the processor can do"
 
     def checked_cpus(self, given: Iterable[str] | None, notify: Notify = _silent) -> tuple[str, ...]:
         """The processors that `--cpu` names. One that this machine cannot run is refused before any work."""
@@ -161,7 +157,7 @@ class Runtime:
             "warm_up_model": providers.WARM_UP_MODEL,
             "spare_memory": profile.spare_memory,
             "custom_libraries": list(self.custom_libraries),
-            "hiding": level and (sorted(level.features), str(self.library), _cpuid_offsets(self)),
+            "hiding": level and (sorted(level.features), str(self.library), self.build.cpuid_offsets),
             "guarded_heap": profile.guarded_heap,
             "imports": self._imports,
         }
@@ -214,33 +210,27 @@ class Runtime:
         chosen += ["--provider", self.provider_spec] if self.provider_spec != CPU else []
         return chosen + [word for source in self.declared for word in ("--declare", source)]
 
-    def blocks_file(self, notify: Notify = _silent) -> Path | None:
-        """The offsets of the library's basic blocks, or None where there is no native coverage."""
-        if not self.library or self.emulation or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    @property
+    def build(self) -> Build:
+        assert self.library
+        return build_of(self.library)
+
+    @property
+    def has_coverage(self) -> bool:
+        return bool(CAN_COVER and self.library and not self.emulation)
+
+    def points_file(self, notify: Notify = _silent) -> Path | None:
+        """Where breakpoints go, or None where there is no native coverage."""
+        if not self.has_coverage:
             return None
-        path, library = self._cached("blocks"), self.library
-
-        def build() -> bytes:
-            from onnxfuzz.native.binary import block_offsets
-
-            notify(f"Mapping the native code of {self.title}, once")
-            return block_offsets(library).tobytes()
-
-        cached(path, build)
-        return path
+        return self.build.points_file(lambda: notify(f"Mapping the native code of {self.title}, once"))
 
     def frames(self, stack: Iterable[int]) -> list[Frame]:
         """Name offsets in the library, such as a death's stack."""
         stack = list(stack)
         if not stack or not self.library or sys.platform != "linux":
             return []
-        return list(map(_names(self.library, self._cached("names")).frame, stack))
-
-    def _cached(self, kind: str) -> Path:
-        assert self.library
-        stat = self.library.stat()
-        key = repr((_CACHE_FORMAT, str(self.library), stat.st_size, stat.st_mtime_ns))
-        return cache_folder() / "builds" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.{kind}"
+        return list(map(self.build.names.frame, stack))
 
 
 def resolve_runtime(
@@ -273,11 +263,6 @@ def resolve_runtime(
 
 
 @cache
-def _names(library: Path, path: Path) -> Names:
-    return Names(library, cached(path, lambda: build_index(library)))
-
-
-@cache
 def _host_features(python: str) -> frozenset[str] | None:
     """None where no feature can be hidden."""
     if (sys.platform, platform.machine(), platform.libc_ver()[0]) != ("linux", "x86_64", "glibc"):
@@ -286,16 +271,6 @@ def _host_features(python: str) -> frozenset[str] | None:
         return frozenset(_ask(Runtime(None, python, "", None), "the processor's features", str(HIDING)))
     except OnnxfuzzError:  # a system that forbids new code in memory
         return None
-
-
-@cache
-def _cpuid_offsets(runtime: Runtime) -> list[int]:
-    def build() -> bytes:
-        from onnxfuzz.native.binary import cpuid_offsets
-
-        return json.dumps(cpuid_offsets(runtime.library) if runtime.library else []).encode()
-
-    return list(json.loads(cached(runtime._cached("cpuid"), build)))
 
 
 def _with_provider(runtime: Runtime) -> Runtime:
@@ -364,7 +339,7 @@ def _ask(runtime: Runtime, subject: str, *arguments: str) -> Any:
 
 @cache
 def _description(runtime: Runtime) -> dict[str, Any]:
-    path = runtime._cached("json")
+    path = runtime.build.cache_path("json")
     if path not in _descriptions:
         _descriptions[path] = json.loads(cached(path, lambda: json.dumps(_describe(runtime)).encode()))
     return _descriptions[path]

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import fields
-from itertools import chain, count, islice
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.errors import OnnxfuzzError
@@ -15,9 +17,9 @@ from onnxfuzz.files import write_whole
 from onnxfuzz.harness import GRAPHS, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
-from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.casefile import StoredCase, case_text, read_case
+from onnxfuzz.store.coverage import covering_trials
 from onnxfuzz.store.folder import CampaignFolder, file_stem
 from onnxfuzz.store.forms import is_model
 from onnxfuzz.store.model_files import ModelReader
@@ -27,7 +29,6 @@ from onnxfuzz.triage.spelling import MisspeltError
 from onnxfuzz.triage.symptom import Symptom
 from onnxfuzz.triage.worst import worst_trial
 
-_BATCH = 64
 _LONGEST_NAME = 100
 # A corpus is shared, and the rest of a finding's record tells of one build on one machine.
 _SHARED = (
@@ -230,24 +231,20 @@ def minimize(runtime: Runtime, memory: int, paths: Iterable[Path], complain: Com
     reached = {block for blocks in second.values() for block in blocks}
     # A few blocks depend on the state of the heap, and the second pass may miss them.
     kept = second.keys() | {path for path, blocks in first.items() if not reached.issuperset(blocks)}
-    return Minimized([path for path in plain if path not in kept], len(reached.union(*first.values())))
+    blocks = runtime.build.code_map.count_blocks(np.fromiter(reached.union(*first.values()), np.uint32))
+    return Minimized([path for path in plain if path not in kept], blocks)
 
 
 def _contributing(runtime: Runtime, memory: int, paths: list[Path]) -> dict[Path, list[int]]:
     """The cases to keep, in order, with the blocks that each added."""
     kept = {}
     symptoms: set[Symptom] = set()
-    with Harness(runtime, memory=memory, coverage=True) as harness:
-        waiting = iter(paths)
-        while batch := list(islice(waiting, _BATCH)):
-            trials = harness.trials([Encoded.of(read_case(path).case) for path in batch])
-            if reason := harness.worker.checks_off.get("coverage"):
-                raise OnnxfuzzError(f"Cannot minimize without coverage: {reason}.")
-            for path, trial in zip(batch, trials):
-                known = len(symptoms)
-                if trial.judgement.is_finding:
-                    symptoms.add(Symptom.of(trial))
-                # A runtime that lacks a case's kernel cannot say what the case is worth.
-                if trial.outcome.blocks or len(symptoms) > known or trial.verdict == Verdict.UNSUPPORTED:
-                    kept[path] = memoryview(trial.outcome.blocks).cast("I").tolist()
+    cases = (read_case(path).case for path in paths)
+    for trial, path in zip(covering_trials(runtime, memory, cases), paths):
+        known = len(symptoms)
+        if trial.judgement.is_finding:
+            symptoms.add(Symptom.of(trial))
+        # A runtime that lacks a case's kernel cannot say what the case is worth.
+        if trial.outcome.blocks or len(symptoms) > known or trial.verdict == Verdict.UNSUPPORTED:
+            kept[path] = memoryview(trial.outcome.blocks).cast("I").tolist()
     return kept

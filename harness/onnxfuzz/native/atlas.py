@@ -1,0 +1,86 @@
+"""Which function and source file each point of a library belongs to."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hypothesis_onnx.dtypes import Array
+from onnxfuzz.native.code_map import BLOCK, CodeMap
+from onnxfuzz.native.frame import Frame
+from onnxfuzz.native.names import Names
+from onnxfuzz.targets import source_tree
+
+
+class Function(NamedTuple):
+    """The copies that a template makes of one count together."""
+
+    name: str  # empty if nothing is known of it
+    file: str
+    guess: bool  # the file is inferred from its callers or its class
+    owner: str  # its kernel, or else its class
+
+
+def build_atlas(names: Names) -> bytes:
+    parts = list(names.parts())
+    frames = {start: names.frame(start) for start in {owner for _, owner in parts}}
+    files_of: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for frame in frames.values():
+        if frame.file and not frame.guess:
+            files_of[_owner(frame)][frame.file] += 1
+    files_of.pop("", None)
+    numbers: dict[Function, int] = {}
+    functions = {start: _function(frame, files_of) for start, frame in frames.items()}
+    of_parts = [numbers.setdefault(functions[owner], len(numbers)) for _, owner in parts]
+    return json.dumps([list(numbers), [start for start, _ in parts], of_parts]).encode()
+
+
+def _owner(frame: Frame) -> str:
+    scope = (frame.function or "").removesuffix("::lambda").rpartition("::")[0]
+    innermost = scope.rpartition("::")[2]
+    return frame.kernel or innermost * (scope.startswith(source_tree.NAMESPACE) and innermost[:1].isupper())
+
+
+def _function(frame: Frame, files_of: dict[str, Counter[str]]) -> Function:
+    owner, file, guess = _owner(frame), frame.file, frame.guess
+    if not file and owner in files_of:
+        file, guess = files_of[owner].most_common(1)[0][0], True
+    unnamed = f"{frame.start:#x}" + f" in {owner}" * bool(owner) if file or owner else ""
+    return Function(frame.function or unnamed, file or "", guess and bool(file), owner)
+
+
+class Atlas:
+    def __init__(self, code: CodeMap, stored: bytes) -> None:
+        functions, starts, of_parts = json.loads(stored)
+        self.code, self.functions = code, list(map(Function._make, functions))
+        self._of_parts = np.array(of_parts, np.int32)
+        self._first_points = np.searchsorted(code.offsets, np.array(starts, np.uint32))
+        self.check_files: list[str] = code.files.astype(str).tolist()
+
+    @cached_property
+    def function_of_point(self) -> Array:
+        return np.repeat(self._of_parts, np.diff(self._first_points, append=len(self.code.offsets)))
+
+    def by_function(self, points: Array) -> list[int]:
+        """How many blocks each function has among these points, without clean-up and start-up."""
+        counted = self.function_of_point[points & (self.code.kinds == BLOCK)]
+        return list(np.bincount(counted, minlength=len(self.functions)).tolist())
+
+    def files_matching(self, patterns: Iterable[str]) -> set[str]:
+        """A pattern may leave out the folders at the start of a path. A folder stands for all that it holds."""
+        files = {each.file for each in self.functions if each.file}.union(self.check_files)
+        globs = [f"*/{pattern.strip('/')}{end}" for pattern in patterns for end in ("", "/*")]
+        return {file for file in files if any(fnmatchcase(f"/{file}", glob) for glob in globs)}
+
+    def points_of(self, files: set[str], owners: Iterable[str] = ()) -> Array:
+        """The blocks and checks of some files, and the blocks of some kernels or classes."""
+        code, owners = self.code, set(owners)
+        chosen = np.array([each.file in files or each.owner in owners for each in self.functions])
+        points = chosen[self.function_of_point] & (code.kinds == BLOCK)
+        checks = np.array([file in files for file in self.check_files], bool)
+        points[code.check_points[checks[code.check_of_point]]] = True
+        return np.flatnonzero(points).astype(np.uint32)
