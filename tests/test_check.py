@@ -65,8 +65,8 @@ def test_a_decoder_passes_over_several_steps_and_every_report_says_so(tmp_path):
 def test_a_fault_of_one_per_cent_fails_and_names_its_node(tmp_path, monkeypatch):
     run = Machine.run
 
-    def faulty(self, case):
-        outcome = run(self, case)
+    def faulty(self, model, case):
+        outcome = run(self, model, case)
         scaled = [
             each * np.float32(1.01) if port.name == "scores" else each
             for port, each in zip(case.outputs, outcome.outputs)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ from hypothesis_onnx.model_file import StoredOutputs
 # While a model is converted, each large tensor is a string that says which extent holds it.
 PLACEHOLDER = "\0extent "
 _NUMBER = re.compile(rf"{PLACEHOLDER}(\d+)")
+_BLOCK = 1 << 20
+
+
+class Apart(NamedTuple):
+    """A large tensor as an initializer that has a file of its own."""
+
+    name: str
+    location: str
+    declaration: bytes  # a model that holds only this initializer
 
 
 class Extent(NamedTuple):
@@ -25,6 +34,13 @@ class Extent(NamedTuple):
     size: int
     element_type: int
     shape: Shape
+    apart: Apart | None = None
+
+    def copy_to(self, target: BinaryIO) -> None:
+        with self.file.open("rb") as source:
+            source.seek(self.start)
+            for done in range(0, self.size, _BLOCK):
+                target.write(source.read(min(_BLOCK, self.size - done)))
 
 
 class Sample(NamedTuple):
@@ -54,10 +70,14 @@ class MappedWeights:
     def __init__(self, extents: list[Extent]) -> None:
         self._extents = extents
         self._files = {file: mapped(file) for file in {each.file for each in extents}}
+        self._made: dict[int, tuple[Array, Extent]] = {}  # by the id of the tensor, which is kept alive here
 
     def in_graph(self, graph: Graph) -> Graph:
         """The graph with each placeholder replaced by its tensor."""
         return replace(graph, nodes=tuple(map(self._in_node, graph.nodes)), constants=self._in_all(graph.constants))
+
+    def extent_of(self, value: object) -> Extent | None:
+        return self._made[id(value)][1] if id(value) in self._made else None
 
     def release(self) -> None:
         """Leave the pages that were read to the system's cache, so that this process does not grow with the model."""
@@ -76,9 +96,10 @@ class MappedWeights:
         is_text = isinstance(value, np.ndarray) and value.dtype == STRING and not value.ndim
         if not (number := is_text and _NUMBER.fullmatch(value.item())):
             return value
-        file, start, size, element_type, shape = self._extents[int(number[1])]
-        data: Any = memoryview(self._files[file])[start : start + size]
-        tensor: Array = dtypes.from_bytes(data, BY_CODE[element_type], shape)
+        extent = self._extents[int(number[1])]
+        data: Any = memoryview(self._files[extent.file])[extent.start : extent.start + extent.size]
+        tensor: Array = dtypes.from_bytes(data, BY_CODE[extent.element_type], extent.shape)
+        self._made[id(tensor)] = tensor, extent
         return tensor
 
 

@@ -1,6 +1,7 @@
 """A large call as several small ones, each of which gives a slice of its output."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,17 @@ _ELEMENTWISE = {
     *("Floor", "Ceil", "Round", "Sign"),
 }
 _ELEMENTS = 1 << 18
-_MATRIX_ELEMENTS = 1 << 20
+_MATRIX_ELEMENTS, _PACKED_ELEMENTS = 1 << 20, 1 << 17
+_PRODUCTS = ("MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "FusedMatMul")
 
 Axes = dict[int, int]  # by an input's position, the axis along which it is cut
 
 
-def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator[tuple[list[Any], Array]]:
-    """The inputs and the output of each part. A call that is small, or cannot be cut, is its own only part."""
+def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator[tuple[Node, list[Any], Array]]:
+    """The node, inputs and output of each part. A call that is small, or cannot be cut, is its own only part."""
+    if node.op_type == "MatMulNBits" and output.ndim and output.shape[-1] == node.attrs.get("N"):
+        yield from _columns_of_packed(node, inputs, output)
+        return
     tensors = {at: each for at, each in enumerate(inputs) if isinstance(each, np.ndarray)}
     most = _ELEMENTS if node.op_type in _ELEMENTWISE else _MATRIX_ELEMENTS
     if max(each.size for each in (output, *tensors.values())) > most:
@@ -34,7 +39,22 @@ def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator
                     cut = [_cut(each, axes[at], part) if at in axes else each for at, each in enumerate(inputs)]
                     yield from sliced(node, opset, cut, _cut(output, axis, part))
                 return
-    yield inputs, output
+    yield node, inputs, output
+
+
+def _columns_of_packed(node: Node, inputs: list[Any], output: Array) -> Iterator[tuple[Node, list[Any], Array]]:
+    """Weights, scales, zero points and bias each hold a row for every column, though perhaps flattened."""
+    columns, by_column = output.shape[-1], [at for at in (1, 2, 3, 5) if at < len(inputs) and inputs[at] is not None]
+    step = max(1, _PACKED_ELEMENTS // max(node.attrs.get("K", 1), output.size // (columns or 1), 1))
+    if step >= columns or any(inputs[at].size % columns for at in by_column):
+        yield node, inputs, output
+        return
+    for first in range(0, columns, step):
+        cut, part = list(inputs), output[..., first : first + step]
+        for at in by_column:
+            rows = inputs[at].reshape(columns, -1)[first : first + step]
+            cut[at] = rows.reshape(-1, *inputs[at].shape[1:])
+        yield replace(node, attrs=node.attrs | {"N": part.shape[-1]}), cut, part
 
 
 def _cut(tensor: Array, axis: int, part: slice) -> Array:
@@ -55,11 +75,22 @@ def _cuts(node: Node, opset: int, tensors: Mapping[int, Array], output: Array) -
     elif op_type in ("Softmax", "LogSoftmax", "LayerNormalization") and rank:
         usual = 1 if op_type != "LayerNormalization" and opset < 13 else -1
         yield from broadcast(range(node.attrs.get("axis", usual) % rank))
-    elif node.operator in ("MatMul", "MatMulInteger") and min(tensors[0].ndim, tensors[1].ndim) > 1:
-        if all(each.size == 1 for at, each in tensors.items() if at > 1):
-            yield from broadcast(range(rank - 2), 2)
-            yield -1, {1: -1}
-            yield -2, {0: -2}
+    elif op_type in _PRODUCTS and min(tensors[0].ndim, tensors[1].ndim) > 1:
+        by_column = {at: -1 for at, each in tensors.items() if at > 1 and each.size > 1}
+        is_turned = any(node.attrs.get(key) for key in ("transA", "transBatchA", "transBatchB"))
+        if not is_turned and all(tensors[at].shape == output.shape[-1:] for at in by_column):
+            columns = -1, {1: -2 if node.attrs.get("transB") else -1, **by_column}
+            if op_type == "DynamicQuantizeMatMul":  # which takes its scale from the whole left operand
+                yield columns
+            else:
+                yield from (*broadcast(range(rank - 2), 2), columns, (-2, {0: -2}))
+    elif op_type in ("QuantizeLinear", "DequantizeLinear") and rank and 1 in tensors:
+        scaled = node.attrs.get("axis", 1) % rank if tensors[1].size > 1 else None
+        for axis in range(rank):
+            if node.attrs.get("block_size"):
+                yield from [(axis, dict.fromkeys(tensors, axis))] * (axis != scaled)
+            else:
+                yield axis, {0: axis, **{at: 0 for at in tensors if at and axis == scaled}}
     elif node.operator == "Gemm" and rank == 2:
         has_row = 2 in tensors and tensors[2].ndim and tensors[2].shape[-1] > 1
         yield 1, {1: 0 if node.attrs.get("transB") else 1, **({2: -1} if has_row else {})}

@@ -59,7 +59,7 @@ class Check:
                 ended = f"The time limit of {self.seconds:g} s was reached. Raise it with --time."
             except KeyboardInterrupt:
                 ended = "The check was interrupted."
-        return summary_of(self.path, self._tested, self._earlier, ended, time.monotonic() - self._began)
+            return summary_of(self.path, self._tested, self._earlier, ended, time.monotonic() - self._began)
 
     def _prepare(self, stack: ExitStack) -> None:
         """The workers load their runtimes while the model is read."""

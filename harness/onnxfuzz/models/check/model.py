@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, Value
-from hypothesis_onnx.dtypes import FLOATS
+from hypothesis_onnx.dtypes import BY_CODE, FLOATS, DType
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.generation.graphs.parts import made_by
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
+from onnxfuzz.models.check.stage_files import StageFiles
 from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
@@ -48,12 +49,17 @@ class Model:
         self.weights = MappedWeights(outline.extents)
         self.graph = self.weights.in_graph(outline.graph)
         self.outputs = port_names(self.graph.outputs)
-        self.size = sum(each.stat().st_size for each in {converted or path, *(each.file for each in outline.extents)})
-        has_half = any(each.dtype in FLOATS and each.itemsize < 4 for each in self.graph.constants.values())
-        self.slight = _SLIGHT_IN_HALF if has_half else _SLIGHT
+        self.stage_files = StageFiles(self.weights, scratch.absolute())
+        types = {each.dtype for each in self.graph.constants.values()}
+        types |= {BY_CODE[each.element_type] for each in outline.extents}
+        self.slight = _SLIGHT_IN_HALF if any(map(is_half, types)) else _SLIGHT
 
     def name_of(self, node: Node) -> str:
         return self.outline.names.get(node.outputs[0]) or next(filter(None, node.outputs), "")
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype in FLOATS and dtype.itemsize < 4
 
 
 class _OutlineReader(ModelReader):
@@ -115,8 +121,9 @@ class Machine:
         self._give_back_memory(model)
         return outcomes
 
-    def run(self, case: Case) -> Outcome:
-        return self._worker.run([_request(model_bytes(case), case, port_names(case.outputs))])[0]
+    def run(self, model: Model, case: Case) -> Outcome:
+        with nullcontext(model_bytes(case)) if self.runtime.adapter else model.stage_files.loadable(case) as loadable:
+            return self._worker.run([_request(loadable, case, port_names(case.outputs))])[0]
 
     def _give_back_memory(self, model: Model) -> None:
         """A process keeps much of what a large session has freed, so a new one takes its place."""

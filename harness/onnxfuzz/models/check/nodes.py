@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.expectation import Expectation, expect
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.expectation import Expectation, call_of, expect
 from hypothesis_onnx.generation.graphs.exported import as_meant
+from hypothesis_onnx.generation.sizes import bulk_of
 from hypothesis_onnx.generation.slices import sliced
-from hypothesis_onnx.results import Close
+from hypothesis_onnx.results import Close, in_proportion_to
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import Judgement, Verdict, judge
+from onnxfuzz.oracle.verdict import Judgement, Verdict, judge, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
 
 _KEPT = 512
@@ -28,6 +31,7 @@ class Ruling(NamedTuple):
 
 def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
     error, unjudged = 0.0, ""
+    outputs = [getattr(each, "items", each) for each in outputs]
     for part, returned in _parts(as_meant(case), outputs):
         try:
             expectation, outcome = expect(part, machine.runtime.catalogue), Outcome(returned)
@@ -39,9 +43,22 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
         error = max(error, _error(trial.expectation, returned))
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
-        if trial.verdict != Verdict.MATCH:
+        if trial.verdict != Verdict.MATCH and not (expectation.lenient and _agrees_anyway(part, outcome, machine)):
             unjudged = _why_unjudged(expectation, trial.judgement)
     return Ruling(error, None, unjudged)
+
+
+def _agrees_anyway(case: Case, outcome: Outcome, machine: Machine) -> bool:
+    """Exporters break harmless rules. A reference is not written for such a call, so only agreement says anything."""
+    node = case.nodes[0]
+    try:
+        call = call_of(node, case.values, case.opsets, machine.runtime.catalogue)
+        reference = declarations()[node.operator].reference
+        results = in_proportion_to(partial(bulk_of, call), partial(reference, call)) if reference else ()
+        named = zip(node.outputs, results if isinstance(results, tuple) else (results,))
+        return judge_outputs(case, [each for name, each in named if name], outcome).verdict == Verdict.MATCH
+    except Exception:
+        return False
 
 
 def thinned(value: Any) -> Any:
@@ -60,12 +77,12 @@ def _parts(case: Case, outputs: list[Any]) -> Iterator[tuple[Case, list[Any]]]:
     # A value that is read twice may be cut in two ways.
     names = tuple(f"{name} {at}" if name and name in node.inputs[:at] else name for at, name in enumerate(node.inputs))
     delivery = {new: case.delivery[old] for new, old in zip(names, node.inputs) if new}
-    for cut, output in sliced(node, case.opsets.get("", 0), inputs, outputs[0]):
+    for part, cut, output in sliced(node, case.opsets.get("", 0), inputs, outputs[0]):
         if output is outputs[0]:
             yield case, outputs
         else:
             values = {name: value for name, value in zip(names, cut) if name}
-            yield replace(case, nodes=(replace(node, inputs=names),), values=values, delivery=delivery), [output]
+            yield replace(case, nodes=(replace(part, inputs=names),), values=values, delivery=delivery), [output]
 
 
 def _error(expectation: Expectation, outputs: list[Any]) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 
 from hypothesis_onnx.case import Case, Node
 from hypothesis_onnx.generation.graphs.parts import made_by
-from hypothesis_onnx.generation.graphs.staging import draws_random_numbers
+from hypothesis_onnx.generation.graphs.staging import draws_random_numbers, large_views
 from onnxfuzz.harness import PATIENT
 from onnxfuzz.models.check.departure import Departure
-from onnxfuzz.models.check.model import Machine, Model, Scope, Values, case_of
+from onnxfuzz.models.check.model import Machine, Model, Scope, Values, case_of, is_half
 from onnxfuzz.models.check.nodes import Ruling, ruling_on, thinned
 from onnxfuzz.models.check.stages import Doubt, StageInquiry
 from onnxfuzz.models.check.walk import Walk, is_feedable
@@ -76,17 +76,22 @@ class Tracer:
         walk = self._walk
         while True:
             nodes = walk.schedule.nodes(walk.position, end)
-            values = walk.run(walk.case(walk.position, end, walk.scope, self._machine.plain, made_by(nodes)))[0]
-            values = self._one_by_one(nodes) if values is None else values
+            views = large_views(nodes, walk.scope, walk.scope.constants)
+            views = {name: view for name, view in views.items() if name not in self._model.outputs}
+            names = [name for name in made_by(nodes) if name not in views]
+            values = walk.run(walk.case(walk.position, end, walk.scope, self._machine.plain, names))[0]
+            values = self._one_by_one(nodes) if values is None else views | values
             if values is None:
                 return False
             if walk.can_stop_at(end, values):
                 break
             end = walk.further(end)
         known = walk.scope.plus(values)
+        halves = {name for name, each in values.items() if isinstance(each, np.ndarray) and is_half(each.dtype)}
         for node in nodes:
-            self._note(node, known)
-        self._largest = max([self._largest // 2, *(getattr(each, "nbytes", 0) for each in values.values())])
+            if views.keys().isdisjoint(node.outputs):
+                self._note(node, known, reads_rounded=not halves.isdisjoint(node.reads))
+        self._largest = max([self._largest // 2, *(getattr(values[name], "nbytes", 0) for name in names)])
         walk.advance(end, values)
         return True
 
@@ -115,7 +120,8 @@ class Tracer:
             values |= returned
         return values
 
-    def _note(self, node: Node, known: Scope) -> None:
+    def _note(self, node: Node, known: Scope, *, reads_rounded: bool) -> None:
+        """A runtime may keep float32 between float16 nodes, so that a node got more digits than were returned."""
         names = made_by([node])
         if not names or names[0] in self._trace.layers:
             return
@@ -125,7 +131,9 @@ class Tracer:
         elif not all(map(is_feedable, case.values.values())):
             ruling = Ruling(unjudged="an input is over 64 MB, or is a sequence that cannot be read back")
         else:
-            ruling = ruling_on(case, [getattr(each, "items", each) for each in outputs], self._machine)
+            ruling = ruling_on(case, outputs, self._machine)
+            if ruling.suspect and reads_rounded and (alone := self._walk.run(case)[0]):
+                ruling = ruling_on(case, list(alone.values()), self._machine)
         unjudged = self._tried(node, case, ruling.suspect) if ruling.suspect else ruling.unjudged
         values = (*case.values.values(), *outputs)
         work = sum(int(np.prod(each.shape)) for each in values if hasattr(each, "shape"))

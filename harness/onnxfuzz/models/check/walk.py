@@ -46,7 +46,7 @@ class Walk:
         return case_of(self.model, self.schedule.nodes(start, end), scope, names, settings)
 
     def run(self, case: Case) -> tuple[Values | None, Outcome]:
-        outcome = self.machine.run(case) if case.outputs else Outcome([])
+        outcome = self.machine.run(self.model, case) if case.outputs else Outcome([])
         if outcome.outputs is None:
             return None, outcome
         return {port.name: _as_value(value) for port, value in zip(case.outputs, outcome.outputs)}, outcome

@@ -1,5 +1,6 @@
 """From a model's file to its outline, without reading its weights."""
 
+import io
 import math
 from pathlib import Path
 
@@ -32,9 +33,10 @@ from onnxfuzz.store.onnx_reading.functions import inlined
 from onnxfuzz.store.onnx_reading.loading import binary_form, parsed_model
 from onnxfuzz.store.onnx_reading.parts import parts_of
 from onnxfuzz.store.onnx_reading.skeleton import LARGE, SIZE, START, skeleton
-from onnxfuzz.store.outline import PLACEHOLDER, Extent, Outline, Sample, mapped
+from onnxfuzz.store.outline import PLACEHOLDER, Apart, Extent, Outline, Sample, mapped
 
-_ALIGNMENT, _BLOCK = 64, 1 << 24
+_ALIGNMENT = 64
+_SMALLEST_APART = 1 << 18
 
 
 def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratch: Path) -> Outline:
@@ -50,7 +52,7 @@ def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratc
     model = parsed_model(skeleton(memoryview(mapped(file))))
     samples = _given_samples(path, inputs, model.graph)
     outside = [each for each in parts_of(model, onnx.TensorProto) if each.external_data]
-    extents = [_extent(each, file, converted or path) for each in outside]
+    extents = [_extent(each, file, converted or path, number) for number, each in enumerate(outside)]
     random = [node for node in parts_of(model, onnx.NodeProto) if draws_random_numbers(node.op_type, list(node.input))]
     seeded = _give_seeds(random)
     if seeded or (file != (converted or path) and extents):
@@ -69,7 +71,7 @@ def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratc
     return Outline(graph, opsets, names, extents, runnable.absolute(), seeded, bool(random), samples, undescribed)
 
 
-def _extent(tensor: onnx.TensorProto, file: Path, model: Path) -> Extent:
+def _extent(tensor: onnx.TensorProto, file: Path, model: Path, number: int) -> Extent:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     if tensor.data_type not in BY_CODE or tensor.data_type == tensor.STRING or min(tensor.dims, default=0) < 0:
         raise ValueError(f"tensor {tensor.name} has a type or a shape that raw data cannot have")
@@ -83,7 +85,21 @@ def _extent(tensor: onnx.TensorProto, file: Path, model: Path) -> Extent:
         raise ValueError(f"tensor {tensor.name} does not have the {size:,} bytes of data that its shape needs")
     if not 0 <= start <= file.stat().st_size - max(size, 1):
         raise ValueError(f"tensor {tensor.name} lies outside {file.name}, which has {file.stat().st_size:,} bytes")
-    return Extent(file, start, size, tensor.data_type, tuple(tensor.dims))
+    apart = _apart(tensor, f"weight-{number}", size) if size >= _SMALLEST_APART else None
+    return Extent(file, start, size, tensor.data_type, tuple(tensor.dims), apart)
+
+
+def _apart(tensor: onnx.TensorProto, location: str, size: int) -> Apart:
+    model = onnx.ModelProto()
+    alone = model.graph.initializer.add(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+    _place(alone, location, 0, size)
+    return Apart(tensor.name, location, model.SerializeToString())
+
+
+def _place(tensor: onnx.TensorProto, location: str, offset: int, size: int) -> None:
+    for key, value in {"location": location, "offset": offset, "length": size}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    tensor.data_location = tensor.EXTERNAL
 
 
 def _give_seeds(nodes: list[onnx.NodeProto]) -> int:
@@ -100,17 +116,13 @@ def _write_copy(model: onnx.ModelProto, tensors: list[onnx.TensorProto], extents
     with (folder / "weights").open("wb") as weights:
         for tensor, extent in zip(tensors, extents):
             tensor.ClearField("external_data")
-            with extent.file.open("rb") as source:
-                source.seek(extent.start)
-                if extent.size < LARGE:
-                    tensor.raw_data, tensor.data_location = source.read(extent.size), tensor.DEFAULT
-                    continue
+            if extent.size < LARGE:
+                extent.copy_to(content := io.BytesIO())
+                tensor.raw_data, tensor.data_location = content.getvalue(), tensor.DEFAULT
+            else:
                 weights.write(bytes(-weights.tell() % _ALIGNMENT))
-                for key, value in {"location": "weights", "offset": weights.tell(), "length": extent.size}.items():
-                    tensor.external_data.add(key=key, value=str(value))
-                tensor.data_location = tensor.EXTERNAL
-                for done in range(0, extent.size, _BLOCK):
-                    weights.write(source.read(min(_BLOCK, extent.size - done)))
+                _place(tensor, "weights", weights.tell(), extent.size)
+                extent.copy_to(weights)
     (folder / "copy.onnx").write_bytes(model.SerializeToString())
     return folder / "copy.onnx"
 

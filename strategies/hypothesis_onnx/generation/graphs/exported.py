@@ -24,12 +24,17 @@ def rows_indexed_by(case: Case, name: str) -> int:
 
 
 def as_meant(case: Case) -> Case:
-    """A one-node case as the spec spells it. PyTorch exports a real signal without the last axis of length 1."""
+    """A one-node case as the spec spells it.
+
+    PyTorch exports a real signal without its last axis of length 1, and builders of decoders give lengths as a column.
+    """
     node = case.nodes[0]
-    signal = case.values.get(node.inputs[0]) if node.operator == "STFT" and node.inputs else None
-    if isinstance(signal, np.ndarray) and signal.ndim == 2:
-        return replace(case, values=case.values | {node.inputs[0]: signal[..., None]})
-    return case
+    at = {"STFT": 0, "com.microsoft::GroupQueryAttention": 5}.get(node.operator, len(node.inputs))
+    tensor = case.values.get(node.inputs[at]) if at < len(node.inputs) else None
+    if not isinstance(tensor, np.ndarray) or tensor.ndim != 2:
+        return case
+    meant = tensor[..., None] if node.operator == "STFT" else tensor.ravel()
+    return replace(case, values=case.values | {node.inputs[at]: meant})
 
 
 def without_constant_nodes(case: Case) -> Case:

@@ -11,6 +11,7 @@ _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 # A fused kernel takes these in, so each stage that reads one computes it again.
 _ABSORBED = {"DequantizeLinear", "DynamicQuantizeLinear"}
 _SMALL_BRANCH = 8
+_LARGE_WEIGHT = 1 << 24
 
 
 def draws_random_numbers(op_type: str, inputs: Sequence[str]) -> bool:
@@ -20,6 +21,18 @@ def draws_random_numbers(op_type: str, inputs: Sequence[str]) -> bool:
 def constant_of(node: Node) -> Any:
     """The tensor of a node that the runtime turns into an initializer, or None."""
     return node.attrs.get("value") if node.operator == "Constant" and node.outputs else None
+
+
+def large_views(nodes: Iterable[Node], known: Mapping[str, Any], constants: Container[str]) -> dict[str, Any]:
+    """Large weights that are only transposed, as a decoder's table is for its logits. Their readers are judged on these."""
+    weights = (
+        (node, known[node.inputs[0]]) for node in nodes if node.operator == "Transpose" and node.inputs[0] in constants
+    )
+    return {
+        node.outputs[0]: weight.T
+        for node, weight in weights
+        if weight.nbytes > _LARGE_WEIGHT and node.attrs.get("perm", [1, 0]) == [1, 0] and weight.ndim == 2
+    }
 
 
 def has_large_branch(node: Node) -> bool:
