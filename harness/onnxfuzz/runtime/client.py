@@ -21,10 +21,11 @@ _NO_BLOCKS = "native coverage needs ONNX Runtime, on Linux on x86-64"
 class Worker:
     """Runs requests in another process. Whatever happens there costs one request."""
 
-    def __init__(self, runtime: Runtime, memory: int, coverage: bool) -> None:
+    def __init__(self, runtime: Runtime, memory: int, coverage: bool, largest_returned: int = 0) -> None:
         self._runtime, self._own_words = runtime, runtime.profile.own_words
         blocks = runtime.points_file() if coverage else None
         self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
+        self._config["largest_returned"] = largest_returned  # in bytes; 0 is the usual limit
         self._checks_off = {"coverage": _NO_BLOCKS} if coverage and not blocks else {}
         self._reported = False
         self._process: subprocess.Popen[bytes] | None = None

@@ -23,11 +23,17 @@ _PRODUCTS = ("MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantize
 Axes = dict[int, int]  # by an input's position, the axis along which it is cut
 
 
+def is_long_sum(node: Node) -> bool:
+    return node.op_type in (*_PRODUCTS, "MatMulNBits", "MatMulBnb4", "Gemm", "Conv", "ConvTranspose", "Einsum")
+
+
 def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator[tuple[Node, list[Any], Array]]:
     """The node, inputs and output of each part. A call that is small, or cannot be cut, is its own only part."""
     if node.op_type == "MatMulNBits" and output.ndim and output.shape[-1] == node.attrs.get("N"):
         yield from _columns_of_packed(node, inputs, output)
         return
+    if node.op_type == "GatherBlockQuantized":
+        inputs = _rows_picked(node, inputs)
     tensors = {at: each for at, each in enumerate(inputs) if isinstance(each, np.ndarray)}
     most = _ELEMENTS if node.op_type in _ELEMENTWISE else _MATRIX_ELEMENTS
     if max(each.size for each in (output, *tensors.values())) > most:
@@ -55,6 +61,18 @@ def _columns_of_packed(node: Node, inputs: list[Any], output: Array) -> Iterator
             rows = inputs[at].reshape(columns, -1)[first : first + step]
             cut[at] = rows.reshape(-1, *inputs[at].shape[1:])
         yield replace(node, attrs=node.attrs | {"N": part.shape[-1]}), cut, part
+
+
+def _rows_picked(node: Node, inputs: list[Any]) -> list[Any]:
+    """The reference dequantises a whole table, so it gets only the rows that are read."""
+    table, indices = inputs[:2]
+    is_by_row = table.ndim == 2 and not node.attrs.get("gather_axis") and node.attrs.get("quantize_axis", 1) % 2
+    fits = all(each is None or each.shape[:1] == table.shape[:1] for each in inputs[2:])
+    if not (is_by_row and fits and indices.size and 0 <= indices.min() <= indices.max() < len(table)):
+        return inputs
+    rows, positions = np.unique(indices, return_inverse=True)
+    picked = [None if each is None else each[rows] for each in (table, *inputs[2:])]
+    return [picked[0], positions.reshape(indices.shape).astype(indices.dtype), *picked[1:]]
 
 
 def _cut(tensor: Array, axis: int, part: slice) -> Array:

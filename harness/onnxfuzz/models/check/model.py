@@ -28,7 +28,7 @@ from onnxfuzz.targets.cpus import NATIVE
 
 # A real model may take long and need much. The time limit of the whole check ends one that never finishes.
 _SECONDS, _MEMORY = 3600.0, 1 << 40
-_MEMORY_OF_A_NODE = 2 << 30
+_MEMORY_OF_A_NODE, _LARGEST_VALUE = 2 << 30, 1 << 30
 # Relative drift that needs no explanation, for a model in float32 and for one with narrower floats.
 _SLIGHT, _SLIGHT_IN_HALF = 2e-4, 8e-3
 
@@ -95,7 +95,7 @@ class Machine:
         self.title = runtime.title + f" on {cpu}" * (cpu != NATIVE)
         self.deployed = USUAL_SETTINGS._replace(cpu=cpu)
         self.plain = self.deployed._replace(optimization="none")
-        self._worker = Worker(runtime if cpu == NATIVE else runtime.on(cpu), _MEMORY, False)
+        self._worker = Worker(runtime if cpu == NATIVE else runtime.on(cpu), _MEMORY, False, _LARGEST_VALUE)
 
     @cached_property
     def harness(self) -> Harness:

@@ -9,11 +9,12 @@ import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.dtypes import FLOATS, Array, epsilon, smallest_normal
 from hypothesis_onnx.expectation import Expectation, call_of, expect
 from hypothesis_onnx.generation.graphs.exported import as_meant
 from hypothesis_onnx.generation.sizes import bulk_of
-from hypothesis_onnx.generation.slices import sliced
-from hypothesis_onnx.results import Close, in_proportion_to
+from hypothesis_onnx.generation.slices import is_long_sum, sliced
+from hypothesis_onnx.results import Close, in_proportion_to, wide
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
 from onnxfuzz.oracle.trial import Trial
@@ -21,16 +22,19 @@ from onnxfuzz.oracle.verdict import Judgement, Verdict, judge, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
 
 _KEPT = 512
+# A gain is an error of this share or more, with one sign in nearly all of this many different values.
+_LEAST_GAIN, _LEAST_GAIN_ULPS, _NEARLY_ALL, _FEWEST_VALUES = 0.005, 4, 0.9, 64
 
 
 class Ruling(NamedTuple):
     error: float = 0.0  # relative, in a sample of the elements
     suspect: Trial | None = None
     unjudged: str = ""  # why
+    gain: float = 0.0  # by which a long sum is off throughout, though each element is within its tolerance
 
 
 def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
-    error, unjudged = 0.0, ""
+    error, unjudged, samples = 0.0, "", []
     outputs = [getattr(each, "items", each) for each in outputs]
     for part, returned in _parts(as_meant(case), outputs):
         try:
@@ -40,12 +44,29 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
             return Ruling(unjudged=f"its reference failed with {type(fault).__name__}")
         if expectation.readings:
             trial = machine.harness.rejudged(trial, outcome)
-        error = max(error, _error(trial.expectation, returned))
+        if sample := _sample(trial.expectation, returned[0]):
+            samples.append(sample)
+            error = max(error, drift(*sample).max_relative)
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
         if trial.verdict != Verdict.MATCH and not (expectation.lenient and _agrees_anyway(part, outcome, machine)):
             unjudged = _why_unjudged(expectation, trial.judgement)
-    return Ruling(error, None, unjudged)
+    return Ruling(error, None, unjudged, _gain(samples) if samples and is_long_sum(case.nodes[0]) else 0.0)
+
+
+def _gain(samples: list[tuple[Array, Array]]) -> float:
+    """The tolerance of a sum of many terms, or of narrow ones, exceeds 1% of it. Rounding errs both ways, though."""
+    due, returned = map(np.concatenate, zip(*samples))
+    if due.dtype not in FLOATS:
+        return 0.0
+    sizes = np.abs(wide(due))
+    large = (sizes >= max(float(np.median(sizes)), smallest_normal(due.dtype))) & np.isfinite(sizes)
+    if len(np.unique(sizes[large])) < _FEWEST_VALUES:
+        return 0.0
+    errors = wide(returned[large]) / wide(due[large]) - 1
+    gain = float(np.median(errors))
+    is_large = abs(gain) >= max(_LEAST_GAIN, _LEAST_GAIN_ULPS * epsilon(due.dtype))
+    return gain if is_large and np.mean(errors * gain > 0) >= _NEARLY_ALL else 0.0
 
 
 def _agrees_anyway(case: Case, outcome: Outcome, machine: Machine) -> bool:
@@ -78,19 +99,20 @@ def _parts(case: Case, outputs: list[Any]) -> Iterator[tuple[Case, list[Any]]]:
     names = tuple(f"{name} {at}" if name and name in node.inputs[:at] else name for at, name in enumerate(node.inputs))
     delivery = {new: case.delivery[old] for new, old in zip(names, node.inputs) if new}
     for part, cut, output in sliced(node, case.opsets.get("", 0), inputs, outputs[0]):
-        if output is outputs[0]:
+        if cut is inputs:
             yield case, outputs
         else:
             values = {name: value for name, value in zip(names, cut) if name}
             yield replace(case, nodes=(replace(part, inputs=names),), values=values, delivery=delivery), [output]
 
 
-def _error(expectation: Expectation, outputs: list[Any]) -> float:
-    due, returned = (expectation.outputs or [None])[0], outputs[0]
+def _sample(expectation: Expectation, returned: Any) -> tuple[Array, Array] | None:
+    """The same elements of the reference's first output and of the runtime's."""
+    due = (expectation.outputs or [None])[0]
     due = due.value if isinstance(due, Close) else due
     if not isinstance(due, np.ndarray) or not isinstance(returned, np.ndarray) or due.shape != returned.shape:
-        return 0.0
-    return drift(thinned(due).astype(returned.dtype), thinned(returned)).max_relative
+        return None
+    return thinned(due).astype(returned.dtype), thinned(returned)
 
 
 def _why_unjudged(expectation: Expectation, judgement: Judgement) -> str:

@@ -20,7 +20,7 @@ from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.store.outline import Sample
 
 # Of the values that one run brings back, going by the largest value of late.
-_RETURNED_BYTES = 32 << 20
+_RETURNED_BYTES, _FIRST_GUESS = 32 << 20, 2 << 20
 _LIMITS = PATIENT._replace(seconds=60, thorough=False)
 _MOST_DEPARTURES = 5
 _ENDINGS = (*FATAL, Verdict.HANG, Verdict.REFUSED_VALID)
@@ -54,9 +54,7 @@ class Tracer:
     def __init__(self, model: Model, machine: Machine, trace: Trace, *, judging: bool) -> None:
         self._model, self._machine, self._trace, self._judging = model, machine, trace, judging
         self._walk = Walk(model, machine, trace.sample)
-        self._largest = max(
-            (each.nbytes for each in trace.sample.feeds.values() if type(each) is np.ndarray), default=0
-        )
+        self._largest = max([_FIRST_GUESS, *(getattr(each, "nbytes", 0) for each in trace.sample.feeds.values())])
         self._by_operator: dict[str, Departure] = {}
 
     def run(self, progress: Callable[[float], None]) -> None:
@@ -129,16 +127,27 @@ class Tracer:
         if not self._judging or draws_random_numbers(node.op_type, node.inputs):
             ruling = Ruling()
         elif not all(map(is_feedable, case.values.values())):
-            ruling = Ruling(unjudged="an input is over 64 MB, or is a sequence that cannot be read back")
+            ruling = Ruling(unjudged="an input is over 1 GB, or is a sequence that cannot be read back")
         else:
             ruling = ruling_on(case, outputs, self._machine)
             if ruling.suspect and reads_rounded and (alone := self._walk.run(case)[0]):
                 ruling = ruling_on(case, list(alone.values()), self._machine)
+        if ruling.gain:
+            self._note_gain(node, ruling.gain)
         unjudged = self._tried(node, case, ruling.suspect) if ruling.suspect else ruling.unjudged
         values = (*case.values.values(), *outputs)
         work = sum(int(np.prod(each.shape)) for each in values if hasattr(each, "shape"))
         name = self._model.name_of(node)
         self._trace.layers[names[0]] = Layer(name, node.operator, work, ruling.error, unjudged, thinned(outputs[0]))
+
+    def _note_gain(self, node: Node, gain: float) -> None:
+        if earlier := self._by_operator.get(node.operator):
+            earlier.alike += 1
+            return
+        expected = "errors of both signs, as rounding gives"
+        happened = f"its values are {abs(gain):.1%} too {'large' if gain > 0 else 'small'} throughout"
+        departure = Departure(Verdict.WRONG_RESULT, expected, happened, [self._model.name_of(node)], [node.operator])
+        self._add(self._by_operator.setdefault(node.operator, departure))
 
     def _tried(self, node: Node, case: Case, suspect: Trial) -> str:
         """Returns why a node stays unjudged, if it does."""

@@ -11,7 +11,7 @@ import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
-from . import protocol
+from . import protocol, values
 from .backend import Backend
 from .deadlock import LOOK_SECONDS, DeadlockWatch
 from .executor import Executor, Instruments
@@ -73,6 +73,7 @@ class Supervisor:
     def __init__(self, config: dict[str, Any], outbox: Outbox) -> None:
         self._outbox = outbox
         self._backend = _make_backend(config)
+        values.LARGEST_RETURNED = config.get("largest_returned") or values.LARGEST_RETURNED
         self._needed_memory, self._spare_memory = config["memory"], config["spare_memory"]
         self._instruments = Instruments()
         self._traced = self._announced = False

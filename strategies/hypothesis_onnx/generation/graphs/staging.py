@@ -24,7 +24,7 @@ def constant_of(node: Node) -> Any:
 
 
 def large_views(nodes: Iterable[Node], known: Mapping[str, Any], constants: Container[str]) -> dict[str, Any]:
-    """Large weights that are only transposed, as a decoder's table is for its logits. Their readers are judged on these."""
+    """Large weights that are only transposed, as a table is for the logits. Their readers are judged on these."""
     weights = (
         (node, known[node.inputs[0]]) for node in nodes if node.operator == "Transpose" and node.inputs[0] in constants
     )
