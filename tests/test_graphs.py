@@ -192,7 +192,7 @@ def test_a_defect_behind_a_discontinuity_is_still_found(old_harness):
 def test_the_blame_falls_on_the_last_pass_that_a_failure_needs():
     assert pass_at_fault(lambda off: {"ConstantFolding", "Pad_Fusion"}.isdisjoint(off)) == "Pad_Fusion"
     assert pass_at_fault(lambda off: PASSES[-1] not in off) == PASSES[-1]
-    assert pass_at_fault(lambda off: True) == ""
+    assert pass_at_fault(lambda off: True) == pass_at_fault(lambda off: False) == ""
 
 
 def test_shares_of_time(harness):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.draw import Choices
+from hypothesis_onnx.dtypes import FLOAT16
 from hypothesis_onnx.generation.graphs.composing import draw_graph, refilled, regrow
 from hypothesis_onnx.subgraphs import all_nodes
 from onnxfuzz.engines.family import Drawn, Family
@@ -11,7 +12,7 @@ from onnxfuzz.harness import GRAPHS
 from onnxfuzz.targets.session_config import draw_config
 
 _RERUNS = 2
-_CONFIGURED = 0.3
+_CONFIGURED, _PLANNED, _PLANNED_WITH_CASTS = 0.3, 0.12, 0.6
 
 
 class GraphFamily(Family):
@@ -21,8 +22,11 @@ class GraphFamily(Family):
         graph = draw_graph(choices, self.catalogue, self.scope.operators)
         if choices.chance(_CONFIGURED):
             graph = with_config(choices, graph)
-            # The arena hides the guard pages, but only with it do the reruns follow a memory plan.
-            graph = replace(graph, settings=graph.settings._replace(arena=choices.chance()))
+        # The arena hides the guard pages, but only with it do the reruns follow a memory plan. That plan also holds
+        # the values of the casts that the runtime puts around float16.
+        has_halves = any(getattr(value, "dtype", None) == FLOAT16 for value in graph.values.values())
+        if choices.chance(_PLANNED_WITH_CASTS if has_halves else _PLANNED):
+            graph = replace(graph, settings=graph.settings._replace(arena=True))
         return with_reruns(graph, further)
 
     def near(self, case: Case, choices: Choices) -> list[Drawn]:

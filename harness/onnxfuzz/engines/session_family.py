@@ -10,7 +10,7 @@ from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.calls import draw_call, mutant_cases
 from hypothesis_onnx.generation.graphs.composing import draw_graph, draw_graph_from
 from hypothesis_onnx.generation.large import draw_large_call, weighted_operators
-from hypothesis_onnx.generation.programs import draw_program, with_bias, with_free_shapes, with_given_output
+from hypothesis_onnx.generation.programs import draw_program, with_epilogue, with_free_shapes, with_given_output
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.engines.family import Drawn, Family, Scope
 from onnxfuzz.engines.graph_family import with_config
@@ -90,8 +90,8 @@ class SessionFamily(Family):
         if call is None:
             return None
         case = call.to_case(_deliveries(choices, call, weights=0.9), Settings())
-        if choices.chance():
-            case = with_bias(choices, case, self.catalogue)
+        if choices.chance(0.6):
+            case = with_epilogue(choices, case, self.catalogue)
         elif choices.chance(0.2):
             case = draw_graph_from(choices, call) or case
         return replace(case, settings=Settings(config=((key, choices.choice(ENTRIES[key].values)),) if key else ()))

@@ -22,7 +22,7 @@ from onnxfuzz.targets.session_config import innermost_gist, is_limit_of_saving
 SESSIONS = "sessions"
 RACE_RUNS, _LATER_RUNS = 250, 3
 # The runtime gives no smaller work to its threads.
-_FEWEST_ELEMENTS_SHARED = 1000
+FEWEST_ELEMENTS_SHARED = 1000
 # What a run on other inputs can do that would be mistaken for the program's doing.
 _SPREADING = (*FATAL, Verdict.HANG, Verdict.MEMORY, Verdict.ACCEPTED_INVALID)
 
@@ -37,7 +37,7 @@ def repeated_for_races(trial: Trial) -> Case | None:
         worth_it = outcome.runs > 0 and not trial.culprit and not case.program
     else:
         calls_at_once = case.settings.parallel or any(step.action == "together" for step in case.program)
-        worth_it = calls_at_once or case.elements >= _FEWEST_ELEMENTS_SHARED or bool(outcome.refusal)
+        worth_it = calls_at_once or case.elements >= FEWEST_ELEMENTS_SHARED or bool(outcome.refusal)
     return replace(case, settings=case.settings._replace(runs=RACE_RUNS)) if worth_it else None
 
 

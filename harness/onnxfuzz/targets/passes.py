@@ -41,4 +41,5 @@ RULE_SETS = ("Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer")
 def pass_at_fault(fails_without: Callable[[tuple[str, ...]], bool]) -> str:
     """The pass with which a failure begins as passes are enabled one by one, or "" if it needs none of them."""
     enabled = bisect_left(range(len(PASSES)), True, key=lambda count: fails_without(PASSES[count:]))
-    return PASSES[enabled - 1] if enabled else ""
+    # A failure that needs an earlier run of its session shows with no passes, and the search ends at the last.
+    return PASSES[enabled - 1] if enabled and (enabled < len(PASSES) or fails_without(())) else ""

@@ -182,9 +182,11 @@ def _simpler_lists(numbers: list[int]) -> Iterator[list[int]]:
 
 def smaller_integers(case: Case) -> Iterator[Case]:
     for position, node in enumerate(case.nodes):
+        # Beside a list of weights or labels, whole numbers are keys. Lower keys make another table, not a simpler one.
+        rows = {np.size(each) for each in node.attrs.values() if type(each) in (Floats, Strings, np.ndarray)} - {1}
         for name, value in node.attrs.items():
-            if type(value) in (int, list):
-                for numbers in _simpler_lists(value if type(value) is list else [value]):
+            if type(value) is int or (type(value) is list and len(value) not in rows):
+                for numbers in _simpler_lists([value] if isinstance(value, int) else value):
                     simpler = numbers if type(value) is list else numbers[0]
                     yield _with_node(case, position, replace(node, attrs=node.attrs | {name: simpler}))
             elif type(value) in (Floats, Strings) and len(value) > 1:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Delivery, Settings
 from hypothesis_onnx.draw import Choices
@@ -40,6 +42,9 @@ _WEIGHTS = {
 _THREADS = (2, 2, 2, 3, 4, 4, 7, 1, 1)
 # A race needs luck, and another run costs far less than a reference.
 _RUNS_WITH_THREADS = 4
+# On a busy machine, two threads meet in one place only when one is interrupted there.
+_RUNS_WITH_COLLISIONS, _WRITERS_PER_PLACE = 64, 4
+_INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
 _ATTEMPTS = 24
 
 
@@ -70,12 +75,24 @@ def deliver_large(choices: Choices, call: Call) -> Case:
     fed: Delivery = choices.choice(("undeclared", "declared", "declared", "symbolic"))
     later: Delivery = "constant" if choices.chance() else fed
     threads = choices.choice(_THREADS)
+    runs = _RUNS_WITH_COLLISIONS if _has_colliding_indices(call) else _RUNS_WITH_THREADS
     settings = Settings(
         optimization=choices.choice(("none", "all")),
         threads=threads,
         arena=choices.chance(0.4),
         prepack=not choices.chance(0.1),
         guard=choices.choice(("after", "after", "after", "before")),
-        runs=_RUNS_WITH_THREADS if threads > 1 else 1,
+        runs=runs if threads > 1 else 1,
     )
     return call.to_case([fed, *[later] * len(call.inputs)], settings)
+
+
+def _has_colliding_indices(call: Call) -> bool:
+    """Whether an input that can only hold indices names the same few places again and again."""
+    return any(
+        type(value) is np.ndarray
+        and value.size > _WRITERS_PER_PLACE
+        and _INDEX_TYPES.issuperset(call.schema.types.get(kind := call.schema.input(at).type, (kind,)))
+        and value.size > _WRITERS_PER_PLACE * (int(value.max()) - int(value.min()) + 1)
+        for at, value in enumerate(call.inputs)
+    )

@@ -13,11 +13,13 @@ from hypothesis_onnx.generation.graphs.composing import refilled
 from hypothesis_onnx.generation.values import pool
 from hypothesis_onnx.packaging import declared_shape
 from hypothesis_onnx.program import with_inputs_of
+from hypothesis_onnx.results import wide
 from hypothesis_onnx.schemas.catalogue import Catalogue
 
 _FORMS = ("onnx", "external", "external", "external", "prepacked", "ort", "ort", "compiled", "compiled-external")
 _THRESHOLDS = (0, 0, 0, 0, 16, 128, 1024)
 _ACTIVITIES = ("run",) * 2 + ("other",) * 5 + ("bind",) * 2 + ("refuse", "together", "together")
+_FUSED_ACTIVATIONS = ("Relu", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid")
 _LARGEST_RESIZED = 1 << 16
 
 
@@ -132,20 +134,31 @@ def with_given_output(choices: Choices, case: Case) -> Case:
     return replace(case, outputs=(*case.outputs, Port(name, type_of(case.values[name]))))
 
 
-def with_bias(choices: Choices, case: Case, catalogue: Catalogue) -> Case:
-    """Add a constant along the last axis of the first output, which the optimiser may hand to the kernel before."""
+def with_epilogue(choices: Choices, case: Case, catalogue: Catalogue) -> Case:
+    """Add what the optimiser may hand to the kernel before: a bias or a factor, and an activation."""
     outputs = expect(case, catalogue).outputs
     try:
         result = concrete(outputs[0]) if outputs else None
     except NoReferenceError:
         return case
-    if type(result) is not np.ndarray or not result.ndim or result.dtype not in FLOATS or result.itemsize < 2:
+    if type(result) is not np.ndarray or not result.size or not result.ndim:
         return case
+    if result.dtype not in FLOATS or result.itemsize < 2 or not np.isfinite(size := np.abs(wide(result)).mean()):
+        return case
+    is_image = result.ndim > 3 and choices.chance(0.8)
+    shape = (result.shape[1], *[1] * (result.ndim - 2)) if is_image else result.shape[-1:]
+    operator = choices.choice(("Add",) * 5 + ("Mul",))
+    operand = choices.window(pool(result.dtype, "whole"), shape if operator == "Add" or is_image else ())
+    if operator == "Add":  # a small bias would hide in the tolerance of a long sum
+        operand = (wide(operand) * np.clip(np.rint(size / 4), 1, 1000)).astype(result.dtype)
+    nodes = [Node(operator, (case.outputs[0].name, "operand"), ("combined",))]
+    if choices.chance(0.25):
+        nodes.append(Node(choices.choice(_FUSED_ACTIVATIONS), ("combined",), ("activated",)))
     return replace(
         case,
-        nodes=(*case.nodes, Node("Add", (case.outputs[0].name, "added"), ("biased",))),
+        nodes=(*case.nodes, *nodes),
         opsets={"": 17} | case.opsets,
-        values=case.values | {"added": choices.window(pool(result.dtype, "whole"), result.shape[-1:])},
-        delivery=case.delivery | {"added": "constant"},
-        outputs=(Port("biased"), *case.outputs[1:]),
+        values=case.values | {"operand": operand},
+        delivery=case.delivery | {"operand": "constant"},
+        outputs=(Port(nodes[-1].outputs[0]), *case.outputs[1:]),
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, FLOATS, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Array
 from hypothesis_onnx.ops.ml._scores import EPSILON, Scores
 from hypothesis_onnx.results import UnspecifiedError, affordable, wide
 
@@ -83,7 +83,17 @@ def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
             nodes += (DrawnNode(tree), DrawnNode(tree))
         if (trees < 9 or draw.room) and draw.chance(0.15):
             _add_chain(draw, nodes, leaves[-1], features)
+    if draw.chance(0.6):
+        forest.examples = _at_thresholds(draw, nodes, max(rows, draw.choice((0, 8, 16, 24))), features)
     return forest
+
+
+def _at_thresholds(draw: Draw, nodes: list[DrawnNode], rows: int, features: int) -> Array:
+    """Examples that equal a threshold or lie beside one, so that they take both branches of a test for equality."""
+    thresholds = np.array([0.0, *(node.threshold for node in nodes if node.mode != LEAF)])
+    options = np.concatenate([thresholds] * 4 + [thresholds - 1, thresholds + 1])
+    picks = draw.tensor(INT64, (rows, features), between=(0, 1 << 20))
+    return np.asarray(options[picks % len(options)].astype(draw.dtype(0)))
 
 
 def _add_chain(draw: Draw, nodes: list[DrawnNode], at: int, features: int) -> None:

@@ -29,7 +29,7 @@ from hypothesis_onnx.rules import Assumption, Refusable, Rule, has_shape, one_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 # With fewer updates, one thread is done before the next has woken.
-_CROWDS = (1 << 16, 1 << 17, 1 << 18)
+_CROWDS = (1 << 18, 1 << 19)
 
 
 def _reduction(draw: Draw) -> str | None:
@@ -48,12 +48,15 @@ def _distinct(draw: Draw, count: int, shape: Shape) -> Array:
 
 
 def _is_crowded(draw: Draw) -> bool:
-    return bool(draw.room) and draw.has("reduction") and draw.dtype(0) != STRING and draw.chance(0.6)
+    if not (draw.room and draw.has("reduction") and draw.chance(0.7)):
+        return False
+    draw.favour(0, "tensor(float)", 0.5)
+    return draw.dtype(0) not in (STRING, FLOAT16, BFLOAT16)
 
 
 def _crowded_call(draw: Draw, *, by_tuples: bool) -> Call:
     """Many updates meet in few rows, as when a graph network sums its messages. Threads then write to one place."""
-    rows, width = draw.choice((4, 1, 16, 300)), draw.choice((8, 1, 3, 64, 256))
+    rows, width = draw.choice((4, 1, 16, 4, 300)), draw.choice((8, 1, 3, 8, 64, 256))
     count = threshold_extent(draw, draw.choice(_CROWDS) // width)
     reduction = draw.choice(("add", "add", *list(_REDUCTIONS)[: 4 if draw.opset >= 18 else 2]))
     # Small whole numbers add up exactly in any order, and so do products of signs: one lost update shows.

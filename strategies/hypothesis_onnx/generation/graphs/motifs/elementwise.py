@@ -4,8 +4,15 @@ import math
 
 from hypothesis_onnx.dtypes import CODE, FLOAT, FLOAT16
 from hypothesis_onnx.generation.graphs.builder import Builder
-from hypothesis_onnx.generation.graphs.motifs.motif import ANY, REAL, TOKENS, commuted, motif, scalar
+from hypothesis_onnx.generation.graphs.motifs.motif import ANY, COMMON, REAL, TOKENS, commuted, motif, scalar
 from hypothesis_onnx.generation.graphs.steering import join, join_any
+
+_LAYER_INPUT = TOKENS._replace(types=(FLOAT16, FLOAT16, FLOAT))
+_NORMALIZATIONS = (
+    *("LayerNormalization",) * 3,
+    *("SimplifiedLayerNormalization", "RMSNormalization", "com.microsoft::SkipLayerNormalization", "Softmax"),
+    *("InstanceNormalization", "BatchNormalization", "GroupNormalization", "LpNormalization"),
+)
 
 
 def _biased(graph: Builder, x: str) -> str:
@@ -111,3 +118,13 @@ def skip_normalization(graph: Builder, x: str) -> str:
     total = commuted(graph, "Add", _biased(graph, x), skip if graph.chance(0.25) else graph.peer(x))
     y = layer_normalization(graph, total)
     return graph.add("Add", y, total) if graph.chance(0.15) else y
+
+
+@motif(_LAYER_INPUT, 4, large=True, opsets=(17, 18, 21, 23))
+def stacked_layers(graph: Builder, x: str) -> str:
+    """One layer several times. A memory plan gives its values, and the casts around float16, each other's buffers."""
+    operator = graph.operator(graph.choice((_NORMALIZATIONS, _NORMALIZATIONS, COMMON)))
+    for _ in range(graph.integer(2, 3)):
+        y = layer_normalization(graph, x) if operator == "LayerNormalization" else join(graph, operator, x)
+        x = commuted(graph, "Add", y, x) if graph[y].shape == graph[x].shape and graph.chance(0.8) else y
+    return x

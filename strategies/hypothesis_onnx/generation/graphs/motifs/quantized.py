@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hypothesis_onnx import dtypes
-from hypothesis_onnx.dtypes import BY_NAME, CODE, FLOAT, FLOATS, INT8, INT32, UINT8, Array, DType
+from hypothesis_onnx.dtypes import BY_NAME, CODE, FLOAT, FLOATS, INT8, INT32, UINT8, Array, DType, Shape
 from hypothesis_onnx.generation.graphs.builder import Builder
 from hypothesis_onnx.generation.graphs.motifs.convolutional import filters, pool, upsampled
 from hypothesis_onnx.generation.graphs.motifs.motif import (
@@ -20,6 +20,7 @@ from hypothesis_onnx.generation.graphs.motifs.motif import (
     widened,
 )
 from hypothesis_onnx.generation.graphs.steering import join, join_any
+from hypothesis_onnx.generation.requests import main_input
 
 _FUSED: tuple[str, ...] = (
     "Add",
@@ -35,6 +36,10 @@ _FUSED: tuple[str, ...] = (
 ) * 2
 _FUSED += (*MOVEMENTS, "ReduceMax", "ReduceMin", "ArgMax", "Split", "TopK", "Abs", "DepthToSpace", "SpaceToDepth")
 _FUSED += ("Resize", "MaxPool", "AveragePool", "GlobalAveragePool", "Gemm", "ConvTranspose", "ReduceMean")
+_WEIGHTED = ("Gemm", "Conv", "ConvTranspose", "MatMul", "InstanceNormalization", "LayerNormalization")
+_MOVING = (*MOVEMENTS, "MaxPool", "ReduceMax", "ReduceMin", "TopK", "Abs", "DepthToSpace", "SpaceToDepth")
+_WITH_ATTRIBUTES: tuple[str, ...] = ("Gemm", "Conv") * 4 + ("AveragePool", "MaxPool", "Softmax", "Resize") * 2
+_WITH_ATTRIBUTES += ("LeakyRelu", "Concat", "Split", "Pad", *_WEIGHTED)
 _WIDE_AND_NARROW = tuple(BY_NAME[name] for name in ("uint16", "int16", "int4", "uint4"))
 
 
@@ -78,7 +83,8 @@ def _stored(
     grid = _grid(graph, value, dtype, axis if graph.opset >= 13 else None)
     # Sums of two byte products saturate on some processors, which is documented, unless weights keep to 7 bits.
     low, high = (each // (1 if fed or dtype != INT8 else 2) for each in dtypes.integer_range(dtype))
-    contents = (graph.filled(value.shape, UINT8, "any").astype(np.int64) * 257 % (high - low + 1) + low).astype(dtype)
+    codes = graph.filled(value.shape, UINT8, "any").astype(np.int64) * 257 % (high - low + 1) + low
+    contents = np.asarray(codes).astype(dtype)
     name = (graph.input if fed else graph.constant)(contents.T.copy() if turned else contents)
     return _dequantize(graph, graph.add("Transpose", name) if turned else name, grid), grid
 
@@ -126,6 +132,36 @@ def between_pairs(graph: Builder, x: str) -> str:
     return _leaving(graph, y, dtype, grid if graph.chance(0.8 if moved else 0.1) else None)
 
 
+@motif(SINGLE, 12, large=True)
+def quantized_call(graph: Builder, _: str) -> str:
+    """A call from the operator's own strategy, as a quantiser leaves it. The integer kernel gets every attribute."""
+    operator, dtype, grids = (
+        graph.operator(graph.choice((_WITH_ATTRIBUTES,) * 3 + (_FUSED,))),
+        _type(graph),
+        list[Grid](),
+    )
+    schema = graph.schema(operator)
+    main = main_input(schema)
+
+    def supply(at: int, value: Array) -> str:
+        if at <= main:
+            grids.clear()
+        if value.dtype not in FLOATS or not value.size or schema.input(at).type != schema.input(main).type:
+            return graph.constant(value)
+        if operator not in _WEIGHTED or not grids:
+            name, grid = _stored(graph, value, dtype, fed=not grids or graph.chance())
+        elif len(grids) == 1:
+            axis = graph.maybe(graph.choice((0, value.ndim - 1)), 0.25 * bool(value.ndim))
+            name, grid = _stored(graph, value, graph.choice((INT8, INT8, dtype)), axis)
+        else:
+            return _integer_bias(graph, value.shape, grids[0], grids[1])
+        grids.append(grid)
+        return name
+
+    y = join(graph, operator, None, supply)
+    return _leaving(graph, y, dtype, grids[0] if grids and operator in _MOVING and graph.chance(0.7) else None)
+
+
 @motif(SINGLE, 3)
 def lone_pairs(graph: Builder, x: str) -> str:
     """Pairs in a row are merged, and a pair is copied across the operators that only move elements."""
@@ -146,11 +182,15 @@ def _weights_and_bias(graph: Builder, x: str, grid: Grid, shape: tuple[int, ...]
     weights, own = _stored(graph, value, graph.choice((INT8, INT8, UINT8)), graph.maybe(axis, 0.4))
     if graph.chance(0.4):
         return weights, graph.constant(graph.like(x, (shape[axis],))) if graph.chance(0.3) else None
-    scale = graph[grid.scale].max() * graph[own.scale] * graph.choice((1,) * 7 + (2,))
-    bias = graph.constant(graph.filled((shape[axis],), INT32, "bytes") * 20)
-    return weights, _dequantize(
-        graph, bias, Grid(graph.constant(scale, graph[x].dtype), None, 0 if scale.ndim else None)
-    )
+    return weights, _integer_bias(graph, (shape[axis],), grid, own)
+
+
+def _integer_bias(graph: Builder, shape: Shape, data: Grid, weights: Grid) -> str:
+    """On the grid of the products, and large enough to show beside their sum."""
+    scale = graph[data.scale].max() * graph[weights.scale] * graph.choice((1,) * 7 + (2,))
+    bias = graph.constant(np.asarray(graph.filled(shape, INT32, "bytes") * graph.choice((20, 100))))
+    axis = len(shape) - 1 if scale.ndim else None
+    return _dequantize(graph, bias, Grid(graph.constant(scale, graph[data.scale].dtype), None, axis))
 
 
 @motif(IMAGE, 5)
