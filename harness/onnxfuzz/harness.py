@@ -19,6 +19,7 @@ from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.malformed import expect_of_file, judge_file
 from onnxfuzz.oracle.precision import at_precision
 from onnxfuzz.oracle.saturation import is_saturation
+from onnxfuzz.oracle.threads import difference_of_threads
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge
 from onnxfuzz.runtime.encoded import Encoded
@@ -111,7 +112,8 @@ class Harness:
             model = None
             for (each, expectation), outcome in zip(expected, outcomes):
                 is_rerun = each.model is model and each.case.settings is trials[-1].case.settings
-                trials.append(self._trial(each.case, expectation, outcome, budget, trials[-1] if is_rerun else None))
+                trial = self._trial(each.case, expectation, outcome, budget, trials[-1] if is_rerun else None)
+                trials.append(self._against_one_thread(trial, outcome, budget))
                 model = each.model
             return trials
 
@@ -127,7 +129,8 @@ class Harness:
     def rejudged(self, trial: Trial, outcome: Outcome, budget: Budget = PATIENT) -> Trial:
         """A trial as it would have been with another outcome, such as one with a planted fault."""
         with np.errstate(all="ignore"):
-            return self._trial(trial.case, trial.expectation, outcome, budget, None)
+            again = self._trial(trial.case, trial.expectation, outcome, budget, None)
+            return self._against_one_thread(again, outcome, budget)
 
     def note_fault(self, operator: str, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -190,6 +193,13 @@ class Harness:
         except Exception as error:  # in a reference's own check of an output, or in a limit
             self.note_fault(_subject(case), error)
             return Trial(case, expectation, outcome, Judgement(Verdict.UNCHECKED))
+
+    def _against_one_thread(self, trial: Trial, outcome: Outcome, budget: Budget) -> Trial:
+        if trial.case.settings.threads == 1 or trial.verdict not in (Verdict.MATCH, Verdict.UNCHECKED):
+            return trial
+        run = _FurtherRuns(self, budget, trial.outcome, None).outcome
+        found = difference_of_threads(trial.case, trial.expectation, outcome, run)
+        return Trial(trial.case, trial.expectation, trial.outcome, found) if found else trial
 
     def _trial_of_answers(self, case: Case, expectation: Expectation, outcome: Outcome, budget: Budget) -> Trial:
         # A pass is blamed by single runs, which would not show these failures.

@@ -54,7 +54,7 @@ class Worker:
     def footprint(self, request: Request) -> frozenset[int]:
         """The starts of the library's functions that a request enters while it runs. `Runtime.frames` names them.
 
-        It is empty for a case that dies or does not load, and where "stacks" is among the checks that are off.
+        It is empty for a case that dies or does not load, in a worker with coverage, and where there are no stacks.
         """
         return self._run([request._replace(thorough=False, footprint=True)], False, b"")[0].entered
 

@@ -73,6 +73,8 @@ class Executor:
             for request, following in zip(requests, [*requests[1:], None]):
                 outbox.enter(protocol.LOADING)
                 threads = request.threads
+                if request.watched and self._breakpoints:
+                    self._breakpoints.arm(request.watched)
                 if self._cap:
                     self._cap.allow_threads(threads)
                 _limit_time(request.seconds)

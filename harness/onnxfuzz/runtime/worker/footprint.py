@@ -54,4 +54,4 @@ class Footprint:
         if self._searchable[index] != offset:
             return None
         self._entered[index] = 1
-        return None if self._replaced[index] == INT3 else bytes(self._replaced[index : index + 1])
+        return bytes(self._replaced[index : index + 1])

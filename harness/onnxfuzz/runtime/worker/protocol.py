@@ -87,6 +87,7 @@ class Request(NamedTuple):
     trap: tuple[str, int] | None = None  # make this damage fault, in buffers of this size
     program: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # methods of `Program` with their arguments
     folder: str = ""  # under which a program may keep files
+    watched: bytes = b""  # points to report even if an earlier request has reached them
 
     @property
     def callers(self) -> int:

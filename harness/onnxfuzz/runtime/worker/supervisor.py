@@ -126,12 +126,13 @@ class Supervisor:
         from .breakpoints import Breakpoints
         from .footprint import Footprint
 
-        self._instruments = self._instruments._replace(footprint=Footprint(self._image))
         try:
             if blocks_file:
                 self._instruments = self._instruments._replace(breakpoints=Breakpoints(self._image, blocks_file))
+                return
         except OSError as error:
             self._checks_off["coverage"] = str(error.strerror)
+        self._instruments = self._instruments._replace(footprint=Footprint(self._image))
 
     def serve(self) -> None:
         if not hasattr(os, "fork"):
@@ -149,6 +150,8 @@ class Supervisor:
         while True:
             os.ftruncate(2, 0)
             os.lseek(2, 0, os.SEEK_SET)
+            if self._instruments.breakpoints:
+                self._instruments.breakpoints.catch_up()
             # `_stop` would wait for ever on a child that it does not yet know of.
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
             self._child = _fork()
@@ -177,9 +180,7 @@ class Supervisor:
             signal.signal(signal.SIGUSR1, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
             if self._traced:
-                from .tracer import be_traced
-
-                be_traced(self._pid)
+                self._ask_for_tracer()
             elif self._recorder:
                 self._recorder.install()
             code = _REPLACE if self._execute() else _FINISHED
@@ -189,6 +190,15 @@ class Supervisor:
             traceback.print_exc()
         finally:
             os._exit(code)
+
+    def _ask_for_tracer(self) -> None:
+        from .tracer import DEADLY, be_traced, die_with
+
+        die_with(self._pid)
+        if breakpoints := self._instruments.breakpoints:
+            breakpoints.install(DEADLY)
+        else:
+            be_traced()
 
     def _execute(self) -> bool:
         self._start()
@@ -216,16 +226,14 @@ class Supervisor:
     def _wait(self) -> tuple[int, Fault | None]:
         if not self._traced:
             return os.waitpid(self._child, 0)[1], self._recorder.fault() if self._recorder else None
-        from .tracer import follow
+        from .tracer import await_end, follow
 
-        if self._instruments.footprint:
-            self._instruments.footprint.stop()
-        return follow(self._child, self._image, self._hit)
-
-    def _hit(self, address: int) -> bytes | None:
         _, _, breakpoints, footprint = self._instruments
-        original = footprint.hit(address) if footprint else None
-        return original or (breakpoints.hit(address) if breakpoints else None)
+        if breakpoints:
+            return await_end(self._child, self._image)
+        if footprint:
+            footprint.stop()
+        return follow(self._child, self._image, footprint.hit if footprint else lambda _: None)
 
     def _obituary(self, code: int, fault: Fault | None, phase: int) -> tuple[Any, ...]:
         memory, _, breakpoints, _ = self._instruments

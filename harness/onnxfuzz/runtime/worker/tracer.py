@@ -22,6 +22,8 @@ _INSTRUCTION_POINTER = 16 * 8  # in x86-64's user_regs_struct
 _MEMORY_FAULTS = (signal.SIGSEGV, signal.SIGBUS)
 _FATAL = (*_MEMORY_FAULTS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _OUT_OF_TIME = (signal.SIGPROF, signal.SIGALRM, signal.SIGUSR1)
+# A sanitizer handles faults itself.
+DEADLY = _OUT_OF_TIME if SANITIZED else (*_FATAL, *_OUT_OF_TIME)
 # Where each register is in user_regs_struct, in the order of DWARF's numbers.
 _REGISTER_PLACES = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16)
 _SOURCE, _DESTINATION = 4, 5
@@ -32,11 +34,15 @@ _LONGEST_INSTRUCTION = 15
 Hit = Callable[[int], "bytes | None"]
 
 
-def be_traced(parent: int) -> None:
-    """Called in a fresh fork: wait for the parent to take hold. If it dies first, nothing would ever wake this one."""
+def die_with(parent: int) -> None:
+    """Called in a fresh fork. If the parent died first, nothing would ever wake this one from a stop."""
     libc.prctl(_SIGNAL_ON_PARENT_DEATH, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def be_traced() -> None:
+    """Wait for the parent to take hold."""
     if libc.ptrace(_TRACEME, 0, None, None) == 0:
         os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -88,6 +94,19 @@ def follow(child: int, image: Image, hit: Hit) -> tuple[int, Fault | None]:
         elif number in (*_OUT_OF_TIME, signal.SIGTRAP):  # a tool in the process may have a handler for a trap
             last = _inspect(thread, number, memory, image)
         ptrace(_CONT, thread, None, number)
+
+
+def await_end(child: int, image: Image) -> tuple[int, Fault | None]:
+    """Like `follow`, for a child in which a thread asks to be traced only when it meets one of `DEADLY`."""
+    fault = None
+    while True:
+        thread, status = os.waitpid(-1, _ALL_THREADS)
+        if os.WIFSTOPPED(status):
+            with suppress(OSError), open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+                fault = fault or _inspect(thread, os.WSTOPSIG(status), memory.fileno(), image)
+            os.kill(child, signal.SIGKILL)
+        elif thread == child:
+            return status, fault
 
 
 def _inspect(thread: int, number: int, memory: int, image: Image) -> Fault:
