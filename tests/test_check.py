@@ -36,10 +36,49 @@ NOISY = (
 )
 
 
-def saved(path, graph, **options):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {graph}')
+HALF = """g (int64[b, n] input_ids) => (float16[b, n, 9000] y) {
+    e = Gather(words, input_ids)
+    product = MatMul(e, square)
+    first = Add(product, e)
+    second = Sub(first, product)
+    turned = Transpose(words)
+    y = MatMul(second, turned)
+}"""
+PACKED = """g (int64[b, n] input_ids, int64[b, t] attention_mask,
+    float[b, 1, p, 64] past_key, float[b, 1, p, 64] past_value)
+=> (float[b, n, 5000] y, float[b, 1, t, 64] present_key, float[b, 1, t, 64] present_value) <int64[1] one = {1}> {
+    e = Gather(table, input_ids)
+    count = ReduceSum(attention_mask, one)
+    last = Sub(count, one)
+    lengths = Cast<to = 6>(last)
+    longest = ReduceMax<keepdims = 0>(count)
+    total = Cast<to = 6>(longest)
+    a, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+        e, e, e, past_key, past_value, lengths, total)
+    y = com.microsoft.MatMulNBits<K = 64, N = 5000, bits = 4, block_size = 32, accuracy_level = 4>(a, codes, scales)
+}"""
+
+
+def plant(monkeypatch, name):
+    run = Machine.run
+
+    def faulty(self, model, case):
+        outcome = run(self, model, case)
+        pairs = zip(case.outputs, outcome.outputs)
+        return replace(outcome, outputs=[each * 1.01 if port.name == name else each for port, each in pairs])
+
+    monkeypatch.setattr(Machine, "run", faulty)
+
+
+def saved(path, graph, weights=(), **options):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]> {graph}')
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in dict(weights).items())
     random = np.random.default_rng(0)
-    shapes = {name: shape for name, shape in {"table": (50, 64), "w": (64, 64)}.items() if name in graph}
+    shapes = {
+        name: shape
+        for name, shape in {"table": (50, 64), "w": (64, 64)}.items()
+        if f"{name}," in graph or f"{name})" in graph
+    }
     for name, shape in shapes.items():
         model.graph.initializer.append(numpy_helper.from_array(random.normal(0, 0.2, shape).astype("f"), name))
     onnx.save(model, path, **options)
@@ -63,19 +102,33 @@ def test_a_decoder_passes_over_several_steps_and_every_report_says_so(tmp_path):
 
 
 def test_a_fault_of_one_per_cent_fails_and_names_its_node(tmp_path, monkeypatch):
-    run = Machine.run
-
-    def faulty(self, model, case):
-        outcome = run(self, model, case)
-        scaled = [
-            each * np.float32(1.01) if port.name == "scores" else each
-            for port, each in zip(case.outputs, outcome.outputs)
-        ]
-        return replace(outcome, outputs=scaled)
-
-    monkeypatch.setattr(Machine, "run", faulty)
+    plant(monkeypatch, "scores")
     with pytest.raises(AssertionError, match=r"FAILED: .* the node scores \(MatMul\)"):
         check_model(saved(tmp_path / "decoder.onnx", DECODER))
+
+
+def test_a_float16_model_in_the_hugging_face_cache_passes_until_a_product_is_off(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    rows = (random.standard_normal((1024, 1024), "f") / 32).astype("e")
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    weights = {"words": np.resize(rows, (9000, 1024)), "square": rows}
+    saved(snapshot / "model.onnx", HALF, weights, save_as_external_data=True, location="model.onnx_data")
+    for number, file in enumerate(list(snapshot.iterdir())):
+        file.rename(blobs / str(number))
+        file.symlink_to(f"../../blobs/{number}")
+    np.savez(tmp_path / "real.npz", input_ids=[[3, 8999]])
+    assert check_model(snapshot / "model.onnx", inputs=tmp_path / "real.npz")["machines"][0]["unjudged"] == []
+    plant(monkeypatch, "product")
+    with pytest.raises(AssertionError, match=r"(?s)FAILED: .* the node product \(MatMul\).*1.0% too large"):
+        check_model(snapshot / "model.onnx")
+
+
+def test_a_decoder_with_four_bit_weights_and_grouped_attention_is_judged_whole(tmp_path):
+    random = np.random.default_rng(0)
+    weights = {"codes": random.integers(0, 256, (5000, 2, 16), "u1"), "scales": random.random(10_000, "f")}
+    assert check_model(saved(tmp_path / "packed.onnx", PACKED, weights))["machines"][0]["unjudged"] == []
 
 
 def test_random_operators_are_seeded_so_that_the_outputs_are_compared(tmp_path):

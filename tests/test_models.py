@@ -7,10 +7,14 @@ from onnx import numpy_helper
 
 from onnxfuzz.engines.families import WHOLE_MODEL, Families
 from onnxfuzz.engines.family import Scope
+from onnxfuzz.harness import Harness
+from onnxfuzz.models.relevance import met_by_model
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.runtime.resolve import resolve_runtime
 from onnxfuzz.store.casefile import read_case
 from onnxfuzz.store.model_files import ModelReader
 from onnxfuzz.store.onnx_reading import LARGEST_MODEL
+from onnxfuzz.triage.finding import Finding
 
 QUICKLY = ("--no-guidance", "--jobs", "1", "--seed", "1")
 NETWORK = """
@@ -42,7 +46,32 @@ def network(tmp_path):
 def test_a_finding_in_a_model_is_cut_down_to_its_cause(cli, tmp_path, network):
     result = cli("run", "--model", network, "--graphs", "--runtime", "1.24.4", "--cases", "150", *QUICKLY, json=True)
     cases = [read_case(tmp_path / each["path"]).case for each in result.json["findings"]]
-    assert ["Pad", "MaxPool"] in [[node.op_type for node in case.nodes] for case in cases]
+    at = [[node.op_type for node in case.nodes] for case in cases].index(["Pad", "MaxPool"])
+    assert result.json["findings"][at]["met_by_model"] == "yes"
+
+    # Padding with zeros changes no maximum after a Relu, so that model never meets the same defect.
+    runtime = resolve_runtime("1.24.4")
+    with Harness(runtime) as harness:
+        finding = Finding.of(harness.examine(cases[at]), runtime)
+    rectified = saved(tmp_path / "rectified.onnx", NETWORK.replace("Tanh", "Relu"), (8, 3, 3, 3))
+    assert met_by_model([finding], rectified, runtime, 600) == {finding.id: "no"}
+    assert met_by_model([finding], rectified, runtime, 0) == {finding.id: "perhaps"}
+
+
+def test_each_column_of_a_pipeline_gets_the_categories_of_its_own_encoder(harness, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 13, "ai.onnx.ml" : 1]>
+    g (string[n,1] size, string[n,1] colour) => (float[n,2] a, float[n,3] b) <int64 first = {0}, int64 last = {1}> {
+        both = Concat<axis=1>(size, colour)  s = Gather<axis=1>(both, first)  c = Gather<axis=1>(both, last)
+        a = ai.onnx.ml.OneHotEncoder<cats_strings=["S", "L"], zeros=0>(s)
+        b = ai.onnx.ml.OneHotEncoder<cats_strings=["red", "green", "blue"], zeros=0>(c)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "pipeline.onnx")
+    families = Families(Scope(model=tmp_path / "pipeline.onnx"), harness.catalogue, harness.runtime)
+    (first,) = families.first_cases
+    assert (set(first.feeds["size"].flat), set(first.feeds["colour"].flat)) == ({"S", "L"}, {"red", "green", "blue"})
+    rest = Random(1)
+    drawn = [each.case.feeds for _ in range(10) for each in families.from_tape(WHOLE_MODEL, b"", rest)]
+    assert sum(set(each["size"].flat) <= {"S", "L"} for each in drawn) > 30
 
 
 def test_a_sound_model_raises_no_alarm(cli, tmp_path):

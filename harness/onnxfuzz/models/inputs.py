@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Value
+from hypothesis_onnx.case import Case, Graph, Port, Value, type_of
 from hypothesis_onnx.draw import Choices
-from hypothesis_onnx.dtypes import FLOATS, INTEGERS, Array, Shape
+from hypothesis_onnx.dtypes import FLOATS, INT64, INTEGERS, Array, Shape
 from hypothesis_onnx.generation import values as contents
 from hypothesis_onnx.generation.graphs.exported import rows_indexed_by
+from hypothesis_onnx.generation.plausible import PIPELINES, SIZES, Plausible
 from onnxfuzz.store.onnx_reading import ForeignModel
 
 _USUAL_EXTENTS = (8, 32, 224, 1, 64, 256)
@@ -23,6 +26,7 @@ _ELEMENTS = 1 << 14
 class ModelInputs:
     def __init__(self, model: ForeignModel) -> None:
         self._model, self._case = model, model.cases[0]
+        self._is_pipeline = any(node.domain == PIPELINES for node in self._case.nodes)
         # An axis without a name is on its own, except the first, which is the batch.
         self._shapes = {
             name: [extent if extent != "" else f"{name} {axis}" if axis else "" for axis, extent in enumerate(shape)]
@@ -38,13 +42,22 @@ class ModelInputs:
         }
 
     def likely_valid(self) -> Iterator[Case]:
-        """The inputs that came with the model, or else plain ones of the sizes that models commonly take."""
-        if self._model.has_inputs or not self._symbols:
+        """The inputs that came with the model, or else plain ones of common sizes, and then plausible ones."""
+        if self._model.has_inputs or self._is_pipeline or not self._symbols:
             yield from self._model.cases
-            return
-        for extent in _USUAL_EXTENTS:
-            shapes = self._resolved({symbol: 1 if batch else extent for symbol, batch in self._symbols.items()})
-            yield self._with({name: np.resize(self._case.values[name], shapes[name]) for name in shapes})  # type: ignore[arg-type]
+        else:
+            for extent in _USUAL_EXTENTS:
+                shapes = self._resolved({symbol: 1 if batch else extent for symbol, batch in self._symbols.items()})
+                yield self._with({name: np.resize(self._case.values[name], shapes[name]) for name in shapes})  # type: ignore[arg-type]
+        if not self._model.has_inputs:
+            with suppress(ValueError):
+                yield self._with(Plausible(self._graph()).first(SIZES[0]))
+
+    def _graph(self) -> Graph:
+        case = self._case
+        inputs = tuple(Port(name, type_of(value), self._model.shapes.get(name)) for name, value in case.feeds.items())
+        constants: dict[str, Any] = {name: value for name, value in case.values.items() if name not in case.feeds}
+        return Graph(case.nodes, inputs, case.outputs, constants)
 
     def draw_shapes(self, choices: Choices, working: Case) -> dict[str, Shape]:
         """Extents at the edges, or near those of the `working` case, since a model may need a least size."""
@@ -74,6 +87,16 @@ class ModelInputs:
         given = self._case.values[name]
         assert isinstance(given, np.ndarray)
         dtype, pick = given.dtype, choices.fraction()
+        if (
+            self._is_pipeline
+            and given.size
+            and given.shape[1:] == shape[1:]
+            and shape
+            and pick < (0.5 if dtype in FLOATS else 0.95)
+        ):
+            # Whole rows, since each column has its own categories and range.
+            picked = choices.window(contents.bounded_pool(INT64, 0, len(given) - 1), shape[:1])
+            return np.asarray(given[picked])
         if pick > 0.95 or (dtype in FLOATS and pick > 0.2):
             return choices.window(contents.pool(dtype, choices.choice(contents.styles(dtype, pick > 0.8))), shape)
         if dtype in INTEGERS and (rows := rows_indexed_by(self._case, name)):

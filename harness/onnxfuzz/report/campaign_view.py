@@ -41,11 +41,8 @@ def show_campaign(console: Console, campaign: Campaign, summary: dict[str, Any],
         say(console, f"Fixed in this build: {plural(len(summary['fixed']), 'stored finding')}.", "green")
     _show_accepted(console, summary, result, verbose, quiet)
     if met := Counter(each["met_by_model"] for each in summary["findings"] if "met_by_model" in each):
-        say(
-            console,
-            f"Findings in the model's own file: {met[YES]}. In invalid calls, which a valid run never makes: {met[NO]}."
-            f" In other calls: {met[PERHAPS]}; `onnxfuzz check` says whether the model meets them.",
-        )
+        unsettled = f" For {met[PERHAPS]} that is not settled: run `onnxfuzz check`." * bool(met[PERHAPS])
+        say(console, f"Findings that the model itself meets: {met[YES]}. That it does not: {met[NO]}.{unsettled}")
     if any(each.verdict in FATAL for each in result.new) and not campaign.plan.runtime.adapter:
         say(console, SECURITY_NOTE)
     _show_outcome(console, campaign, result)

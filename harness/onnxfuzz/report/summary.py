@@ -20,6 +20,7 @@ from onnxfuzz.triage.defects import defects_of, named_record
 from onnxfuzz.triage.finding import Finding
 
 _FUNCTIONS_OF_A_FILE = 5
+_SECONDS_OF_A_CHECK = 30
 _CHECKS = ("guard_pages", "coverage", "stacks")
 
 
@@ -31,8 +32,11 @@ def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
     accepted = tally.accepted_operators
     findings = list(triage.findings.values())
     listing = _listing(findings, campaign.folder.path_of, gate, compared=bool(plan.against))
-    for record in listing["findings"] if plan.scope.model else ():
-        record["met_by_model"] = met_by_model(triage.findings[record["id"]])
+    if plan.scope.model:
+        seconds = 0 if campaign.interrupted else max(_SECONDS_OF_A_CHECK, campaign.seconds)
+        met = met_by_model(findings, plan.scope.model, plan.runtime, seconds)
+        for record in listing["findings"]:
+            record["met_by_model"] = met[record["id"]]
     changes = triage.changes.all
     # A kernel that has gone is a regression too, though it is no finding.
     fails = any(not each.get("accepted") for each in listing["findings"]) or any(

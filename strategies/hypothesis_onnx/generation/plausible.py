@@ -10,9 +10,11 @@ import numpy as np
 
 from hypothesis_onnx.case import Graph, Map, Node, Optional, Port, Sequence, Value
 from hypothesis_onnx.dtypes import BOOL, BY_NAME, FLOATS, STRING, Array, Shape, element_dtype
+from hypothesis_onnx.generation.columns import CATEGORY_LISTS, Columns
 from hypothesis_onnx.generation.graphs.staging import constant_of
 from hypothesis_onnx.subgraphs import all_nodes
 
+PIPELINES = "ai.onnx.ml"  # the domain of their operators
 _CACHE = re.compile(r"past|cache|(^|_)state|^[hc]0?$").search
 _AGE = re.compile(r"past_key_values|key_values|past|present|^new|^next|(?<![a-z])(in|out)(put)?(?![a-z])|[\W_]|n$|0$")
 _AUDIO = re.compile(r"audio|wav|speech|pcm|input_values|signal").search
@@ -25,7 +27,6 @@ _USUAL = {
     r"^sid$|speaker|lang": (0,),
 }
 _PASSING_ON = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Concat", "Slice", "Expand", "Imputer"}
-_LISTS = ("cats_strings", "cats_int64s", "keys_strings", "keys_int64s", "pool_strings", "pool_int64s")
 _VOCABULARIES = ("string_vocabulary", "int64_vocabulary")
 _MOST_ELEMENTS = 1 << 26
 
@@ -53,7 +54,8 @@ class Plausible:
                 self._constants.update(body.constants)
             for name in node.inputs:
                 self._readers[name].append(node)
-        self._is_tabular = any(node.domain == "ai.onnx.ml" for node in graph.nodes)
+        self._is_tabular = any(node.domain == PIPELINES for node in graph.nodes)
+        self._columns = Columns(graph, self._constants)
         made = {_AGE.sub("", port.name.lower()): port.name for port in graph.outputs}
         self._caches = [port for port in graph.inputs if _is_cache(port)]
         # By each input that remembers earlier steps, the output that is fed back to it.
@@ -94,7 +96,9 @@ class Plausible:
                     raise ValueError(f"input {port.name} has over {_MOST_ELEMENTS:,} elements")
                 dtype = element_dtype(port.type or "")
                 contents = self._contents(port, shape, random, length, past)
-                feeds[port.name] = np.array(np.broadcast_to(contents, shape), dtype, order="C")
+                tensor = np.array(np.broadcast_to(contents, shape), dtype, order="C")
+                is_table = self._is_tabular and len(shape) == 2
+                feeds[port.name] = self._in_columns_range(port.name, tensor, random) if is_table else tensor
             else:
                 feeds[port.name] = self._container(port, sizes, random)
         return feeds
@@ -159,32 +163,22 @@ class Plausible:
             return np.asarray(0.2 * voice * np.sin(2 * np.pi * 2 * time) + random.normal(0, 0.01, shape))
         if len(shape) == 4 or _SPECTROGRAM(name.lower()):
             return _image(shape, random) * (1 if len(shape) == 4 else 0.4)
-        values = random.normal(0, 0.1 if re.search("style|embed", name.lower()) else 1, shape)
-        return self._in_columns_range(name, values, random) if len(shape) == 2 else values
+        return random.normal(0, 0.1 if re.search("style|embed", name.lower()) else 1, shape)
 
     def _in_columns_range(self, name: str, values: Array, random: np.random.Generator) -> Array:
-        """Where a scaler or the thresholds of trees say that each column lies."""
-        first = 0
-        for node in self._reached(name):
-            attrs = node.attrs
-            if node.op_type == "Concat" and name in node.inputs:
-                widths = {port.name: port.shape[-1] for port in self._ports if port.shape}
-                first = sum(
-                    each for other in node.inputs[: node.inputs.index(name)] if type(each := widths.get(other)) is int
-                )
-            columns = np.arange(first, first + values.shape[1])
-            if node.op_type == "Scaler" and attrs.get("offset") and all(attrs.get("scale", [0])):
-                offset, scale = (np.take(attrs[key], columns, mode="clip") for key in ("offset", "scale"))
-                return np.asarray(offset + values / scale)
-            if "nodes_featureids" in attrs and "nodes_values" in attrs and "nodes_modes" in attrs:
-                splits = zip(attrs["nodes_featureids"], attrs["nodes_values"], attrs["nodes_modes"])
-                by_column: defaultdict[int, list[float]] = defaultdict(list)
-                for column, threshold, mode in splits:
-                    by_column[column] += [threshold] * (mode != "LEAF")
-                for own, column in enumerate(columns):
-                    if known := [each for each in by_column[column] if math.isfinite(each)]:
-                        values[:, own] = random.choice(known, len(values)) + values[:, own] * (np.std(known) / 4 or 0.5)
-                break
+        """Where an encoder, a scaler or the thresholds of trees say that each column lies."""
+        is_text = values.dtype == STRING
+        for at in range(values.shape[1]):
+            column = name, at
+            if listed := [each for each in self._columns.categories[column] if is_text == (type(each) is str)]:
+                values[:, at] = random.choice(np.array(listed, values.dtype), len(values))
+            elif is_text:
+                continue
+            elif column in self._columns.scalings:
+                offset, factor = self._columns.scalings[column]
+                values[:, at] = offset + random.normal(size=len(values)) / factor
+            elif known := self._columns.thresholds[column]:
+                values[:, at] = random.normal(random.choice(known, len(values)), np.std(known) / 4 or 0.5)
         return values
 
     def _container(self, port: Port, sizes: Sizes, random: np.random.Generator) -> Value:
@@ -202,7 +196,7 @@ class Plausible:
 
     def _categories(self, name: str, is_text: bool) -> list[Any]:
         """All that the first encoders list."""
-        lists = [key for key in _LISTS if key.endswith("strings") == is_text]
+        lists = [key for key in CATEGORY_LISTS if key.endswith("strings") == is_text]
         return [each for node in self._reached(name) for key in lists for each in node.attrs.get(key, ())]
 
     def _rows(self, name: str) -> int:

@@ -11,6 +11,7 @@ from hypothesis_onnx.case import case_lines
 from onnxfuzz.models.check.departure import Departure
 from onnxfuzz.models.check.drift import Drift, combined, drift, drifts
 from onnxfuzz.models.check.hearing import Hearing
+from onnxfuzz.models.check.nodes import DIFFERS_ANYWAY
 from onnxfuzz.models.check.trace import Layer
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.targets.cpus import SATURATION_REMEDY
@@ -152,6 +153,8 @@ def _answer(hearing: Hearing, layers: list[Layer], ended: str) -> tuple[str, str
             INCONCLUSIVE,
             f"On {title}, optimisation changes {where}, and no reference can say whether that is rounding.",
         )
+    if odd := next((layer for layer in layers if layer.unjudged == DIFFERS_ANYWAY), None):
+        return INCONCLUSIVE, f"The node {odd.name} ({odd.operator}) could not be judged: {odd.unjudged}."
     merged = _merged(hearing)
     judged = [layer for layer in merged if not layer.unjudged]
     known = {layer.operator for layer in judged}

@@ -42,6 +42,7 @@ class Check:
     out: Path | None = None  # for the shrunk cases
     progress: Progress = lambda doing, share: None
     on_drift: Callable[[str, list[dict[str, Any]]], None] = lambda title, outputs: None  # on the user's own inputs
+    shrinks: bool = True
 
     def run(self) -> Summary:
         self._began = time.monotonic()
@@ -54,7 +55,8 @@ class Check:
                     self._prepare(stack)
                     self._run_samples()
                     self._hear()
-                    self._shrink()
+                    if self.shrinks:
+                        self._shrink()
             except _OutOfTime:
                 ended = f"The time limit of {self.seconds:g} s was reached. Raise it with --time."
             except KeyboardInterrupt:

@@ -21,6 +21,7 @@ from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
 
+DIFFERS_ANYWAY = "it differs from its reference, on a call that the spec does not quite allow"
 _KEPT = 512
 # A gain is an error of this share or more, with one sign in nearly all of this many different values.
 _LEAST_GAIN, _LEAST_GAIN_ULPS, _NEARLY_ALL, _FEWEST_VALUES = 0.005, 4, 0.9, 64
@@ -49,7 +50,15 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
             error = max(error, drift(*sample).max_relative)
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
-        if trial.verdict != Verdict.MATCH and not (expectation.lenient and _agrees_anyway(part, outcome, machine)):
+        if trial.verdict == Verdict.MATCH:
+            continue
+        # Outside its assumptions, a reference's tolerance for floats may allow anything.
+        is_exact = all(isinstance(each, np.ndarray) and each.dtype not in FLOATS for each in returned)
+        has_say = expectation.lenient or (expectation.assumption and is_exact)
+        anyway = _verdict_anyway(part, outcome, machine) if has_say else Verdict.UNCHECKED
+        if anyway == Verdict.WRONG_RESULT and expectation.lenient:
+            return Ruling(error, unjudged=DIFFERS_ANYWAY)
+        if anyway != Verdict.MATCH:
             unjudged = _why_unjudged(expectation, trial.judgement)
     return Ruling(error, None, unjudged, _gain(samples) if samples and is_long_sum(case.nodes[0]) else 0.0)
 
@@ -69,17 +78,17 @@ def _gain(samples: list[tuple[Array, Array]]) -> float:
     return gain if is_large and np.mean(errors * gain > 0) >= _NEARLY_ALL else 0.0
 
 
-def _agrees_anyway(case: Case, outcome: Outcome, machine: Machine) -> bool:
-    """Exporters break harmless rules. A reference is not written for such a call, so only agreement says anything."""
+def _verdict_anyway(case: Case, outcome: Outcome, machine: Machine) -> Verdict:
+    """Exporters break harmless rules and assumptions. No reference is written for that, so only agreement is proof."""
     node = case.nodes[0]
     try:
         call = call_of(node, case.values, case.opsets, machine.runtime.catalogue)
         reference = declarations()[node.operator].reference
         results = in_proportion_to(partial(bulk_of, call), partial(reference, call)) if reference else ()
         named = zip(node.outputs, results if isinstance(results, tuple) else (results,))
-        return judge_outputs(case, [each for name, each in named if name], outcome).verdict == Verdict.MATCH
+        return judge_outputs(case, [each for name, each in named if name], outcome).verdict
     except Exception:
-        return False
+        return Verdict.UNCHECKED
 
 
 def thinned(value: Any) -> Any:
@@ -120,4 +129,4 @@ def _why_unjudged(expectation: Expectation, judgement: Judgement) -> str:
         return f"it breaks the rule {judgement.rule}, so no result is defined"
     if expectation.kind == "oversized":
         return "it is too large for its reference"
-    return expectation.reason or "no reference gives its values"
+    return expectation.reason.rstrip(".") or "no reference gives its values"

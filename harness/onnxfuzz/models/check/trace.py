@@ -22,7 +22,7 @@ from onnxfuzz.store.outline import Sample
 # Of the values that one run brings back, going by the largest value of late.
 _RETURNED_BYTES, _FIRST_GUESS = 32 << 20, 2 << 20
 _LIMITS = PATIENT._replace(seconds=60, thorough=False)
-_MOST_DEPARTURES = 5
+MOST_DEPARTURES = 5
 _ENDINGS = (*FATAL, Verdict.HANG, Verdict.REFUSED_VALID)
 
 
@@ -174,5 +174,5 @@ class Tracer:
 
     def _add(self, departure: Departure) -> None:
         departure.sample = self._trace.sample.title
-        if len(self._trace.departures) < _MOST_DEPARTURES:
+        if len(self._trace.departures) < MOST_DEPARTURES:
             self._trace.departures.append(departure)

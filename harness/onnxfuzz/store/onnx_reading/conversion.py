@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from hypothesis_onnx.case import (
 )
 from hypothesis_onnx.dtypes import BY_CODE, FLOATS, NAME, STRING, Array, element_dtype
 from hypothesis_onnx.generation import values as contents
+from hypothesis_onnx.generation.plausible import PIPELINES, SIZES, Plausible
 from hypothesis_onnx.model_file import OPAQUE
 from onnxfuzz.store.wiring import well_wired
 
@@ -89,6 +91,16 @@ def generated_feeds(graph: onnx.GraphProto, given: Container[str] = ()) -> dict[
             " Put real ones beside the model."
         )
     return {port.name: _generated(port) for port in ports}
+
+
+def made_up_feeds(graph: onnx.GraphProto) -> dict[str, Value]:
+    """A pipeline takes only the categories and keys that its own encoders list."""
+    if any(node.domain == PIPELINES for node in graph.node):
+        with suppress(ValueError):
+            constants = {each.name: _array(each) for each in graph.initializer if not each.external_data}
+            ends = _ports(needed_inputs(graph)), _ports(graph.output)
+            return Plausible(Graph(tuple(map(_node, graph.node)), *ends, constants)).first(SIZES[0])
+    return generated_feeds(graph)
 
 
 def input_shapes(model: onnx.ModelProto) -> dict[str, tuple[int | str, ...]]:

@@ -16,8 +16,8 @@ from onnxfuzz.store.onnx_reading.conversion import (
     NeedsInputsError,
     UndescribableError,
     case_from_proto,
-    generated_feeds,
     input_shapes,
+    made_up_feeds,
     opaque_case,
 )
 from onnxfuzz.store.onnx_reading.data_sets import DataSet, checked_feeds, data_sets
@@ -71,7 +71,7 @@ def load_model(path: Path) -> ForeignModel:
     with within_limits(len(content)):
         model = parsed_model(content)
     sets = data_sets(path, model.graph)
-    given = sets or [DataSet(generated_feeds(model.graph))]
+    given = sets or [DataSet(made_up_feeds(model.graph))]
     file = ModelFile(content, read_beside(model, path.parent, path))
     with within_limits(file.size):
         cases, is_described = _cases(model, file, given)
