@@ -70,7 +70,7 @@ class Hearing:
         self._hear_failures(others, progress)
         if self.ran and not self.departures and not self.model.outline.undescribed:
             self._hear_values(others, progress)
-        if self.model.outline.seeded and self.ran and not self.departures:
+        if self.model.outline.seeded and not self.machine.takes_only_bytes and self.ran and not self.departures:
             (unseeded,) = self.machine.run_file(
                 self.model, [self.samples[self.ran[0]]], self.machine.deployed, self.model.path
             )

@@ -44,7 +44,7 @@ class Model:
             raise OnnxfuzzError(f"{path} is not a file. Name one model.")
         converted = _as_onnx(path, runtime, scratch) if ort_format.is_ort_format(path) else None
         with closing(_OutlineReader()) as reader:
-            outline = reader.outline(path, converted, inputs, scratch)
+            outline = reader.outline(path, converted, inputs, scratch, _takes_only_bytes(runtime))
         self.path, self.outline = path, outline
         self.weights = MappedWeights(outline.extents)
         self.graph = self.weights.in_graph(outline.graph)
@@ -52,10 +52,16 @@ class Model:
         self.stage_files = StageFiles(self.weights, scratch.absolute())
         types = {each.dtype for each in self.graph.constants.values()}
         types |= {BY_CODE[each.element_type] for each in outline.extents}
+        narrowed = runtime.precision.narrowed if runtime.precision else {}
+        types |= {narrowed.get(each, each) for each in types}
         self.slight = _SLIGHT_IN_HALF if any(map(is_half, types)) else _SLIGHT
 
     def name_of(self, node: Node) -> str:
         return self.outline.names.get(node.outputs[0]) or next(filter(None, node.outputs), "")
+
+
+def _takes_only_bytes(runtime: Runtime) -> bool:
+    return bool(runtime.adapter or runtime.web)
 
 
 def is_half(dtype: DType) -> bool:
@@ -63,7 +69,7 @@ def is_half(dtype: DType) -> bool:
 
 
 class _OutlineReader(ModelReader):
-    def outline(self, path: Path, *arguments: Path | None) -> Outline:
+    def outline(self, path: Path, *arguments: Any) -> Outline:
         try:
             outline: Outline = self._call(_read_outline, path, *arguments)
         except ValueError as error:
@@ -91,7 +97,7 @@ class Machine:
     """One release on one processor. Sessions have the settings of a user who sets none."""
 
     def __init__(self, runtime: Runtime, cpu: str) -> None:
-        self.runtime, self.cpu = runtime, cpu
+        self.runtime, self.cpu, self.takes_only_bytes = runtime, cpu, _takes_only_bytes(runtime)
         self.title = runtime.title + f" on {cpu}" * (cpu != NATIVE)
         self.deployed = USUAL_SETTINGS._replace(cpu=cpu)
         self.plain = self.deployed._replace(optimization="none")
@@ -113,7 +119,7 @@ class Machine:
     ) -> list[Outcome]:
         """On one session. Random operators go on from run to run, so then each sample gets its own."""
         file = file or model.outline.runnable
-        loadable = file.read_bytes() if self.runtime.adapter else str(file.absolute())
+        loadable = file.read_bytes() if self.takes_only_bytes else str(file.absolute())
         fed = [Case((), {}, each.feeds, dict.fromkeys(each.feeds, "declared"), (), settings) for each in samples]
         requests = [_request(loadable, case, model.outputs) for case in fed]
         batches = [[each] for each in requests] if model.outline.is_random else [requests]
@@ -122,7 +128,7 @@ class Machine:
         return outcomes
 
     def run(self, model: Model, case: Case) -> Outcome:
-        with nullcontext(model_bytes(case)) if self.runtime.adapter else model.stage_files.loadable(case) as loadable:
+        with nullcontext(model_bytes(case)) if self.takes_only_bytes else model.stage_files.loadable(case) as loadable:
             return self._worker.run([_request(loadable, case, port_names(case.outputs))])[0]
 
     def _give_back_memory(self, model: Model) -> None:

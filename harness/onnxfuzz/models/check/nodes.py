@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOATS, Array, epsilon, smallest_normal
-from hypothesis_onnx.expectation import Expectation, call_of, expect
+from hypothesis_onnx.expectation import Expectation, call_of, concrete, expect
 from hypothesis_onnx.generation.graphs.exported import as_meant
 from hypothesis_onnx.generation.sizes import bulk_of
 from hypothesis_onnx.generation.slices import is_long_sum, sliced
@@ -34,7 +34,8 @@ class Ruling(NamedTuple):
     gain: float = 0.0  # by which a long sum is off throughout, though each element is within its tolerance
 
 
-def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
+def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -> Ruling:
+    """`slight` is the relative error that another provider's own approximations of functions may have."""
     error, unjudged, samples = 0.0, "", []
     outputs = [getattr(each, "items", each) for each in outputs]
     for part, returned in _parts(as_meant(case), outputs):
@@ -48,6 +49,8 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
         if sample := _sample(trial.expectation, returned[0]):
             samples.append(sample)
             error = max(error, drift(*sample).max_relative)
+        if trial.judgement.detail == "values" and machine.runtime.precision and _is_near(trial, slight):
+            continue
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
         if trial.verdict == Verdict.MATCH:
@@ -61,6 +64,14 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine) -> Ruling:
         if anyway != Verdict.MATCH:
             unjudged = _why_unjudged(expectation, trial.judgement)
     return Ruling(error, None, unjudged, _gain(samples) if samples and is_long_sum(case.nodes[0]) else 0.0)
+
+
+def _is_near(trial: Trial, slight: float) -> bool:
+    return all(
+        isinstance(due, Close | np.ndarray)
+        and drift(concrete(due), returned).max_relative <= slight * (due.dtype in FLOATS)
+        for due, returned in zip(trial.expectation.outputs or (), trial.outcome.outputs or ())
+    )
 
 
 def _gain(samples: list[tuple[Array, Array]]) -> float:

@@ -129,9 +129,9 @@ class Tracer:
         elif not all(map(is_feedable, case.values.values())):
             ruling = Ruling(unjudged="an input is over 1 GB, or is a sequence that cannot be read back")
         else:
-            ruling = ruling_on(case, outputs, self._machine)
+            ruling = ruling_on(case, outputs, self._machine, self._model.slight)
             if ruling.suspect and reads_rounded and (alone := self._walk.run(case)[0]):
-                ruling = ruling_on(case, list(alone.values()), self._machine)
+                ruling = ruling_on(case, list(alone.values()), self._machine, self._model.slight)
         if ruling.gain:
             self._note_gain(node, ruling.gain)
         unjudged = self._tried(node, case, ruling.suspect) if ruling.suspect else ruling.unjudged

@@ -39,8 +39,11 @@ _ALIGNMENT = 64
 _SMALLEST_APART = 1 << 18
 
 
-def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratch: Path) -> Outline:
-    """`converted` is the model as ONNX, if `path` has a runtime's own format. Copies go into the folder `scratch`."""
+def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratch: Path, in_one_file: bool) -> Outline:
+    """`converted` is the model as ONNX, if `path` has a runtime's own format. Copies go into the folder `scratch`.
+
+    `in_one_file` is for a runtime that takes only the bytes of an ONNX model.
+    """
     file = runnable = path
     if converted:
         file = converted
@@ -55,8 +58,10 @@ def read_outline(path: Path, converted: Path | None, inputs: Path | None, scratc
     extents = [_extent(each, file, converted or path, number) for number, each in enumerate(outside)]
     random = [node for node in parts_of(model, onnx.NodeProto) if draws_random_numbers(node.op_type, list(node.input))]
     seeded = _give_seeds(random)
-    if seeded or (file != (converted or path) and extents):
-        runnable = _write_copy(model, outside, extents, scratch)
+    if in_one_file and sum(each.size for each in extents) > LARGEST_MODEL:
+        raise ValueError("this runtime takes a model as one file, and its weights are over protobuf's limit of 2 GB")
+    if seeded or in_one_file or (file != (converted or path) and extents):
+        runnable = _write_copy(model, outside, extents, scratch, LARGEST_MODEL if in_one_file else LARGE)
     for number, tensor in enumerate(outside):
         text = f"{PLACEHOLDER}{number}".encode()
         tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.STRING, string_data=[text]))
@@ -111,12 +116,14 @@ def _give_seeds(nodes: list[onnx.NodeProto]) -> int:
     return len(unseeded)
 
 
-def _write_copy(model: onnx.ModelProto, tensors: list[onnx.TensorProto], extents: list[Extent], folder: Path) -> Path:
-    """The weights go block by block into a file beside it, since a runtime follows no path out of the folder."""
+def _write_copy(
+    model: onnx.ModelProto, tensors: list[onnx.TensorProto], extents: list[Extent], folder: Path, large: int
+) -> Path:
+    """Weights of `large` bytes go into a file beside it, since a runtime follows no path out of the folder."""
     with (folder / "weights").open("wb") as weights:
         for tensor, extent in zip(tensors, extents):
             tensor.ClearField("external_data")
-            if extent.size < LARGE:
+            if extent.size < large:
                 extent.copy_to(content := io.BytesIO())
                 tensor.raw_data, tensor.data_location = content.getvalue(), tensor.DEFAULT
             else:
