@@ -1,9 +1,11 @@
 """`onnxfuzz check`, on small models of the kinds that teams ship."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,9 +14,13 @@ import pytest
 from onnx import numpy_helper
 
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.models.check import model as check_module
+from onnxfuzz.models.check.checking import Check
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
 from onnxfuzz.report.check.assertion import check_model
+from onnxfuzz.runtime.resolve import resolve_runtime
+from onnxfuzz.targets.providers import CUDA
 
 DECODER = """
 g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, p, 64] past_key)
@@ -136,6 +142,29 @@ def test_random_operators_are_seeded_so_that_the_outputs_are_compared(tmp_path):
     summary = check_model(saved(tmp_path / "noisy.onnx", NOISY), inputs=tmp_path)
     assert (summary["seeded"], summary["samples"][0]["title"]) == (1, "real.npz")
     assert summary["outputs"][0]["max_error"] < 1e-5
+
+
+def test_stored_outputs_are_compared(tmp_path):
+    model = saved(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    for number, last in enumerate((-2, -2.1)):
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        for name, values in {"input": [1, 2], "output": [-1, last]}.items():
+            onnx.save_tensor(numpy_helper.from_array(np.array(values, "f")), folder / f"{name}_0.pb")
+    assert check_model(model, inputs=tmp_path / "test_data_set_0")["machines"][0]["stored_error"] == 0
+    with pytest.raises(AssertionError, match=r"FAILED: .* differ from those stored in test_data_set_1"):
+        check_model(model)
+
+
+def test_nodes_that_a_provider_does_not_take_run_on_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("mock_cuda")), prepend=os.pathsep)
+    model = saved(tmp_path / "model.onnx", "g (float[2] x) => (float[2] y) { h = Relu(x) \n y = Neg(h) }")
+    runtime = replace(resolve_runtime(), provider=CUDA, provider_options=(("use_tf32", "0"), ("device_id", "1")))
+    request = check_module._request
+    # The mock looks into a model's bytes.
+    monkeypatch.setattr(
+        check_module, "_request", lambda one, *rest: request(model.read_bytes() if type(one) is str else one, *rest)
+    )
+    assert Check(model, runtime).run()["answer"] == "passed"
 
 
 def test_inputs_that_the_model_cannot_take_are_inconclusive(tmp_path):

@@ -206,7 +206,7 @@ def rounder_values(case: Case) -> Iterator[Case]:
             options = [np.ones(tensor.shape), counting]
             if tensor.dtype in FLOATS:
                 # A scale or a divisor of zero would make a sound case look degenerate.
-                rounded = np.sign(wide) if tensor.size == 1 and abs(wide.item()) < 1 else np.round(wide)
+                rounded = np.sign(wide) if np.abs(wide).max() < 1 else np.round(wide)
                 options += [np.where(np.isfinite(wide), rounded, 1), finite, rounded]
             for option in options:
                 simpler = np.asarray(option).astype(tensor.dtype)

@@ -176,6 +176,8 @@ def _failure_text(departure: Departure, title: str) -> str:
     nodes, operators = departure.nodes, "+".join(list(dict.fromkeys(departure.operators))[:6])
     span = " to ".join(dict.fromkeys([*nodes[:1], *nodes[-1:]]))
     where = f"the node{'s' * (len(nodes) > 1)} {span} ({operators})" if nodes else "the model"
+    if departure.is_from_stored:
+        return f"On {title}, each node is right, but the outputs differ from those stored in {departure.sample}."
     if departure.saturates:
         return f"On {title}, 8-bit products saturate in {where}. The option session.x64quantprecision avoids it."
     did = {Verdict.WRONG_RESULT: "returns wrong values for", Verdict.REFUSED_VALID: "refuses", Verdict.HANG: "hangs in"}

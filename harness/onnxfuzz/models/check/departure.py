@@ -20,6 +20,7 @@ class Departure:
     operators: list[str] = field(default_factory=list)
     blamed: str = ""  # the optimiser pass
     saturates: bool = False
+    is_from_stored: bool = False  # the nodes are right, and the outputs that came with the inputs differ
     sample: str = ""
     alike: int = 0  # later nodes that depart in the same way
     cases: list[Case] = field(default_factory=list)  # that may show it alone, the smallest first

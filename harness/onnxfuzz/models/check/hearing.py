@@ -187,11 +187,8 @@ class Hearing:
             and (name := reach.unexplained(stored.values))
         ):
             happened = f"{reach.excess(name, stored.values)}. Each node is right, so look at the stored file first"
-            self.whole.append(
-                Departure(
-                    Verdict.WRONG_RESULT, f"{name} as stored with the inputs", happened, sample=trace.sample.title
-                )
-            )
+            expected, title = f"{name} as stored with the inputs", trace.sample.title
+            self.whole.append(Departure(Verdict.WRONG_RESULT, expected, happened, is_from_stored=True, sample=title))
 
     def _blame(self, at: int, fails: Callable[[Outcome], bool]) -> str:
         def fails_with(settings: Settings) -> bool:

@@ -13,18 +13,21 @@ from hypothesis_onnx.case import Case, Delivery, Node, Port, Settings, Value
 from hypothesis_onnx.dtypes import BY_CODE, FLOATS, DType
 from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.generation.graphs.parts import made_by
+from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.models.check.stage_files import StageFiles
 from onnxfuzz.runtime.client import Worker
 from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
+from onnxfuzz.runtime.web_client import WebWorker
 from onnxfuzz.runtime.wire import encode_feeds
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.store.model_files import USUAL_SETTINGS, ModelReader
 from onnxfuzz.store.outline import MappedWeights, Outline, Sample, port_names
 from onnxfuzz.targets import ort_format
 from onnxfuzz.targets.cpus import NATIVE
+from onnxfuzz.targets.deployment import WITH_FALLBACK
 
 # A real model may take long and need much. The time limit of the whole check ends one that never finishes.
 _SECONDS, _MEMORY = 3600.0, 1 << 40
@@ -99,9 +102,14 @@ class Machine:
     def __init__(self, runtime: Runtime, cpu: str) -> None:
         self.runtime, self.cpu, self.takes_only_bytes = runtime, cpu, _takes_only_bytes(runtime)
         self.title = runtime.title + f" on {cpu}" * (cpu != NATIVE)
-        self.deployed = USUAL_SETTINGS._replace(cpu=cpu)
+        has_fallback = runtime.provider != CPU and not self.takes_only_bytes
+        self.deployed = USUAL_SETTINGS._replace(cpu=cpu, config=(WITH_FALLBACK,) * has_fallback)
         self.plain = self.deployed._replace(optimization="none")
-        self._worker = Worker(runtime if cpu == NATIVE else runtime.on(cpu), _MEMORY, False, _LARGEST_VALUE)
+        self._worker = (
+            WebWorker(runtime.web, _MEMORY, False)
+            if runtime.web
+            else Worker(runtime if cpu == NATIVE else runtime.on(cpu), _MEMORY, False, _LARGEST_VALUE)
+        )
 
     @cached_property
     def harness(self) -> Harness:

@@ -163,7 +163,7 @@ class OrtBackend:
             options.add_session_config_entry("session.disable_prepacking", "1")
         for path in self._custom_libraries:
             options.register_custom_ops_library(path)
-        if self._provider != _CPU:
+        if self._provider != _CPU and "session.disable_cpu_ep_fallback" not in dict(settings.config):
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         if self._plugin:
             options.add_provider_for_devices([self._plugin_device], self._provider_options)
