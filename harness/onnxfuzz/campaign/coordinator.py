@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.1
 _MOST_LOSSES_IN_A_ROW = 200
 # With this many slices of nothing but repeats for each target, there are no more cases to draw.
 _BARREN_ROUNDS = 20
+_SECONDS_OF_A_SIGNATURE = 0.15
 
 
 class Moment(NamedTuple):
@@ -115,8 +116,8 @@ class Campaign:
         while len(self._running) < capacity:
             if self._retries:
                 task = self._retries.popleft()
-            elif self.triage.ready:
-                task = _Task(self.triage.ready.popleft())
+            elif self.triage.ready and not self._triage_can_wait(capacity - 1):
+                task = _Task(self.triage.ready.take())
             elif self._fuzzing:
                 task = _Task(self._next_slice(pool.slice_seconds))
             else:
@@ -124,6 +125,13 @@ class Campaign:
             self._running[pool.submit("fuzz" if isinstance(task.work, Slice) else "triage", task.work)] = task
         # A cluster that has lost its last worker would hold its tasks for ever.
         return bool(self._running and capacity) or self._fuzzing
+
+    def _triage_can_wait(self, jobs: int) -> bool:
+        """Mild failures wait until every target has had its turn, if that leaves time to finish them."""
+        ready, limit = self.triage.ready, self.plan.seconds
+        if self.schedule.has_tried_all or ready.is_urgent or not self._fuzzing:
+            return False
+        return limit is None or len(ready) * _SECONDS_OF_A_SIGNATURE < (limit - self.seconds) * jobs
 
     def _next_slice(self, length: float) -> Slice:
         target, cases, seconds = self.schedule.next(length)
@@ -175,7 +183,8 @@ class Campaign:
         taken = self.tally.add(result.counts, self.plan.cases)
         self._barren = 0 if self.tally.cases > before else self._barren + 1
         novel = {each.symptom.signature for _, each in result.suspects} - work.knowledge.keys()
-        self.triage.add_all(work.target, [suspect for position, suspect in result.suspects if position < taken])
+        suspects = [suspect for position, suspect in result.suspects if position < taken]
+        self.triage.add_all(work.target, suspects, result.seconds)
         gained = self.guidance.add(result.covering)
         gains = (gained, len(novel)) if self.plan.guided else (0, 0)
         self.schedule.spent(work.target, result.seconds, work.cases, *gains)

@@ -27,10 +27,10 @@ class InlineCampaign:
         """Triage a slice's failures. Returns the new findings, which are stored."""
         self.faults |= result.faults
         self.accepted_any = self.accepted_any or any(row.accepted for row in result.counts.rows)
-        self.triage.add_all(target, [suspect for _, suspect in result.suspects])
+        self.triage.add_all(target, [suspect for _, suspect in result.suspects], result.seconds)
         findings = []
         while self.triage.ready:
-            inquiry = self.triage.ready.popleft()
+            inquiry = self.triage.ready.take()
             findings.append(self.triage.settle(inquiry, self.job.triage(inquiry)))
         return list(filter(None, findings))
 

@@ -26,6 +26,9 @@ from onnxfuzz.triage.ledger import Step, Suspect
 from onnxfuzz.triage.variants import failing_without, worse_form
 from onnxfuzz.triage.witness import Witness, is_regression
 
+# These seldom depend on what a process has run before.
+_STATELESS = (Verdict.WRONG_RESULT, Verdict.ACCEPTED_INVALID, Verdict.REFUSED_VALID, Verdict.WRONG_ERROR)
+
 
 class Job:
     def __init__(self, plan: Plan) -> None:
@@ -90,12 +93,13 @@ class Job:
 
     def _finding(self, inquiry: Inquiry) -> Finding | None:
         suspect = inquiry.suspect
-        finding = triage(self._harness_for(suspect), suspect.case, suspect.history, inquiry.effort)
+        hasty = suspect.symptom.verdict in _STATELESS and not (self.plan.repeatable or inquiry.source)
+        finding = triage(self._harness_for(suspect), suspect.case, suspect.history, inquiry.effort, hasty=hasty)
         if finding is None or suspect.change == FIXED:
             return finding
         if finding.verdict == Verdict.WRONG_RESULT and not is_composite(finding.case):
             # Two cases can need the same and yet run other code.
-            finding.tell_apart(sorted(self._tested.first.footprint(finding.case)))
+            finding.tell_apart(sorted(self._tested.footprint(finding.case)))
         # Both runtimes have run out of time on this one already, and would take seconds to do so again.
         hangs_on_both = finding.verdict == Verdict.HANG and not suspect.change and inquiry.step is not Step.RECHECK
         if self._earlier and not hangs_on_both and is_regression(finding.case, self._earlier, self._tested):

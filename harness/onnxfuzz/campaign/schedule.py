@@ -33,6 +33,10 @@ class Schedule:
         self._most_cases = sys.maxsize if total_cases is None else max(4, total_cases // (2 * len(targets)))
         self.seconds = dict.fromkeys(targets, 0.0)
 
+    @property
+    def has_tried_all(self) -> bool:
+        return len(self._last_cases) == len(self._shares)
+
     def next(self, seconds: float) -> tuple[str, int, float | None]:
         """A target, and how many cases and seconds it may take in a slice of about this length."""
         clock, position, target = heapq.heappop(self._queue)

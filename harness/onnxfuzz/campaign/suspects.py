@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from hypothesis_onnx.case import Case
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.triage.ledger import Knowledge, Suspect
+from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
 from onnxfuzz.triage.symptom import Symptom
 
 _PER_SYMPTOM = 2
@@ -30,9 +30,9 @@ class SuspectPicker:
         """Of failures that look the same, the smallest and the luckiest are kept."""
         suspect = Suspect.of(trial, change)
         known = self._knowledge.get(suspect.symptom.signature)
-        if known is None or known.step_for(suspect):
+        if step := known.step_for(suspect) if known else Step.NEW:
             kept = self._kept[suspect.symptom]
-            kept.append((position, suspect._replace(history=tuple(history))))
+            kept.append((position, suspect._replace(history=tuple(history)) if step is Step.NEW else suspect))
             if len(kept) > _PER_SYMPTOM:
                 kept.sort(key=lambda each: each[1].case.elements)
                 kept[1:] = [min(kept[1:], key=lambda each: each[1].luck)]

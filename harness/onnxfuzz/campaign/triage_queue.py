@@ -1,10 +1,12 @@
 """Every failure of a campaign, from suspect to finding. Whatever is left at the end is stored as unconfirmed."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from onnxfuzz.campaign.agenda import Agenda
 from onnxfuzz.campaign.changes import Changes
 from onnxfuzz.campaign.plan import Inquiry, Plan, Triaged
 from onnxfuzz.errors import OnnxfuzzError
@@ -19,6 +21,9 @@ from onnxfuzz.triage.ledger import Ledger, Step, Suspect
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.symptom import Symptom
 
+# Shrinking a failure that is probably known seldom finds a defect, so it gets this share of the time spent fuzzing.
+_SHARE_OF_SECOND_LOOKS, _FIRST_SPARE_SECONDS = 0.08, 1.0
+
 
 class TriageQueue:
     """One suspect of a signature is at work at a time, since its finding may explain those that wait."""
@@ -31,7 +36,8 @@ class TriageQueue:
         self.not_repeated: dict[str, Suspect] = {}  # by signature
         self.unreadable: list[str] = []
         self.needing_other_cpus = 0
-        self.ready: deque[Inquiry] = deque()
+        self.ready = Agenda()
+        self._spare_seconds = math.inf if plan.repeatable else _FIRST_SPARE_SECONDS
         self._waiting: dict[str, deque[Suspect]] = {}
         self._abandoned: list[Suspect] = []
         self._stored: dict[Path, Finding] = {}  # that have yet to be tried again
@@ -68,9 +74,11 @@ class TriageQueue:
                     Suspect(symptom, case) if is_finding else Suspect(symptom, replace(case, earlier=()), case.earlier)
                 )
                 self._stored[path] = stored
-                self.ready.append(Inquiry(suspect, Step.RECHECK if is_finding else Step.LOOK, source=path))
+                self.ready.add(Inquiry(suspect, Step.RECHECK if is_finding else Step.LOOK, source=path))
 
-    def add_all(self, target: str, suspects: Iterable[Suspect]) -> None:
+    def add_all(self, target: str, suspects: Iterable[Suspect], seconds: float) -> None:
+        """The suspects of a slice that took this long."""
+        self._spare_seconds += _SHARE_OF_SECOND_LOOKS * seconds
         for suspect in suspects:
             self.ledger.note_seen(target, suspect.symptom)
             self._add(suspect)
@@ -90,6 +98,7 @@ class TriageQueue:
             self._abandoned.append(suspect)
         else:
             new = self._keep(suspect, result.finding) if result.finding else None
+            self._spare_seconds -= result.seconds if inquiry.step is Step.SECOND_LOOK else 0
             self.ledger.knowledge(suspect.symptom).learn(suspect.symptom, inquiry.step, result.finding)
             is_suspicion = suspect.change or suspect.symptom.verdict in (Verdict.HANG, Verdict.MEMORY)
             if inquiry.step is Step.NEW and not (result.finding or is_suspicion):
@@ -124,7 +133,7 @@ class TriageQueue:
         return (stored.runtime, stored.provider or runtime.provider_spec) == (runtime.version, runtime.provider_spec)
 
     def _step_for(self, suspect: Suspect) -> Step | None:
-        return self.ledger.knowledge(suspect.symptom).step_for(suspect)
+        return self.ledger.knowledge(suspect.symptom).step_for(suspect, has_time=self._spare_seconds > 0)
 
     def _start_next(self, signature: str) -> None:
         waiting = self._waiting[signature]
@@ -134,7 +143,7 @@ class TriageQueue:
                 known = self.ledger.knowledge(suspect.symptom)
                 # A further place for a known crash is mostly another type's copy of it, and deaths are dear.
                 effort = CAMPAIGN_EFFORT // (3 if suspect.symptom.verdict in FATAL and known.explanations else 1)
-                self.ready.append(Inquiry(suspect, step, effort, known.needs_met_by(suspect.symptom)))
+                self.ready.add(Inquiry(suspect, step, effort, known.needs_met_by(suspect.symptom)))
                 return
             waiting.popleft()
         del self._waiting[signature]

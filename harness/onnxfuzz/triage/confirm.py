@@ -19,11 +19,20 @@ _FIRST_LOOK = QUICK._replace(seconds=0.25, heap=None, thorough=True, blaming=Fal
 _SECOND_LOOK = QUICK._replace(thorough=True, blaming=False)
 
 
-def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -> Finding | None:
-    """Confirm a case in a fresh worker and shrink it. `history` ran before it, in the process where it failed."""
+def triage(
+    harness: Harness, case: Case, history: Sequence[Case], effort: int, *, hasty: bool = False
+) -> Finding | None:
+    """Shrink a case and confirm it in a fresh worker. `history` ran before it, in the process where it failed.
+
+    A `hasty` triage starts in the process as it is, which saves a fork, and starts again if that comes to nothing.
+    """
+    if hasty and (trial := _first_look(harness, case, fresh=False)) and (finding := _shrunk(harness, trial, effort)):
+        return finding
     trial = first_failure(harness, case, history)
-    if trial is None:
-        return None
+    return _shrunk(harness, trial, effort) if trial else None
+
+
+def _shrunk(harness: Harness, trial: Trial, effort: int) -> Finding | None:
     trial = on_this_machine(harness, best_form(harness, trial.culprit or trial))
     is_file = bool(malformed_file_of(trial.case))
     shrunk = shrunk_file(harness, trial, effort) if is_file else Shrinker(harness, trial, effort).shrink()
@@ -53,8 +62,14 @@ def triage(harness: Harness, case: Case, history: Sequence[Case], effort: int) -
 
 def first_failure(harness: Harness, case: Case, history: Sequence[Case]) -> Trial | None:
     """The case failing in a fresh worker: alone, or after as little of its history as it needs."""
-    trial = harness.examine(case, PATIENT if file_of(case) and not malformed_file_of(case) else _FIRST_LOOK)
-    return trial if trial.judgement.is_finding else _with_history(harness, case, history)
+    return _first_look(harness, case, fresh=True) or _with_history(harness, case, history)
+
+
+def _first_look(harness: Harness, case: Case, *, fresh: bool) -> Trial | None:
+    trial = harness.examine(
+        case, PATIENT if file_of(case) and not malformed_file_of(case) else _FIRST_LOOK, fresh=fresh
+    )
+    return trial if trial.judgement.is_finding else None
 
 
 def _is_steady(harness: Harness, trial: Trial) -> bool:

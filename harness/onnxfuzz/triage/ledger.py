@@ -69,8 +69,9 @@ class Knowledge:
             if place == symptom.place and needs <= symptom.traits and opset <= symptom.opset
         ]
 
-    def step_for(self, suspect: Suspect) -> Step | None:
-        steps = (Step.SECOND_LOOK, Step.CHECK) if self.needs_met_by(suspect.symptom) else (Step.NEW,)
+    def step_for(self, suspect: Suspect, *, has_time: bool = True) -> Step | None:
+        if_known = (Step.SECOND_LOOK, Step.CHECK) if has_time else (Step.CHECK,)
+        steps = if_known if self.needs_met_by(suspect.symptom) else (Step.NEW,)
         free = _STEPS.get(suspect.symptom.verdict, _USUAL_STEPS)
         return next((step for step in steps if suspect.luck < (free[step] / (self.taken[step] + 1)) ** 3), None)
 

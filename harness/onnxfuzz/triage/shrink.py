@@ -129,6 +129,7 @@ class Shrinker:
         death = trial.outcome.death
         returned = sum(getattr(each, "size", 0) for each in trial.outcome.outputs or ())
         self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN + (case.elements + returned) // _BULK_PER_RUN
+        self._effort -= _COST_OF_TIME_OUT // 2 * trial.outcome.denied_memory
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.

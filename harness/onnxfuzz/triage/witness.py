@@ -11,6 +11,7 @@ from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import is_worse
 
 WORKERS, _RUNS_IF_UNSTEADY = 3, 15
+_FEW_FOOTPRINTS = 12
 _NO_BLAME = PATIENT._replace(blaming=False)
 
 
@@ -24,6 +25,7 @@ class Witness:
     def __init__(self, runtime: Runtime, memory: int) -> None:
         self.runtime, self._memory = runtime, memory
         self.harnesses: list[Harness] = []  # started on first use
+        self._footprints = 0
 
     @property
     def first(self) -> Harness:
@@ -33,6 +35,11 @@ class Witness:
         if index == len(self.harnesses):
             self.harnesses.append(Harness(self.runtime, memory=self._memory))
         return self.harnesses[index]
+
+    def footprint(self, case: Case) -> frozenset[int]:
+        """The first one in a process copies all the runtime's code. So many are taken where few processes die."""
+        self._footprints += 1
+        return self._harness(min(int(self._footprints > _FEW_FOOTPRINTS), len(self.harnesses))).footprint(case)
 
     def trials(self, case: Case) -> Iterator[Trial]:
         """Without end, and each from a worker that has not had the case."""
