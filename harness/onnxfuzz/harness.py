@@ -122,6 +122,12 @@ class Harness:
         request = self._request(Encoded.of(case), Expectation("valid"), budget)
         return self.worker.run([request])[0]
 
+    def reached_by(self, batch: Sequence[Encoded], watched: bytes) -> bytes:
+        """The points that cases reach, unjudged. Those `watched` count even if earlier cases have reached them."""
+        requests = [self._request(each, Expectation("valid"), QUICK)._replace(seconds=QUICK.seconds) for each in batch]
+        requests[:1] = [each._replace(watched=watched) for each in requests[:1]]
+        return b"".join(outcome.blocks for outcome in self.worker.run(requests))
+
     def footprint(self, case: Case) -> frozenset[int]:
         """The native functions that a case enters while it runs."""
         return self.worker.footprint(self._request(Encoded.of(case), Expectation("valid"), PATIENT))

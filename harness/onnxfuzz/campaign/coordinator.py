@@ -46,7 +46,8 @@ class Campaign:
         self.plan, self.folder = plan, folder
         self.tally, self.triage = Tally(), TriageQueue(plan, folder)
         is_covered = (plan.guided or plan.count_blocks) and plan.runtime.points_file(notify)
-        self.guidance = Guidance(folder, plan.seed, plan.runtime.build.code_map if is_covered else None)
+        code = plan.runtime.build.code_map if is_covered else None
+        self.guidance = Guidance(folder, plan.seed, code, plan.scope.aim)
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.checks_off: dict[str, str] = {}
@@ -142,6 +143,9 @@ class Campaign:
             self.guidance.resume(work)
         if self.plan.guided:
             self.guidance.guide(work)
+        elif aim := self.plan.scope.aim:
+            work.tapes = [tape for family, tape in aim.tapes if family == target]
+            work.is_aimed = bool(work.tapes)
         return work
 
     def _finish(self, future: Future[Any]) -> None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from onnxfuzz.campaign.plan import Covering, Slice
+from onnxfuzz.engines.family import Aim
 from onnxfuzz.native.code_map import CodeMap
 from onnxfuzz.store.folder import CampaignFolder, file_stem
 
@@ -19,13 +20,20 @@ T = TypeVar("T")
 
 
 class Guidance:
-    def __init__(self, folder: CampaignFolder, seed: int, code: CodeMap | None) -> None:
+    def __init__(self, folder: CampaignFolder, seed: int, code: CodeMap | None, aim: Aim | None) -> None:
         self.blocks, self.code = 0, code
         self._folder = folder
         self._rng = Random(seed)
         self.reached = np.zeros(len(code.offsets) if code else 0, bool)
+        self.aimed = np.frombuffer(aim.points if aim else b"", np.uint32)
+        # What is worth keeping a case for. With an aim, that is only its code.
+        self._wanted = np.full_like(self.reached, not aim)
+        self._wanted[self.aimed] = True
         self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
+        for family, tape in aim.tapes if aim else ():
+            self._tapes[family].append(tape)
+        self._aimed_families = set(self._tapes)
         self._cases: defaultdict[str, list[Path]] = defaultdict(list)
         self._slices: Counter[str] = Counter()
         self._not_yet_replayed = folder.stored_coverage()
@@ -42,7 +50,8 @@ class Guidance:
     def guide(self, work: Slice) -> None:
         """While fresh draws still gain much, they beat mutants of what they gained, so a target starts with none."""
         self._slices[work.target] += 1
-        if self._slices[work.target] <= _FRESH_SLICES:
+        work.is_aimed = work.target in self._aimed_families
+        if self._slices[work.target] <= _FRESH_SLICES and not work.is_aimed:
             return
         work.tapes = self._sample(self._tapes[work.target], _TAPES)
         work.seeds = _contents(self._sample(self._cases[work.target], _SEEDS))
@@ -58,7 +67,9 @@ class Guidance:
             self.reached[new] = True
             self.blocks += self.code.count_blocks(new) if self.code else 0
             self._blocks_of[target] += new.tobytes()
-            gained += 0 if is_stored else new.size
+            if not (wanted := int(self._wanted[new].sum())):
+                continue
+            gained += 0 if is_stored else wanted
             self._tapes[target] += [tape] * bool(tape)
             if text is not None:
                 self._cases[target].append(self._folder.store_coverage(target, fingerprint, text))

@@ -22,6 +22,8 @@ def shortfalls(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
     if campaign.failure:
         yield campaign.failure
     yield from _unjudged(campaign)
+    if plan.scope.aim and not campaign.guidance.reached[campaign.guidance.aimed].any():
+        yield "No case reached the code that the campaign was aimed at."
     if unfinished := len(triage.unfinished):
         yield f"{unfinished:,} failure(s) were not confirmed. They are in {unconfirmed}; run again to finish them."
     # A failure that comes and goes cannot be shown to be a regression, and a baseline may know it.

@@ -55,7 +55,7 @@ class SliceRunner:
 
     def __init__(self, state: JobState, work: Slice) -> None:
         self._state, self._work, self._plan, self._harness = state, work, state.plan, state.harness
-        self.rng = Random(work.stream)
+        self.rng, self.is_aimed = Random(work.stream), work.is_aimed
         self._began = time.perf_counter()
         self._covered = work.covered
         self._drawn = 0

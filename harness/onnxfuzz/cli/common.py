@@ -140,11 +140,10 @@ def atlas_of(runtime: Runtime) -> Atlas:
     return runtime.build.atlas
 
 
-def source_files(atlas: Atlas, given: list[str]) -> set[str]:
-    patterns = operator_names(given)
-    if unknown := [each for each in patterns if not atlas.files_matching([each])]:
-        raise OnnxfuzzError(f"No code of this build is known to come from {', '.join(unknown)}.")
-    return atlas.files_matching(patterns)
+def unknown_sources(patterns: list[str]) -> OnnxfuzzError:
+    return OnnxfuzzError(
+        f"No code of this build is known to come from {', '.join(patterns)}. `onnxfuzz reach -v` lists the known files."
+    )
 
 
 def operator_names(given: list[str] | None) -> list[str]:

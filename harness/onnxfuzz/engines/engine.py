@@ -14,6 +14,8 @@ class CaseSink(Protocol):
 
     rng: Random  # seeded for this slice of the campaign
 
+    is_aimed: bool  # most cases should be near the tapes and cases that the engine is given
+
     @property
     def wanted(self) -> int:
         """How many more cases the slice takes."""

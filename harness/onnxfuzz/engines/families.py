@@ -15,7 +15,8 @@ from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, dra
 from hypothesis_onnx.generation.graphs.packing import packaged
 from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
-from onnxfuzz.engines.family import Drawn, Family, Scope
+from onnxfuzz.engines.family import Aim, Drawn, Family, Scope
+from onnxfuzz.engines.focused_family import FocusedFamily
 from onnxfuzz.engines.graph_family import GraphFamily, with_reruns
 from onnxfuzz.engines.large_family import HugeOutputFamily, LargeFamily
 from onnxfuzz.engines.malformed_family import MalformedFamily
@@ -66,12 +67,22 @@ class Families:
         self.operators = self._chosen_operators()
         # Each target's share of the time. The first targets run first.
         self.shares = self._draw_up_shares()
+        if scope.aim:
+            self._take_aim(scope.aim)
         if not self.shares:
             raise OnnxfuzzError(f"--{scope.families[0]} has no cases for {' or '.join(scope.operators)}.")
         # What to run before anything is drawn: a user's model as its file has it.
         self.first_cases: list[Case] = (
             on_each(self._model.as_given, scope.cpus) if self._model and WHOLE_MODEL in self.shares else []
         )
+
+    def _take_aim(self, aim: Aim) -> None:
+        for name, whole in self._families.items() if aim.focus else ():
+            self._families[name] = FocusedFamily(whole, aim.focus)
+            if not self._families[name].has_cases:
+                del self.shares[name]
+        self.shares = dict(aim.shares) or self.shares
+        self.operators = [each for each in self.operators if each in self.shares]
 
     def _chosen_operators(self) -> list[str]:
         scope, model = self.scope, self._model
@@ -102,8 +113,8 @@ class Families:
             return SessionFamily.name
         if len(case.nodes) == 1 and case.operators[0] in self.shares:
             return case.operators[0]
-        families = [GraphFamily(self.scope, self.catalogue)] if self._model else list(self._families.values())
-        return next((each.name for each in families if each.name in self.shares and each.could_give(case)), None)
+        families = {GRAPHS: GraphFamily(self.scope, self.catalogue)} if self._model else self._families
+        return next((name for name, each in families.items() if name in self.shares and each.could_give(case)), None)
 
     def from_tape(self, target: str, tape: bytes, rng: Random) -> list[Drawn]:
         return self.from_choices(target, tape_choices(tape, rng), Choices(rng.random))

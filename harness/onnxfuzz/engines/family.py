@@ -11,6 +11,17 @@ from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 
 
 @dataclass(frozen=True)
+class Aim:
+    """Which cases reach some source files, as a survey has learnt it."""
+
+    patterns: tuple[str, ...]  # that name the files
+    points: bytes  # of their code, as uint32
+    focus: tuple[str, ...] = ()  # the operators around which families draw
+    shares: tuple[tuple[str, float], ...] = ()  # by target. With none, every target has its usual share
+    tapes: tuple[tuple[str, bytes], ...] = ()  # each with its family
+
+
+@dataclass(frozen=True)
 class Scope:
     """What the user asked to fuzz."""
 
@@ -20,6 +31,7 @@ class Scope:
     memory: int = 0  # the cap, which may allow outputs past 2**31 elements
     cpus: tuple[str, ...] = ()  # those that share every target, if the user named any
     lower_cpus: tuple[str, ...] = ()  # otherwise, the levels that get a share of their own
+    aim: Aim | None = None
 
 
 class Drawn(NamedTuple):

@@ -11,7 +11,8 @@ _FAMILIES_PER_BATCH = 24
 _PATTERNS, _BLOCK_BYTES = 256, 8
 _KEPT_OF_PATTERN = (0, 0, 0.3, 0.6)
 _KEPT_OF_COVERING = (0.95, 0.9, 0.8, 0.6)
-_SHARE_OF_TAPES, _SHARE_OF_CASES = 0.3, 0.15
+# Of tapes and of cases that reached new code, by whether the slice is aimed.
+_SHARES = {False: (0.3, 0.15), True: (0.75, 0.2)}
 
 
 class RandomEngine:
@@ -21,15 +22,15 @@ class RandomEngine:
         self._patterns = [_patterned_tape(rng) for _ in range(_PATTERNS)]
 
     def fuzz(self, sink: CaseSink, target: str, tapes: Sequence[bytes], cases: Sequence[Case]) -> None:
-        rng = sink.rng
+        rng, (share_of_tapes, share_of_cases) = sink.rng, _SHARES[sink.is_aimed]
         while sink.wanted > 0:
             for _ in range(_FAMILIES_PER_BATCH):
                 if sink.wanted <= 0:
                     break
                 pick = rng.random()
-                if tapes and pick < _SHARE_OF_TAPES:
+                if tapes and pick < share_of_tapes:
                     sink.add_tape(target, neighbour(rng.choice(tapes), rng, rng.choice(_KEPT_OF_COVERING)))
-                elif cases and pick > 1 - _SHARE_OF_CASES:
+                elif cases and pick > 1 - share_of_cases:
                     sink.add_mutants(target, rng.choice(cases))
                 else:
                     sink.add_tape(target, neighbour(rng.choice(self._patterns), rng, rng.choice(_KEPT_OF_PATTERN)))

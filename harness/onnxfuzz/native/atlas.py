@@ -1,8 +1,8 @@
 """Which function and source file each point of a library belongs to."""
 
+import copy
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
@@ -70,17 +70,30 @@ class Atlas:
         counted = self.function_of_point[points & (self.code.kinds == BLOCK)]
         return list(np.bincount(counted, minlength=len(self.functions)).tolist())
 
-    def files_matching(self, patterns: Iterable[str]) -> set[str]:
+    def files_matching(self, pattern: str) -> set[str]:
         """A pattern may leave out the folders at the start of a path. A folder stands for all that it holds."""
-        files = {each.file for each in self.functions if each.file}.union(self.check_files)
-        globs = [f"*/{pattern.strip('/')}{end}" for pattern in patterns for end in ("", "/*")]
-        return {file for file in files if any(fnmatchcase(f"/{file}", glob) for glob in globs)}
+        glob = f"*/{pattern.strip('/')}"
+        return {file for file in self._files if fnmatchcase(f"/{file}", glob) or fnmatchcase(f"/{file}", f"{glob}/*")}
 
-    def points_of(self, files: set[str], owners: Iterable[str] = ()) -> Array:
-        """The blocks and checks of some files, and the blocks of some kernels or classes."""
-        code, owners = self.code, set(owners)
-        chosen = np.array([each.file in files or each.owner in owners for each in self.functions])
-        points = chosen[self.function_of_point] & (code.kinds == BLOCK)
-        checks = np.array([file in files for file in self.check_files], bool)
-        points[code.check_points[checks[code.check_of_point]]] = True
-        return np.flatnonzero(points).astype(np.uint32)
+    @property
+    def _files(self) -> set[str]:
+        return {each.file for each in self.functions if each.file}.union(self.check_files)
+
+    def with_guess(self, pattern: str) -> "Atlas":
+        """A file with no check leaves no trace of its name. So give it the fileless code of the class named like it."""
+        stem, guessing = source_tree.stem(pattern), copy.copy(self)
+        owners = {each.owner for each in self.functions if stem.strip("*") and fnmatchcase(each.owner.lower(), stem)}
+        guessing.functions = [
+            each._replace(file=pattern, guess=True) if each.owner in owners and not each.file else each
+            for each in self.functions
+        ]
+        return guessing
+
+    def points_of(self, files: set[str]) -> Array:
+        """The checks and blocks of some files, and the blocks of the functions into which their checks were inlined."""
+        code = self.code
+        checks = code.check_points[np.array([file in files for file in self.check_files], bool)[code.check_of_point]]
+        chosen = np.array([each.file in files for each in self.functions])
+        chosen[self.function_of_point[checks]] = True
+        points = np.flatnonzero(chosen[self.function_of_point] & (code.kinds == BLOCK))
+        return np.union1d(points, checks).astype(np.uint32)

@@ -4,13 +4,16 @@ import shlex
 from collections import Counter
 from typing import Any
 
+import msgspec
 from rich.console import Console
 
 from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.models.relevance import NO, PERHAPS, YES
+from onnxfuzz.native.reach import FileReach
 from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.report.defect_view import show_ranking
 from onnxfuzz.report.published import Publication
+from onnxfuzz.report.reach_view import show_files
 from onnxfuzz.report.terminal import SECURITY_NOTE, counted, replay_command, say, show_baseline, show_finding
 from onnxfuzz.report.text import listed, plural
 from onnxfuzz.targets.cpus import NATIVE, is_emulated
@@ -34,6 +37,8 @@ def show_campaign(console: Console, campaign: Campaign, summary: dict[str, Any],
     if shown or lost:
         say(console)
     _show_totals(console, campaign, result)
+    if "aimed_at" in summary:
+        show_files(console, msgspec.convert(summary["aimed_at"], list[FileReach]), verbose=verbose, most=_FEW)
     if against := campaign.plan.against:
         changes = Counter(each["kind"] for each in summary["changes"])
         say(console, f"Since {against.title}: {', '.join(f'{changes[kind]} {kind}' for kind in KINDS)}.")

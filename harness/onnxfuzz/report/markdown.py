@@ -26,6 +26,10 @@ def job_summary(summary: dict[str, Any]) -> str:
         blocks.append(table(_DEFECT_COLUMNS, list(map(_defect_row, result.new))))
     if result.lost:
         blocks.append(table(("Regression",), [(line,) for line in result.lost]))
+    if aimed := summary.get("aimed_at"):
+        blocks.append(
+            table(("Aimed at", "Blocks reached", "Checks fired", "Lines never fired"), list(map(_aim_row, aimed)))
+        )
     if result.fixed:
         blocks.append(f"Fixed in this build: {plural(result.fixed, 'stored finding')}.")
     if result.errors:
@@ -58,6 +62,11 @@ def _totals(result: Publication) -> str:
         f"{'Interrupted after' if result.interrupted else 'Judged'} {amount} on onnxruntime"
         f" {literal(result.runtime)}{seconds}{seed}: {counted(result.verdicts)}.{cpus}"
     )
+
+
+def _aim_row(file: dict[str, Any]) -> tuple[str, ...]:
+    blocks, checks = f"{file['reached']:,} of {file['blocks']:,}", f"{file['fired']:,} of {file['checks']:,}"
+    return file["file"], blocks, checks, ", ".join(map(str, file["unfired"]))
 
 
 def _defect_row(defect: PublicDefect) -> tuple[str | tuple[str, ...], ...]:

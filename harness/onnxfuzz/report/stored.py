@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import GRAPHS
-from onnxfuzz.native.reach import Count, Reach
+from onnxfuzz.native.reach import Count, FileReach, Reach
 from onnxfuzz.report.published import lost_features
 from onnxfuzz.report.summary import excused, standing
 from onnxfuzz.report.text import plural
@@ -105,6 +105,7 @@ class Summary(Struct):
     changes: list[Change] = []
     fixed: list[Fixed] = []
     gaps: list[Gap] = []
+    aimed_at: list[FileReach] = []
     reach: Reach | None = None
     points: str = ""  # those that were reached, packed
     allowed: dict[str, dict[str, list[str]]] = {}  # by operator and opset, the types of the first input

@@ -10,7 +10,8 @@ from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Row
 from onnxfuzz.campaign.shortfalls import needing_guards, shortfalls
 from onnxfuzz.models.relevance import met_by_model
-from onnxfuzz.native.reach import packed, reach_of
+from onnxfuzz.native.reach import FileReach, packed, reach_of
+from onnxfuzz.native.sources import sources_named
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.store.baseline import Baseline
 from onnxfuzz.store.gate import Gate
@@ -71,6 +72,7 @@ def summarize(campaign: Campaign, gate: Gate | None) -> dict[str, Any]:
         "gaps": [{"operator": op, "gap": gap, "cases": count} for (op, gap), count in tally.gaps.most_common()],
         "unconfirmed": campaign.unconfirmed,
         "blocks": campaign.guidance.blocks,
+        **({"aimed_at": msgspec.to_builtins(aimed_files(campaign))} if plan.scope.aim else {}),
         "kernels": sum(len(kernels[operator]) for operator in operators),
         "kernels_run": len(tally.kernels_run),
         "meant_valid": meant_valid,
@@ -94,6 +96,14 @@ def details(campaign: Campaign) -> dict[str, Any]:
         "columns": [*Row._fields, "cases"],
         "rows": [[*row, count] for row, count in campaign.tally.rows.items() if count],
     }
+
+
+def aimed_files(campaign: Campaign) -> list[FileReach]:
+    patterns = campaign.plan.scope.aim.patterns if campaign.plan.scope.aim else ()
+    atlas, files, _ = sources_named(campaign.plan.runtime.build.atlas, patterns, with_partners=True)
+    return [
+        each for each in reach_of(atlas, campaign.guidance.reached, _FUNCTIONS_OF_A_FILE).files if each.file in files
+    ]
 
 
 def _reach(campaign: Campaign) -> dict[str, Any]:

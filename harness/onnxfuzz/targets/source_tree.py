@@ -10,6 +10,8 @@ SOURCE_FILE = re.compile(r"[\w./+-]*/[\w+-]+\.(cc|cpp|c|h|hpp|inc)")
 # A message for the log names its place as a check does, and then its category.
 LOG_CATEGORY = re.compile(r"onnxruntime|System|VLOG\d*")
 NAMESPACE = "onnxruntime::"
+# The library of kernels for each processor. It has almost no checks, so its files are not known in a wheel.
+MLAS_FOLDER = "mlas/"
 KERNEL_FOLDERS = ("onnxruntime/core/providers/cpu/", "onnxruntime/contrib_ops/cpu/")
 _PLUMBING = re.compile(r"/core/(framework/|session/|common/|platform/|util/thread_|graph/(graph|model)\.)|/python/|^/")
 _BUILD_FOLDER = re.compile(r".*?/(?=(include/onnxruntime|onnxruntime/(core|contrib_ops|python|lora)|_deps)/)")

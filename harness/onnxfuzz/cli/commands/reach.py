@@ -11,6 +11,7 @@ from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.cli import common
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.native.reach import reach_of, unpacked
+from onnxfuzz.native.sources import sources_named
 from onnxfuzz.report.reach_view import show_reach
 from onnxfuzz.report.stored import Summary, read_summary
 from onnxfuzz.runtime.releases import RELEASE
@@ -35,15 +36,16 @@ def command(
     campaign = CampaignFolder(folder)
     summary = read_summary(campaign.summary) if campaign.summary.exists() else None
     tested = common.runtime_from(runtime or _release_of(summary), CPU)
-    atlas = common.atlas_of(tested)
-    chosen = common.source_files(atlas, source) if source else None
+    atlas, chosen, unknown = sources_named(common.atlas_of(tested), common.operator_names(source))
+    if unknown:
+        raise common.unknown_sources(unknown)
     reached, errors = unpacked(atlas.code, summary.points) if summary else None, list[str]()
     if reached is None:
         reached = _replayed(tested, folder, errors)
     reach = reach_of(atlas, reached)
-    reach.files = [each for each in reach.files if chosen is None or each.file in chosen]
+    reach.files = [each for each in reach.files if not chosen or each.file in chosen]
     common.write_json(json, {"runtime": tested.version, **msgspec.to_builtins(reach), "errors": errors})
-    show_reach(common.console, reach, is_whole=chosen is None, verbose=verbose)
+    show_reach(common.console, reach, is_whole=not chosen, verbose=verbose)
     for error in errors:
         common.complain(error)
     raise typer.Exit(2 if errors else 0)

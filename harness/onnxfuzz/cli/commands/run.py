@@ -3,6 +3,7 @@
 import re
 import secrets
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from onnxfuzz.campaign.coordinator import Campaign
 from onnxfuzz.campaign.plan import Plan
 from onnxfuzz.campaign.pool import LocalPool, Pool
 from onnxfuzz.cli import common
+from onnxfuzz.cli.aiming import aimed
 from onnxfuzz.cli.common import JsonOption, MemoryOption, ProviderOption, RuntimeOption, VerboseOption
 from onnxfuzz.cli.progress import Progress
 from onnxfuzz.engines.choice import DEFAULT_ENGINE, EngineName
@@ -55,6 +57,10 @@ def command(
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Fuzz this model, and its operators as it uses them.")
     ] = None,
+    source: common.SourceOption = None,
+    diff: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Aim at the files that a diff changes. - reads it from a pipe.")
+    ] = None,
     guidance: Annotated[bool, typer.Option(help="Keep and mutate cases that reach new native code.")] = True,
     count_blocks: Annotated[
         bool, typer.Option("--count-blocks", help="Record coverage even with no guidance.")
@@ -85,22 +91,29 @@ def command(
     families = tuple(name for name, wanted in chosen.items() if wanted)
     cpus = tested.checked_cpus(cpu)
     lower_cpus = () if cpus else tested.lower_cpus(widespread=bool(cluster))
+    scope = Scope(tuple(tested.catalogue.select(names)), families, model and model.absolute(), memory, cpus, lower_cpus)
+    seed = secrets.randbelow(1_000_000) if seed is None else seed
+    seconds, part = time or (None if cases else _DEFAULT_SECONDS), _parse_shard(shard)
+    earlier = common.earlier_runtime(against, tested, cpus)
+    if source or diff:
+        common.atlas_of(tested)  # made once for a build, which does not count as the campaign's time
+        began = perf_counter()
+        scope = aimed(scope, tested, common.operator_names(source), diff, seed, seconds)
+        seconds = seconds and max(seconds - (perf_counter() - began), seconds / 2)
     plan = Plan(
         runtime=tested,
-        scope=Scope(
-            tuple(tested.catalogue.select(names)), families, model and model.absolute(), memory, cpus, lower_cpus
-        ),
-        seed=secrets.randbelow(1_000_000) if seed is None else seed,
-        seconds=time or (None if cases else _DEFAULT_SECONDS),
+        scope=scope,
+        seed=seed,
+        seconds=seconds,
         cases=cases,
         engine=engine,
         guided=guidance,
         memory=memory,
-        count_blocks=count_blocks,
-        against=common.earlier_runtime(against, tested, cpus),
+        count_blocks=count_blocks or bool(scope.aim),
+        against=earlier,
         accepted_on=gate.other_release if gate and not against else None,
         asked_for=tuple(names),
-        shard=_parse_shard(shard),
+        shard=part,
         folder=out.absolute(),
     )
     campaign, stop = Campaign(plan, CampaignFolder(out), common.notify), StopRequest()

@@ -1,0 +1,44 @@
+"""The source files that a user names, by patterns or by a diff, and the code that a build has of them."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from onnxfuzz.native.atlas import Atlas
+from onnxfuzz.targets import source_tree
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_HEADER = re.compile(r'^(?:---|\+\+\+|rename from|rename to) "?(?:[abciow12]/)?([^\t\r\n"]+)', re.MULTILINE)
+_SUFFIX = re.compile(r"\.(cc|cpp|c|h|hpp|inc)$")
+
+
+class Sources(NamedTuple):
+    atlas: Atlas  # with any guess that the patterns led to
+    files: set[str]
+    unknown: list[str]  # the patterns of which the build has no known code
+
+
+def sources_named(atlas: Atlas, patterns: Iterable[str], *, with_partners: bool = False) -> Sources:
+    """A header and the file that implements it are partners. One stands in for the other if that left no trace."""
+    files, unknown = set[str](), []
+    for given in patterns:
+        pattern = source_tree.relative_path("/" + given.replace("\\", "/").removeprefix("./")).lstrip("/")
+        if _SUFFIX.search(pattern) or "*" in pattern:
+            atlas = atlas if atlas.files_matching(pattern) else atlas.with_guess(pattern)
+        found = atlas.files_matching(pattern)
+        if with_partners or not found:
+            found |= atlas.files_matching(_SUFFIX.sub(".*", pattern))
+        files |= found
+        unknown += [given] * (not found)
+    return Sources(atlas, files, unknown)
+
+
+def files_in_diff(content: bytes) -> list[str]:
+    """Those that a unified diff changes, in the encoding that any shell saves it in."""
+    text = _COLOUR.sub("", content.decode(json.detect_encoding(content), "replace"))
+    return [path for path in dict.fromkeys(each.strip() for each in _HEADER.findall(text)) if path != "/dev/null"]
+
+
+def is_native_source(path: str) -> bool:
+    return bool(_SUFFIX.search(path)) or path.endswith((".S", ".asm"))
