@@ -47,11 +47,16 @@ class GraphInquiry:
         most = _THOROUGH_SAMPLES if thorough else _QUICK_SAMPLES
         # A large case has many roundings, which average out. Its finding is judged again once it has shrunk.
         self._samples = min(most, max(_FIRST_SAMPLES, most * _ELEMENTS_AT_FULL_EFFORT // (case.elements + 1)))
+        self._thorough = thorough
         self._blaming = blaming and case.settings.optimization != "none"
 
     def judgement(self, first: Judgement) -> Judgement:
         """`first` is what the one run suggests."""
-        expectation, outcome = self._expectation, self._outcome
+        expectation, outcome, earlier = self._expectation, self._outcome, self._runner.earlier
+        if earlier and earlier.blamed and earlier[:3] == first[:3] and outcome.refusal and not outcome.refusal.at_run:
+            return earlier  # data has no part in loading a model
+        if not self._thorough and first.detail in ("shape", "type"):
+            self._samples = 1  # the later ones only widen a tolerance
         try:
             if first.verdict == Verdict.WRONG_RESULT or (first.verdict == Verdict.UNCHECKED and self._comparable):
                 return self._judge_values(first)

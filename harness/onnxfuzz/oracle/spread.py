@@ -5,6 +5,7 @@ What a discontinuous or ill-conditioned operator makes of that shows in the outp
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -52,6 +53,7 @@ class Spread:
         self._random = np.random.default_rng(0)
         self._samples = 0
         self._free: dict[str, Any] = {}
+        self._first_calls: dict[int, tuple[Call, list[Any]]] = {}  # with their results, by the id of the node
         self._unmoved = self._values(lambda name, call, result: concrete(result))
         self._decided = {name: self._unmoved[name] for name in (bodies.decisions if bodies else ())}
         self.centre = self._outputs(self._unmoved)
@@ -206,15 +208,27 @@ class Spread:
                 self._evaluate(branch.nodes, scope, settle)
                 scope.update((name, scope[port.name]) for name, port in zip(node.outputs, branch.outputs))
                 continue
-            call = call_of(node, scope, self._case.opsets, self._catalogue)
-            for name, result in zip(node.outputs, self._results(node, call)):
+            call, results = self._evaluated(node, scope)
+            for name, result in zip(node.outputs, results):
                 if name:
-                    self._check_bounded(name, call, result)
                     scope[name] = settle(name, call, result)
                     if getattr(result, "dtype", None) == FLOAT16:
                         halves[name] = name, call, result
             # Where float16 is computed in float, one reader may get the rounded value and the next the unrounded.
             scope.update((name, settle(*halves[name])) for name in node.inputs if name in halves)
+
+    def _evaluated(self, node: Node, scope: dict[str, Any]) -> tuple[Call, list[Any]]:
+        """A node whose inputs no sample has moved is computed only once."""
+        call, first = call_of(node, scope, self._case.opsets, self._catalogue), self._first_calls.get(id(node))
+        if first and all(map(operator.is_, first[0].inputs, call.inputs)):
+            return call, first[1]
+        results = self._results(node, call)
+        for name, result in zip(node.outputs, results):
+            if name:
+                self._check_bounded(name, call, result)
+        if not first and not node.subgraphs:
+            self._first_calls[id(node)] = call, results
+        return call, results
 
     def _include_as_float(self) -> None:
         """Kernels that compute float16 in float may hand each other values that were never rounded."""
@@ -285,7 +299,10 @@ class Spread:
             value = concrete(result)
             if not is_numeric(value) or not value.size:
                 return value
-            inexact = value.dtype in FLOATS and (subgraphs_in(call.attrs) or type(result) is Satisfying)
+            is_float = value.dtype in FLOATS
+            inexact = is_float and (subgraphs_in(call.attrs) or type(result) is Satisfying)
+            if not inexact and type(bound) is float and not bound and (not is_float or value.all()):
+                return value
             result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
         step = _step(result) + bound
         if not np.any(step) and (result.dtype not in FLOATS or np.all(result.value)):
