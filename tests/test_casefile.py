@@ -64,8 +64,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 
 def test_a_later_format_is_named_as_such():
-    with pytest.raises(CaseFileError, match="format 3"):
-        parse_case(case_text(one_node("Abs", floats(1))).replace('"onnxfuzz_case": 1', '"onnxfuzz_case": 3'))
+    with pytest.raises(CaseFileError, match="format 99"):
+        parse_case(case_text(one_node("Abs", floats(1))).replace('"onnxfuzz_case": 1', '"onnxfuzz_case": 99'))
 
 
 def test_limits_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 """Real sizes: what is drawn, that it can be judged, and that a failure shrinks to its threshold."""
 
+from dataclasses import replace
 from random import Random
 
 import hypothesis
@@ -8,7 +9,7 @@ import pytest
 from building import one_node
 
 from hypothesis_onnx import cases
-from hypothesis_onnx.case import Floats, Strings
+from hypothesis_onnx.case import Floats, Settings, Strings
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import expect
 from hypothesis_onnx.generation.large import deliver_large, draw_large_call
@@ -19,6 +20,7 @@ from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import QUICK
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.reductions import smaller_integers
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.sizes import cut_to_smallest_sizes
 
@@ -163,3 +165,29 @@ def test_hypothesis_has_room_for_long_attribute_lists(operator):
 
     only_generating = hypothesis.settings(phases=[hypothesis.Phase.generate])
     assert hypothesis.find(cases(operator, size="large", mutated=False), has_long_list, settings=only_generating)
+
+
+def test_a_loose_reference_is_backed_by_one_thread(harness):
+    left = np.random.default_rng(0).normal(size=(8, 512)).astype(np.float32)
+    weights = np.random.default_rng(1).integers(0, 256, (256, 16, 16), np.uint8)
+    attrs = {"K": 512, "N": 256, "bits": 4, "block_size": 32, "accuracy_level": 4}
+    case = one_node("MatMulNBits", left, weights, ones(256, 16), domain="com.microsoft", opset=1, **attrs)
+    verdicts = []
+    for threads in (1, 2):
+        trial = harness.examine(replace(case, settings=Settings(threads=threads)), QUICK, fresh=False)
+        off = trial.outcome.outputs[0].copy()
+        off[3, 64:128] *= np.float32(1.01)
+        verdicts += [trial.verdict, harness.rejudged(trial, replace(trial.outcome, outputs=[off])).verdict]
+    assert verdicts == [Verdict.MATCH] * 3 + [Verdict.WRONG_RESULT]
+
+
+def test_colliding_indices_are_run_more_often(harness):
+    runs = {name: {case.settings.runs for case in drawn(harness.catalogue, name, 8)} for name in ("ScatterND", "Abs")}
+    assert max(runs["ScatterND"]) == 64 and max(runs["Abs"]) == 4
+
+
+def test_shrinking_leaves_the_keys_of_a_table_alone():
+    case = one_node("LabelEncoder", np.array([7]), keys_int64s=[7, 9], values_floats=Floats([1, 2]), default_int64=5)
+    simpler = [each.nodes[0].attrs for each in smaller_integers(case)]
+    assert {tuple(attrs["keys_int64s"]) for attrs in simpler} == {(7, 9)}
+    assert any(attrs["default_int64"] == 0 for attrs in simpler)

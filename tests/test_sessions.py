@@ -76,13 +76,20 @@ def two_normalisations():
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: f"{step.action}-{step.how}")
 def test_every_step_is_stored_and_leaves_the_answer_alone(harness, step):
     case = product(step)
-    assert parse_case(case_text(case)).case == case and json.loads(case_text(case))["onnxfuzz_case"] == 2
+    assert parse_case(case_text(case)).case == case and json.loads(case_text(case))["onnxfuzz_case"] >= 2
     trial = harness.examine(case, QUICK, fresh=False)
-    judged_runs = {"run": 2, "together": 9, "bind": 4, "share": 2, "save": 1 if "compiled" in step.how else 2}
+    is_saved_by_a_session = step.how.startswith(("onnx", "ort", "external", "prepacked"))
+    judged_runs = {"run": 2, "together": 9, "bind": 4, "share": 2, "save": 2 if is_saved_by_a_session else 1}
     assert trial.verdict == Verdict.MATCH and trial.outcome.runs == judged_runs.get(step.action, 1)
 
 
-def test_a_case_without_the_new_settings_stays_at_format_1():
+def test_a_case_has_the_lowest_format_that_holds_it():
+    later = [
+        product(Step("plan", "priority")),
+        product(config=(("optimization.minimal_build_optimizations", "apply"),)),
+    ]
+    for case, version in [(product(Step("save", "ort")), 2), *((each, 3) for each in later)]:
+        assert json.loads(case_text(case))["onnxfuzz_case"] == version and parse_case(case_text(case)).case == case
     assert json.loads(case_text(product()))["onnxfuzz_case"] == 1
     for setting in ({"runs": 2}, {"parallel": True}, {"config": (("mlas.use_lut_gemm", "1"),)}):
         text = case_text(product(**setting))
@@ -171,7 +178,7 @@ def test_a_kernel_that_is_lost_in_saving_is_a_finding_and_a_limit_of_the_binding
 def test_the_family_draws_every_step_and_mostly_the_default_options(harness):
     families, choices = Families(Scope(families=("sessions",)), harness.catalogue), Choices(Random(0).random)
     with np.errstate(all="ignore"):
-        cases = [each.case for _ in range(400) for each in families.from_choices("sessions", choices, choices)]
+        cases = [each.case for _ in range(600) for each in families.from_choices("sessions", choices, choices)]
     steps = [(case, step) for case in cases for step in case.program]
     assert {(step.action, step.how) for _, step in steps} == {(step.action, step.how) for step in STEPS}
     assert sum(case.settings.optimization == "all" and case.settings.arena for case in cases) > len(cases) / 2

@@ -12,7 +12,9 @@ class Action(NamedTuple):
 
 
 ACTIONS = {
-    "run": Action({"": "a second run", "shrinking": "a run that shrinks the arena"}),
+    "run": Action(
+        {"": "a second run", "shrinking": "a run that shrinks the arena", "apart": "a run for each output alone"}
+    ),
     "other": Action({"": "an earlier run on other inputs"}),
     "refuse": Action({"missing": "an earlier run that lacked an input", "terminated": "an earlier terminated run"}),
     "together": Action({"": "runs from several threads"}, range(2, 9)),
@@ -20,12 +22,25 @@ ACTIONS = {
     "default": Action({"overridden": "overridden initializers", "used": "initializers that can be overridden"}),
     "fix": Action({"": "free dimension overrides"}),
     "share": Action({"": "weights shared between sessions"}),
+    "plan": Action(
+        {
+            "no-reuse": "memory reuse switched off",
+            "priority": "priority-based execution order",
+            "max-shapes": "maximum shape overrides",
+        }
+    ),
     "save": Action(
         {
             "onnx": "a saved optimised model",
             "external": "a model saved with external data",
             "prepacked": "a model saved with packed weights",
             "ort": "a model saved as .ort",
+            "external-in-memory": "external data given from memory",
+            "ort-bytes": "an .ort model loaded from bytes",
+            "ort-minimal": "an .ort model with runtime optimisations",
+            "profile": "profiling",
+            "memory-stats": "memory statistics of nodes",
+            "streams": "nodes on two streams",
             "compiled": "the model compiler",
             "compiled-external": "the model compiler with external data",
         },

@@ -10,6 +10,18 @@ from hypothesis_onnx.packaging import declared_shape
 from onnxfuzz.runtime.in_place import in_place_feeds
 from onnxfuzz.runtime.worker.values import NUMPY_TYPES
 
+_WITHOUT_ARGUMENTS = {
+    "": "run",
+    "shrinking": "run_and_shrink_arena",
+    "apart": "run_for_each_output",
+    "no-reuse": "plan_without_reuse",
+    "priority": "plan_by_priority",
+    "ort-minimal": "save_and_load_minimal",
+    "profile": "profile",
+    "memory-stats": "collect_memory_stats",
+    "streams": "split_into_streams",
+}
+
 
 class Values(dict[str, Value]):
     """An argument that the method gets as the runtime takes feeds."""
@@ -60,9 +72,26 @@ def _call(case: Case, step: Step) -> MethodCall:
             return MethodCall("compile_and_load", () if how == "compiled" else (step.number,))
         case "save", "external" | "prepacked" as how:
             return MethodCall("save_and_load", (".onnx", step.number, how == "prepacked"))
-        case "save", how:
+        case "save", "onnx" | "ort" as how:
             return MethodCall("save_and_load", (f".{how}",))
-    return MethodCall("run_and_shrink_arena" if step.how else "run")
+        case "save", "external-in-memory":
+            return MethodCall("save_and_load_from_memory", (".onnx", step.number))
+        case "save", "ort-bytes":
+            return MethodCall("save_and_load_from_memory", (".ort",))
+        case "plan", "max-shapes":
+            return MethodCall("plan_for_shapes", (_shapes(case),))
+    return MethodCall(_WITHOUT_ARGUMENTS[step.how])
+
+
+def _shapes(case: Case) -> str:
+    """Only an input that has a declared rank, and no initializer, can be given one."""
+    if any(step.action == "default" for step in case.program):
+        return ""
+    return ";".join(
+        f"{name}:{list(value.shape)}"
+        for name, value in _tensors(case, constant=False).items()
+        if value.ndim and case.delivery[name] != "undeclared" and name.isidentifier()
+    )
 
 
 def _tensors(case: Case, *, constant: bool) -> dict[str, Array]:

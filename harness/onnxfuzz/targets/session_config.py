@@ -69,6 +69,19 @@ ENTRIES = {
     "session.use_deterministic_compute": Entry(_ON, "prefers kernels that repeat exactly", (), 0.03),
     "session.use_device_allocator_for_initializers": Entry(_ON, "keeps constants out of the arena", (), 0.05),
 }
+# Only a case file of format 3 holds these.
+LATER_ENTRIES = {
+    "optimization.minimal_build_optimizations": Entry(
+        ("apply",), "applies only the passes of a minimal build", (), 0.02
+    ),
+    "session.record_ep_graph_assignment_info": Entry(_ON, "records which provider got each node", (), 0.02),
+    "session.layer_assignment_settings": Entry(("cpu(layer, =head)",), "places nodes by their annotations", (), 0.01),
+    "session.name_based_layer_assignment": Entry(("cpu(Mul, v_)",), "places nodes by their names", (), 0.02),
+    "session.external_data_loader.threads": Entry(("2",), "reads external data on several threads", (), 0.05),
+    "session.enable_moe_expert_counting": Entry(_ON, "counts the tokens that each expert gets", ("MoE", "QMoE")),
+    "session.enable_moe_expert_statistics": Entry(_ON, "logs the tokens that each expert gets", ("MoE", "QMoE")),
+}
+ENTRIES |= LATER_ENTRIES
 
 
 def is_limit_of_saving(refusal: Refusal) -> bool:

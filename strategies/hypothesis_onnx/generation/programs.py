@@ -16,7 +16,10 @@ from hypothesis_onnx.program import with_inputs_of
 from hypothesis_onnx.results import wide
 from hypothesis_onnx.schemas.catalogue import Catalogue
 
-_FORMS = ("onnx", "external", "external", "external", "prepacked", "ort", "ort", "compiled", "compiled-external")
+_FORMS = (
+    *("onnx", "external", "external", "external", "prepacked", "ort", "ort", "external-in-memory", "ort-bytes"),
+    *("ort-minimal", "ort-minimal", "profile", "memory-stats", "streams", "compiled", "compiled-external"),
+)
 _THRESHOLDS = (0, 0, 0, 0, 16, 128, 1024)
 _ACTIVITIES = ("run",) * 2 + ("other",) * 5 + ("bind",) * 2 + ("refuse", "together", "together")
 _FUSED_ACTIVATIONS = ("Relu", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid")
@@ -37,7 +40,8 @@ def draw_program(choices: Choices, case: Case, catalogue: Catalogue, mutants: Se
         elif action == "refuse":
             steps.append(Step("refuse", choices.choice(("terminated", "missing"))))
         else:
-            steps.append(Step("run", "shrinking" if case.settings.arena and choices.chance(0.2) else ""))
+            ways = ("", "", "", "shrinking" * case.settings.arena, "apart" * (len(case.outputs) > 1))
+            steps.append(Step("run", choices.choice(ways)))
     return tuple(steps)
 
 
@@ -52,10 +56,12 @@ def _openings(choices: Choices, case: Case) -> list[Step]:
         steps.append(Step("fix"))
     if "constant" in ways and choices.chance(0.15):
         steps.append(Step("share"))
-    if is_one_file and choices.chance(0.6 if has_bodies else 0.3):
+    if choices.chance(0.15):
+        steps.append(Step("plan", choices.choice(("no-reuse", "priority", "max-shapes"))))
+    if is_one_file and choices.chance(0.7 if has_bodies else 0.4):
         # Nothing says that the compiler keeps an initializer open to overriding.
         form = choices.choice(_FORMS[:-2] if steps and steps[0].action == "default" else _FORMS)
-        is_external = form.endswith(("external", "prepacked"))
+        is_external = "external" in form or form == "prepacked"
         steps.append(Step("save", form, choices.choice(_THRESHOLDS) if is_external else 0))
     return steps
 

@@ -6,6 +6,7 @@ An exported script holds the methods of `Program` that it needs, so they use not
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,8 @@ class Program:
         self.other_feeds: list[Any] = []
         self.extents: dict[str, int] = {}
         self.weights: dict[str, Any] = {}
+        self.attributes: dict[str, Any] = {}
+        self.entries: dict[str, str] = {}
         self.session: Any = None
 
     def options(self) -> Any:
@@ -34,6 +37,10 @@ class Program:
             options.add_free_dimension_override_by_name(name, extent)
         for name, value in self.weights.items():
             options.add_initializer(name, value)
+        for name, value in self.attributes.items():
+            setattr(options, name, value)
+        for key, text in self.entries.items():
+            options.add_session_config_entry(key, text)
         return options
 
     def opened(self) -> Any:
@@ -52,6 +59,10 @@ class Program:
         if self.new_options().enable_cpu_mem_arena:
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self.answers.append(self.opened().run(None, self.feeds, options))
+
+    def run_for_each_output(self) -> None:
+        session = self.opened()
+        self.answers.append([session.run([each.name], self.feeds)[0] for each in session.get_outputs()])
 
     def run_on_other_inputs(self, values: Any) -> None:
         """The runtime may refuse them."""
@@ -122,6 +133,43 @@ class Program:
         self.close()
         self.extents = extents
 
+    def plan_without_reuse(self) -> None:
+        self.close()
+        self.attributes["enable_mem_reuse"] = False
+
+    def plan_by_priority(self) -> None:
+        self.close()
+        self.attributes["execution_order"] = ort.ExecutionOrder.PRIORITY_BASED
+
+    def plan_for_shapes(self, shapes: str) -> None:
+        self.close()
+        self.entries["session.max_shape_override"] = shapes
+
+    def profile(self) -> None:
+        self.close()
+        self.attributes.update(enable_profiling=True, profile_file_prefix=os.path.join(self.folder, "profile"))
+
+    def collect_memory_stats(self) -> None:
+        """The file is written beside the model."""
+        source, _ = self.files("")
+        options = self.options()
+        options.add_session_config_entry("session.collect_node_memory_stats_to_file", f"{source}.csv")
+        self.session = self.new_session(source, options)
+
+    def split_into_streams(self) -> None:
+        """One session writes its partition to a file. The next gets every other node on a second stream."""
+        path, options = self.files(".json")[1], self.options()
+        options.add_session_config_entry("session.node_partition_config_file", path)
+        self.new_session(self.model, options)
+        with open(path) as file:
+            partition = json.load(file)
+        if len(nodes := partition.get("streams", [[]])[0]) > 1:
+            with open(path, "w") as file:
+                json.dump(
+                    {**partition, "streams": [nodes[::2], nodes[1::2]], "devices": partition["devices"] * 2}, file
+                )
+            self.session = self.new_session(self.model, options)
+
     def share_weights(self, weights: Any) -> None:
         """Two sessions get the same buffers for their constants, and the first is closed while the second lives."""
         self.close()
@@ -138,7 +186,7 @@ class Program:
             file.write(self.model)
         return f"{stem}.onnx", f"{stem}.saved{suffix}"
 
-    def save_and_load(self, suffix: str, external_from: int | None = None, prepacked: bool = False) -> None:
+    def save(self, suffix: str, external_from: int | None, entries: dict[str, str]) -> str:
         """`external_from` is the size in bytes from which a constant goes to a second file."""
         (source, saved), options = self.files(suffix), self.options()
         options.optimized_model_filepath = saved
@@ -146,10 +194,33 @@ class Program:
             key = "session.optimized_model_external_initializers"
             options.add_session_config_entry(f"{key}_file_name", f"{os.path.basename(saved)}.data")
             options.add_session_config_entry(f"{key}_min_size_in_bytes", str(external_from))
-        if prepacked:
-            options.add_session_config_entry("session.save_external_prepacked_constant_initializers", "1")
+        for key, text in entries.items():
+            options.add_session_config_entry(key, text)
         self.answers.append(self.new_session(source, options).run(None, self.feeds))
-        self.session = self.new_session(saved, self.new_options())
+        return saved
+
+    def save_and_load(self, suffix: str, external_from: int | None = None, prepacked: bool = False) -> None:
+        entries = {"session.save_external_prepacked_constant_initializers": "1"} if prepacked else {}
+        self.session = self.new_session(self.save(suffix, external_from, entries), self.new_options())
+
+    def save_and_load_from_memory(self, suffix: str, external_from: int | None = None) -> None:
+        saved, options = self.save(suffix, external_from, {}), self.new_options()
+        if os.path.exists(f"{saved}.data") and (size := os.path.getsize(f"{saved}.data")):
+            if not hasattr(options, "add_external_initializers_from_files_in_memory"):
+                raise NotImplementedError("NOT_IMPLEMENTED: this release takes no external data from memory")
+            self.data = np.fromfile(f"{saved}.data", np.uint8)  # it must outlive the session
+            options.add_external_initializers_from_files_in_memory(
+                [f"{os.path.basename(saved)}.data"], [self.data], [size]
+            )
+        with open(saved, "rb") as file:
+            self.session = self.new_session(file.read(), options)
+
+    def save_and_load_minimal(self) -> None:
+        """As for a minimal build: the file records fusions, and loading replays them."""
+        key, options = "optimization.minimal_build_optimizations", self.new_options()
+        options.add_session_config_entry(key, "apply")
+        options.add_session_config_entry("session.enable_saved_runtime_optimizations", "1")
+        self.session = self.new_session(self.save(".ort", None, {key: "save"}), options)
 
     def compile_and_load(self, external_from: int | None = None) -> None:
         if not hasattr(ort, "ModelCompiler"):

@@ -29,10 +29,15 @@ from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, NAME, STRING, Array
 from hypothesis_onnx.model_file import ModelFile, file_of, stored_outputs_of
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.targets.malformed_file import MalformedFile
+from onnxfuzz.targets.session_config import LATER_ENTRIES
 
 # A file has the lowest format that can hold it.
 # Format 2 adds a model's own bytes, compressed tensors, programs and more settings.
-FORMAT = 2
+# Format 3 adds more steps and config entries.
+FORMAT = 3
+_WAYS_OF_FORMAT_3 = {"apart", "no-reuse", "priority", "max-shapes", "profile", "memory-stats", "streams"} | {
+    *("external-in-memory", "ort-bytes", "ort-minimal"),
+}
 _SETTINGS_OF_FORMAT_1 = 6
 # A model at protobuf's limit of 2 GB takes 2.7 GB as base64.
 LARGEST_CASE = 3 << 30
@@ -48,7 +53,7 @@ class CaseFileError(OnnxfuzzError):
 
 
 def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str, Any] | None = None) -> str:
-    version = 2 if any(map(_needs_format_2, (case, *case.earlier))) else 1
+    version = max(map(_lowest_format, (case, *case.earlier)))
     document = {"onnxfuzz_case": version, **(notes or {}), **({"finding": finding} if finding else {}), **_case(case)}
     sections = []
     for key, value in document.items():
@@ -63,6 +68,13 @@ def case_text(case: Case, finding: dict[str, Any] | None = None, notes: dict[str
     if len(whole) > LARGEST_CASE:
         raise CaseFileError(f"The case is over the limit of {LARGEST_CASE >> 20} MB for a case file.")
     return whole
+
+
+def _lowest_format(case: Case) -> int:
+    has_later_entry = any(key in LATER_ENTRIES for key, _ in case.settings.config)
+    if has_later_entry or any(step.how in _WAYS_OF_FORMAT_3 for step in case.program):
+        return 3
+    return 2 if _needs_format_2(case) else 1
 
 
 def _needs_format_2(case: Case) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INT64, Array
+from hypothesis_onnx.generation.sizes import LARGE
 from hypothesis_onnx.ops.ml._scores import EPSILON, Scores
 from hypothesis_onnx.results import UnspecifiedError, affordable, wide
 
@@ -46,6 +47,10 @@ class DrawnForest:
 
 def _large_sizes(draw: Draw) -> tuple[int, int, int, int]:
     """Features, rows, trees and the splits of each: boosted stumps, or a few deep trees, on one row or on a table."""
+    if draw.chance(0.7):
+        # Each type, aggregate and way of sharing the work has its own copy of the kernel. Stumps reach them cheaply.
+        trees, rows = draw.choice(((81, 1), (81, 2), (1, 51), (2, 129), (9, 51), (9, 129)))
+        return -(-LARGE.start // rows), rows, trees, 1
     trees, rows = draw.choice((81, 100, 1, 3, 10, 79, 80, 200)), draw.choice((1, 2, 50, 51, 128, 129, 300, 2000))
     splits = min(draw.choice((1, 3, 7, 31, 255)), max(min(draw.room // 64, _MOST_SPLITS) // trees, 1))
     return draw.choice((4, 30, 100, 784)), min(rows, max(4 * draw.room // (trees * splits), 1)), trees, splits
@@ -81,7 +86,7 @@ def draw_forest(draw: Draw, modes: int, *, bare_leaves: bool) -> DrawnForest:
             nodes[leaves.pop(-draw.integer(1, len(leaves)))] = branch
             leaves += (branch.true, branch.false)
             nodes += (DrawnNode(tree), DrawnNode(tree))
-        if (trees < 9 or draw.room) and draw.chance(0.15):
+        if tree < 3 and draw.chance(0.15):
             _add_chain(draw, nodes, leaves[-1], features)
     if draw.chance(0.6):
         forest.examples = _at_thresholds(draw, nodes, max(rows, draw.choice((0, 8, 16, 24))), features)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hypothesis_onnx import dtypes
-from hypothesis_onnx.dtypes import BY_NAME, CODE, FLOAT, FLOATS, INT8, INT32, UINT8, Array, DType, Shape
+from hypothesis_onnx.dtypes import BY_NAME, CODE, FLOAT, FLOAT16, FLOATS, INT8, INT32, UINT8, Array, DType, Shape
 from hypothesis_onnx.generation.graphs.builder import Builder
 from hypothesis_onnx.generation.graphs.motifs.convolutional import filters, pool, upsampled
 from hypothesis_onnx.generation.graphs.motifs.motif import (
@@ -41,6 +41,7 @@ _MOVING = (*MOVEMENTS, "MaxPool", "ReduceMax", "ReduceMin", "TopK", "Abs", "Dept
 _WITH_ATTRIBUTES: tuple[str, ...] = ("Gemm", "Conv") * 4 + ("AveragePool", "MaxPool", "Softmax", "Resize") * 2
 _WITH_ATTRIBUTES += ("LeakyRelu", "Concat", "Split", "Pad", *_WEIGHTED)
 _WIDE_AND_NARROW = tuple(BY_NAME[name] for name in ("uint16", "int16", "int4", "uint4"))
+_TWO_BITS = (BY_NAME["int2"], BY_NAME["uint2"])
 
 
 class Grid(NamedTuple):
@@ -249,8 +250,9 @@ def integer_product(graph: Builder, x: str) -> str:
 
 def weights_in_blocks(graph: Builder, x: str, columns: int) -> str:
     """Weights to multiply `x` by, with a scale for each block of rows, or stored block by block for each column."""
-    rows, block = graph[x].shape[-1], graph.choice((16, 32))
-    dtype, count = graph.choice((INT8, UINT8, *_WIDE_AND_NARROW[2:] * 2)), -(-rows // block)
+    rows, block = graph[x].shape[-1], graph.choice((16, 32, 16, 32, 64, 128, 256))
+    dtype = graph.choice((INT8, UINT8, *_WIDE_AND_NARROW[2:] * 2, *_TWO_BITS * (2 * (graph.opset >= 25))))
+    count = -(-rows // block)
     by_column = not rows % block and graph.chance(0.3)
     shape, blocks = ((columns, count, block), (columns, count, 1)) if by_column else ((rows, columns), (count, columns))
     scales = np.asarray(graph.like(x, blocks, "positive") / graph[x].dtype.type(16))
@@ -262,16 +264,23 @@ def weights_in_blocks(graph: Builder, x: str, columns: int) -> str:
 
 def _weights_by_column(graph: Builder, x: str, columns: int) -> str:
     """Or with one scale for all. They may be stored transposed, and turned before or after they are dequantised."""
-    value, dtype, pick = graph.like(x, (graph[x].shape[-1], columns)), graph.choice((INT8, UINT8)), graph.integer(0, 3)
+    value, dtype, pick = (
+        graph.like(x, (graph[x].shape[-1], columns)),
+        graph.choice((INT8, UINT8, _type(graph))),
+        graph.integer(0, 3),
+    )
     if pick == 3:
         return permuted(graph, _stored(graph, value.T, dtype, graph.maybe(0))[0], [1, 0])
     return _stored(graph, value, dtype, graph.maybe(1), turned=pick == 2)[0]
 
 
-@motif(MATRIX, 5, opsets=(21, 21, 17, 13))
+@motif(MATRIX._replace(types=(FLOAT, FLOAT, FLOAT16)), 6, opsets=(21, 21, 25, 25, 17, 13))
 def quantized_weights(graph: Builder, x: str) -> str:
     """Only the weights are quantised: by tensor, by column or in blocks."""
-    x, columns = widened(graph, x, graph.choice((16, 32, 32, 64)) - graph.choice((0, 0, 3))), graph.integer(1, 5)
+    x, columns = (
+        widened(graph, x, graph.choice((16, 32, 32, 64, 256)) - graph.choice((0, 0, 3))),
+        graph.choice((1, 2, 3, 4, 5, 8)),
+    )
     weights = (weights_in_blocks if graph.opset >= 21 and graph.chance(0.7) else _weights_by_column)(graph, x, columns)
     if graph.chance(0.2):
         return graph.add("Gemm", x, weights, graph.maybe(graph.like(x, (columns,))), alpha=graph.maybe(2.0, 0.2))

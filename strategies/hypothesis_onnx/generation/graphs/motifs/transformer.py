@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis_onnx.dtypes import BOOL, CODE, FLOAT, INT32, INT64, INT64_MAX, UINT8, Array
 from hypothesis_onnx.generation.graphs.builder import Builder, Operand
 from hypothesis_onnx.generation.graphs.motifs.elementwise import layer_normalization
-from hypothesis_onnx.generation.graphs.motifs.motif import TOKENS, motif, permuted
+from hypothesis_onnx.generation.graphs.motifs.motif import PICTURE, TOKENS, commuted, motif, permuted
 
 # The opsets of the exported models that these fusions were written for.
 _FUSED_OPSETS = (12, 11, 12, 12, 13)
@@ -173,3 +173,23 @@ def causal_attention(graph: Builder, x: str) -> str:
     scores = _with_causal_mask(graph, graph.add("Div", graph.add("MatMul", query, key), math.sqrt(size)))
     mixed = _attended(graph, _with_added_mask(graph, scores) if graph.chance() else scores, value)
     return graph.add("Add", x, _projected_flat(graph, graph.add("Reshape", mixed, [0, 0, width]), width))
+
+
+@motif(PICTURE, 1, large=True, opsets=(13, 14, 17, 18))
+def image_attention(graph: Builder, x: str) -> str:
+    """As in MobileCLIP: the cells of an image are the tokens, and one projection gives queries, keys and values."""
+    batch, width = graph[x].shape[:2]
+    length, heads = math.prod(graph[x].shape[2:]), 1 if width % 2 else graph.choice((2, 1))
+    size = width // heads
+    tokens = permuted(graph, graph.add("Reshape", x, [batch, width, length]), [0, 2, 1])
+    packed = graph.add("MatMul", tokens, _weights(graph, tokens, 3 * width))
+    packed = graph.add("Reshape", packed, [batch, length, 3, heads, size])
+    query, key, value = graph.add_all("Split", packed, outputs=3, axis=2, split=[1, 1, 1])
+    query, value = (graph.add("Squeeze", permuted(graph, each, [2, 0, 3, 1, 4]), axes=[0]) for each in (query, value))
+    key = permuted(graph, graph.add("Squeeze", key, axes=[2]), _FOR_KEYS)
+    scores = graph.add("MatMul", commuted(graph, "Mul", query, graph.choice((size**-0.5, size**-0.5, 0.25, 0))), key)
+    mixed = permuted(graph, graph.add("MatMul", graph.add("Softmax", scores, axis=-1), value), _BY_HEAD)
+    if graph.chance(0.7):
+        return _projected(graph, graph.add("Reshape", mixed, [batch, length, width]))
+    flat = graph.add("Reshape", mixed, [-1, width])
+    return graph.add("Gemm", flat, _weights(graph, flat, width), graph.like(flat, (width,), "normal"))
