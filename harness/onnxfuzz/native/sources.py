@@ -11,6 +11,7 @@ from onnxfuzz.targets import source_tree
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _HEADER = re.compile(r'^(?:---|\+\+\+|rename from|rename to) "?(?:[abciow12]/)?([^\t\r\n"]+)', re.MULTILINE)
 _SUFFIX = re.compile(r"\.(cc|cpp|c|h|hpp|inc)$")
+_LAST_WORD = re.compile(r"_[^_/]+\.\w+$")
 
 
 class Sources(NamedTuple):
@@ -20,7 +21,10 @@ class Sources(NamedTuple):
 
 
 def sources_named(atlas: Atlas, patterns: Iterable[str], *, with_partners: bool = False) -> Sources:
-    """A header and the file that implements it are partners. One stands in for the other if that left no trace."""
+    """A header and the file that implements it are partners. One stands in for the other if that left no trace.
+
+    Failing that, `pool_functors.h` has the partners of `pool.cc`.
+    """
     files, unknown = set[str](), []
     for given in patterns:
         pattern = source_tree.relative_path("/" + given.replace("\\", "/").removeprefix("./")).lstrip("/")
@@ -29,6 +33,8 @@ def sources_named(atlas: Atlas, patterns: Iterable[str], *, with_partners: bool 
         found = atlas.files_matching(pattern)
         if with_partners or not found:
             found |= atlas.files_matching(_SUFFIX.sub(".*", pattern))
+        if with_partners and not found and (kin := _LAST_WORD.sub(".cc", pattern)) != pattern:
+            atlas, found, _ = sources_named(atlas, [kin], with_partners=True)
         files |= found
         unknown += [given] * (not found)
     return Sources(atlas, files, unknown)
