@@ -13,7 +13,7 @@ from onnxfuzz.native.sources import files_in_diff, is_native_source, sources_nam
 from onnxfuzz.report.text import listed
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.targets.cpus import has_own_code
-from onnxfuzz.targets.source_tree import MLAS_FOLDER
+from onnxfuzz.targets.source_tree import MLAS_FOLDER, is_of_a_kernel
 
 LARGEST_DIFF = 256 << 20
 _FEW = 8
@@ -40,7 +40,9 @@ def aimed(
         return replace(scope, operators=of_mlas or scope.operators)
     common.notify(f"Learning which cases reach {listed((Path(each).name for each in sorted(files)), _FEW)}")
     known = tuple(each for each in (*patterns, *changed) if each not in unknown)
-    aim = survey(runtime, scope, Aim(known, atlas.points_of(files).tobytes()), seed, _PATIENCE * (seconds or math.inf))
+    others = {file for file in files if not is_of_a_kernel(file)}
+    aim = Aim(known, atlas.points_of(files).tobytes(), atlas.points_of(others).tobytes())
+    aim = survey(runtime, scope, aim, seed, _PATIENCE * (seconds or math.inf))
     if aim.shares:
         aim = replace(aim, shares=tuple((dict.fromkeys(of_mlas, 1.0) | dict(aim.shares)).items()))
         common.notify(f"Aiming at {listed((target for target, _ in aim.shares), _FEW)}.")

@@ -16,6 +16,7 @@ class Aim:
 
     patterns: tuple[str, ...]  # that name the files
     points: bytes  # of their code, as uint32
+    other_points: bytes  # those that are not in a kernel's file
     focus: tuple[str, ...] = ()  # the operators around which families draw
     shares: tuple[tuple[str, float], ...] = ()  # by target. With none, every target has its usual share
     tapes: tuple[tuple[str, bytes], ...] = ()  # each with its family

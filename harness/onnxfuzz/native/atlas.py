@@ -19,7 +19,7 @@ from onnxfuzz.targets import source_tree
 class Function(NamedTuple):
     """The copies that a template makes of one count together."""
 
-    name: str  # empty if nothing is known of it
+    name: str  # or else its offset
     file: str
     guess: bool  # the file is inferred from its callers or its class
     owner: str  # its kernel, or else its class
@@ -49,7 +49,7 @@ def _function(frame: Frame, files_of: dict[str, Counter[str]]) -> Function:
     owner, file, guess = _owner(frame), frame.file, frame.guess
     if not file and owner in files_of:
         file, guess = files_of[owner].most_common(1)[0][0], True
-    unnamed = f"{frame.start:#x}" + f" in {owner}" * bool(owner) if file or owner else ""
+    unnamed = f"{frame.start:#x}" + f" in {owner}" * bool(owner)
     return Function(frame.function or unnamed, file or "", guess and bool(file), owner)
 
 
@@ -80,11 +80,12 @@ class Atlas:
         return {each.file for each in self.functions if each.file}.union(self.check_files)
 
     def with_guess(self, pattern: str) -> "Atlas":
-        """A file with no check leaves no trace of its name. So give it the fileless code of the class named like it."""
+        """Code with no check has no trace of its file. So give a file the fileless code of the class named like it."""
         stem, guessing = source_tree.stem(pattern), copy.copy(self)
         owners = {each.owner for each in self.functions if stem.strip("*") and fnmatchcase(each.owner.lower(), stem)}
+        file = min(self.files_matching(pattern), default=pattern)
         guessing.functions = [
-            each._replace(file=pattern, guess=True) if each.owner in owners and not each.file else each
+            each._replace(file=file, guess=True) if each.owner in owners and not each.file else each
             for each in self.functions
         ]
         return guessing

@@ -58,7 +58,7 @@ def reach_of(atlas: Atlas, reached: Array, most_functions: int | None = None) ->
     code, files = atlas.code, {"": FileReach("")}
     sizes, hits = atlas.by_function(np.ones_like(reached)), atlas.by_function(reached)
     for number in np.argsort(np.subtract(hits, sizes), kind="stable").tolist():
-        (name, path, guess, _), size, hit = atlas.functions[number], sizes[number], hits[number]
+        (name, path, guess, owner), size, hit = atlas.functions[number], sizes[number], hits[number]
         if size:
             file = files.get(path) or files.setdefault(path, FileReach(path))
             file.blocks, file.reached, file.guessed = (
@@ -66,7 +66,7 @@ def reach_of(atlas: Atlas, reached: Array, most_functions: int | None = None) ->
                 file.reached + hit,
                 file.guessed + size * guess,
             )
-            if name and len(file.functions) != most_functions:
+            if (path or owner or not name.startswith("0x")) and len(file.functions) != most_functions:
                 file.functions.append(FunctionReach(name, size, hit, guess))
     for path, line, fired in zip(atlas.check_files, code.lines.tolist(), code.fired(reached).tolist()):
         file = files.get(path) or files.setdefault(path, FileReach(path))

@@ -28,8 +28,8 @@ def sources_named(atlas: Atlas, patterns: Iterable[str], *, with_partners: bool 
     files, unknown = set[str](), []
     for given in patterns:
         pattern = source_tree.relative_path("/" + given.replace("\\", "/").removeprefix("./")).lstrip("/")
-        if _SUFFIX.search(pattern) or "*" in pattern:
-            atlas = atlas if atlas.files_matching(pattern) else atlas.with_guess(pattern)
+        if _SUFFIX.search(pattern) or not atlas.files_matching(pattern):
+            atlas = atlas.with_guess(pattern)
         found = atlas.files_matching(pattern)
         if with_partners or not found:
             found |= atlas.files_matching(_SUFFIX.sub(".*", pattern))

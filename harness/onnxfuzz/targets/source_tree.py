@@ -28,6 +28,11 @@ def stem(name: str) -> str:
     return name.rpartition("/")[2].partition(".")[0].replace("_", "").lower()
 
 
+def is_of_a_kernel(path: str) -> bool:
+    """The path may lack its first folders."""
+    return "/cpu/" in f"/{path}"
+
+
 def is_plumbing(path: str) -> bool:
     """Whether a file is one that nearly every stack passes through, so that it says nothing about a defect."""
     return bool(_PLUMBING.search(path))

@@ -23,7 +23,14 @@ from .values import LARGEST_RETURNED, NUMPY_TYPES, SPECIAL_FEEDS, InPlace, RawTe
 _CPU = "CPUExecutionProvider"
 _NO_NUMPY_TYPE = re.compile(r"bfloat16|float[84]|int[42]\)").search
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the other types without a NumPy type have 8
-_SAVING = {"save_and_load", "compile_and_load"}
+_SAVING = {
+    "save_and_load",
+    "save_and_load_from_memory",
+    "save_and_load_minimal",
+    "compile_and_load",
+    "collect_memory_stats",
+    "split_into_streams",
+}
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : (\w+) : ")
 
 
