@@ -31,12 +31,13 @@ _WEIGHTS = {
             "*LSTM",
             "GRU",
             "RNN",
-            "TreeEnsemble*",
             "*uantizeLinear",
         ),
         *("TopK", "Transpose", "Resize", "LayerNormalization", "Softmax", "ReduceSum", "ReduceMean"),
     ),
     20: ("MatMul", "Conv", "MatMulNBits", "ScatterND", "ScatterElements", "GroupQueryAttention"),
+    # Most of their cases are cheap, and their kernel has a copy for each type, aggregate and way of sharing the work.
+    40: ("TreeEnsemble*",),
 }
 # Counts that do not divide the work evenly leave remainders. With one thread, the runtime's own buffers get guards.
 _THREADS = (2, 2, 2, 3, 4, 4, 7, 1, 1)

@@ -259,7 +259,12 @@ def weights_in_blocks(graph: Builder, x: str, columns: int) -> str:
     parameters = (scales, graph.maybe(graph.filled(blocks, dtype, "whole")))
     attrs = {"axis": 2 * by_column, "block_size": block}
     weights = graph.add("DequantizeLinear", graph.filled(shape, dtype), *parameters, **attrs)
-    return permuted(graph, graph.add("Reshape", weights, [columns, rows]), [1, 0]) if by_column else weights
+    if not by_column:
+        return weights
+    weights = permuted(
+        graph, graph.add("Reshape", weights, graph.choice(([columns, rows], [0, -1], [-1, rows]))), [1, 0]
+    )
+    return graph.add("Cast", weights, to=CODE[graph[x].dtype]) if graph.chance(0.2) else weights
 
 
 def _weights_by_column(graph: Builder, x: str, columns: int) -> str:

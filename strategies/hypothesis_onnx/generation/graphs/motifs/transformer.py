@@ -187,7 +187,7 @@ def image_attention(graph: Builder, x: str) -> str:
     query, key, value = graph.add_all("Split", packed, outputs=3, axis=2, split=[1, 1, 1])
     query, value = (graph.add("Squeeze", permuted(graph, each, [2, 0, 3, 1, 4]), axes=[0]) for each in (query, value))
     key = permuted(graph, graph.add("Squeeze", key, axes=[2]), _FOR_KEYS)
-    scores = graph.add("MatMul", commuted(graph, "Mul", query, graph.choice((size**-0.5, size**-0.5, 0.25, 0))), key)
+    scores = graph.add("MatMul", commuted(graph, "Mul", query, graph.choice((size**-0.5,) * 6 + (0.25, -1, 1, 0))), key)
     mixed = permuted(graph, graph.add("MatMul", graph.add("Softmax", scores, axis=-1), value), _BY_HEAD)
     if graph.chance(0.7):
         return _projected(graph, graph.add("Reshape", mixed, [batch, length, width]))
