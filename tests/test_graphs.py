@@ -210,3 +210,15 @@ def test_a_campaign_finds_an_optimiser_defect_that_replays(cli, tmp_path):
     blamed = [path for path in paths if json.loads(path.read_text())["finding"]["blamed"]]
     assert read_case(blamed[0]).case.settings.optimization != "none"
     assert cli("replay", "--runtime", "1.22.1", blamed[0]).returncode == 1
+
+
+def test_rounding_may_change_the_shape_of_a_value_that_a_rewrite_moves(harness):
+    text = """g (float[4] x) => (float16 y) <float limit = {2}> {
+        root = Sqrt(x)  kept = Greater(root, limit)  some = Compress(root, kept)
+        half = Cast<to=10>(some)  y = ReduceMax<keepdims=0>(half) }"""
+    case = graph_case(text, x=np.array([4, 4, 9, 25], np.float32))
+    spread = Spread(case, harness.catalogue, lambda node, known: None)
+    for _ in range(4):
+        spread.sample()
+    assert not difference(spread.expected[0], np.array(5, np.float16), [])
+    assert difference(spread.expected[0], np.array(6, np.float16), [])

@@ -213,3 +213,10 @@ def test_shrinking_keeps_the_dropped_bias(old_harness):
 def test_sessions_are_a_strategy_under_pytest(harness, data):
     case = data.draw(Checker(harness).sessions("Relu"))
     assert case.program and "Relu" in {node.op_type for node in all_nodes(case.nodes)}
+
+
+def test_an_entry_that_allows_one_run_at_a_time_is_a_stated_limit(harness):
+    trial = harness.examine(product(Step("together", number=2), threads=2), QUICK, fresh=False)
+    refusal = Refusal("FAIL", "Concurrent Runs are not supported while MoE expert tracking is enabled.", True)
+    refused = replace(trial.outcome, others=(Outcome(refusal=refusal, times=1),))
+    assert harness.rejudged(trial, refused).verdict == Verdict.UNSUPPORTED

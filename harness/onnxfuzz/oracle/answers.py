@@ -16,7 +16,7 @@ from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.worker.protocol import UNFEEDABLE
 from onnxfuzz.targets import refusals
 from onnxfuzz.targets.refusals import Refusal
-from onnxfuzz.targets.session_config import innermost_gist, is_limit_of_saving
+from onnxfuzz.targets.session_config import innermost_gist, is_limit_of_sessions
 
 # The target of the family, and what failures that need a program are known under.
 SESSIONS = "sessions"
@@ -47,7 +47,7 @@ def _with_one_thread(case: Case) -> Case:
 
 
 def _is_out_of_reach(refusal: Refusal) -> bool:
-    return refusal.status == UNFEEDABLE or is_limit_of_saving(refusal)
+    return refusal.status == UNFEEDABLE or is_limit_of_sessions(refusal)
 
 
 class Answers:

@@ -16,7 +16,7 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.case import Case, Node, arrays_in, subgraphs_in
 from hypothesis_onnx.declaration import declarations
-from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, Array, Shape
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, call_of, concrete, outputs_of
 from hypothesis_onnx.generation.graphs.parts import branch_taken
 from hypothesis_onnx.generation.graphs.unrolling import Bodies
@@ -52,7 +52,7 @@ class Spread:
         self._read = set().union(*(node.reads for node in case.nodes))
         self._random = np.random.default_rng(0)
         self._samples = 0
-        self._free: dict[str, Any] = {}
+        self._free: dict[tuple[str, Shape], Any] = {}
         self._first_calls: dict[int, tuple[Call, list[Any]]] = {}  # with their results, by the id of the node
         self._unmoved = self._values(lambda name, call, result: concrete(result))
         self._decided = {name: self._unmoved[name] for name in (bodies.decisions if bodies else ())}
@@ -102,7 +102,7 @@ class Spread:
                 centre.dtype,
                 0,
                 slack=slack,
-                free=~np.isfinite(slack) | self._free.get(port.name, False),
+                free=~np.isfinite(slack) | self._free.get((port.name, centre.shape), False),
             )
             if is_numeric(centre)
             else centre
@@ -143,7 +143,10 @@ class Spread:
                 value = np.asarray(moved).astype(value.dtype)
             return value
 
-        return self._outputs(self._values(settle))
+        outputs = self._outputs(self._values(settle))
+        if any(is_numeric(centre) and np.shape(each) != centre.shape for centre, each in zip(self.centre, outputs)):
+            raise UnboundedError
+        return outputs
 
     def _random_errors(self, values: Array, bound: float) -> Any:
         """Equal values get equal errors, as they do when they are rounded."""
@@ -271,7 +274,7 @@ class Spread:
         if np.any(free):
             if name in self._read:
                 raise UnboundedError
-            self._free[name] = free
+            self._free[name, np.shape(result.value)] = free
 
     def _moved_outputs(self, bounds: Mapping[str, Any]) -> list[Any]:
         def settle(name: str, call: Call, result: Any) -> Any:
@@ -304,6 +307,8 @@ class Spread:
             if not inexact and type(bound) is float and not bound and (not is_float or value.all()):
                 return value
             result = _rounded_in_any_order(value) if inexact else Close(value, value.dtype, 0)
+        if np.ndim(bound) and np.shape(bound) != np.shape(result.value):  # rounding has changed a shape on the way
+            bound = np.max(bound, initial=0)
         step = _step(result) + bound
         if not np.any(step) and (result.dtype not in FLOATS or np.all(result.value)):
             return result.rounded()

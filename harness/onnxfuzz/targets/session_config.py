@@ -84,9 +84,9 @@ LATER_ENTRIES = {
 ENTRIES |= LATER_ENTRIES
 
 
-def is_limit_of_saving(refusal: Refusal) -> bool:
-    """Whether the runtime says, as it saves, that the format cannot hold a type."""
-    return bool(re.search(r"We do not support type \[\d+\] for now", refusal.message))
+def is_limit_of_sessions(refusal: Refusal) -> bool:
+    """Whether the runtime says that a saved format cannot hold a type, or that an entry allows one run at a time."""
+    return bool(re.search(r"We do not support type \[\d+\] for now|Concurrent Runs are not supported", refusal.message))
 
 
 def innermost_gist(refusal: Refusal) -> str:
