@@ -100,6 +100,12 @@ lacks(
         lifted_in=(1, 32),
     ),
     Limit(
+        "present-left-out",
+        lambda call: not (call.wants(1) and call.wants(2)),
+        "A quantised, windowed or ragged cache needs the outputs present_key and present_value.",
+        "requires the present_key and present_value outputs|present_key and present_value must be provided",
+    ),
+    Limit(
         "unaligned-window",
         _has_unaligned_window,
         "The rows of a windowed, quantised cache are multiples of 16 bytes.",

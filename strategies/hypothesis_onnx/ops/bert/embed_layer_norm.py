@@ -11,7 +11,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, INT32, Array
 from hypothesis_onnx.nonfinite import Confined
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
-from hypothesis_onnx.results import Close, fits, wide
+from hypothesis_onnx.results import ELEMENT_LIMIT, Close, fits, wide
 from hypothesis_onnx.rules import (
     Assumption,
     Refusable,
@@ -67,7 +67,9 @@ def _quantized(call: Call) -> bool:
 def _lookups(call: Call) -> list[tuple[int, Array]]:
     """Each table's position among the inputs, with the rows that are read from it."""
     positions = None if _quantized(call) else call.optional(_POSITION_IDS)
-    lookups = [(WORDS, call[_IDS]), (_POSITIONS, np.arange(call[_IDS].shape[1]) if positions is None else positions)]
+    if positions is None:  # one past the table is enough, and an empty batch may be vastly long
+        positions = np.arange(min(call[_IDS].shape[1], len(call[_POSITIONS]) + 1, ELEMENT_LIMIT))
+    lookups = [(WORDS, call[_IDS]), (_POSITIONS, positions)]
     return lookups if call.optional(SEGMENT_IDS) is None else [*lookups, (SEGMENTS, call[SEGMENT_IDS])]
 
 

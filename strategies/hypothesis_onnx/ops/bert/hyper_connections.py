@@ -10,6 +10,7 @@ from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, Array, Shape
 from hypothesis_onnx.nonfinite import Propagates
+from hypothesis_onnx.ops._branches import branch_layout, branch_rules
 from hypothesis_onnx.results import Close, affordable, wide
 from hypothesis_onnx.rules import (
     Assumption,
@@ -62,20 +63,15 @@ def post_mix_calls(draw: Draw) -> Call:
     )
 
 
-def _layout(call: Call) -> tuple[Shape, int, int]:
-    shape, branches = call[0].shape, call.attr("num_branches")
-    return (shape[:-1], branches, shape[-1] // branches) if branches else (shape[:-2], shape[-2], shape[-1])
-
-
 def _by_branch(call: Call, index: int) -> Array:
     """Streams or gates as (row, branch, feature), where a gate per branch has one feature."""
-    leading, branches, hidden = _layout(call)
+    leading, branches, hidden = branch_layout(call)
     features = math.prod(call[index].shape[len(leading) :]) // branches if branches else 0 if index == 3 else hidden
     return wide(call[index]).reshape(math.prod(leading), branches, features)
 
 
 def pre_mix(call: Call) -> Close:
-    leading, branches, hidden = _layout(call)
+    leading, branches, hidden = branch_layout(call)
     terms = _by_branch(call, 0) * _by_branch(call, 1) * call.attr("reduction_scale")
     shape = (*leading, hidden)
     return Close(terms.sum(1).reshape(shape), call[0].dtype, 2, slack=_rounding(np.abs(terms).sum(1), branches, shape))
@@ -100,20 +96,10 @@ def _rounding(size: Array, terms: int, shape: Shape) -> Array:
 
 
 _STREAM_RULES = (
-    Rule("branches-non-negative", lambda call: call.attr("num_branches") >= 0, "num_branches is 0 or a count."),
-    Rule(
-        "streams-rank",
-        lambda call: call[0].ndim >= (1 if call.attr("num_branches") else 2),
-        "streams has shape (..., C, H), or (..., C * H) when num_branches is given.",
-    ),
-    Rule(
-        "branches-divide",
-        lambda call: call[0].shape[-1] % (call.attr("num_branches") or 1) == 0,
-        "The width of flattened streams is a multiple of num_branches.",
-    ),
+    *branch_rules("streams", sign_rule="branches-non-negative"),
     Refusable(
         "streams-non-empty",
-        lambda call: all(_layout(call)[1:]),
+        lambda call: all(branch_layout(call)[1:]),
         "There is at least one branch, of at least one feature.",
     ),
 )
@@ -125,7 +111,7 @@ declare(
         *_STREAM_RULES,
         Rule(
             "pre_mix-shape",
-            lambda call: call[1].shape in (*_gate_shapes(*_layout(call)), call[0].shape),
+            lambda call: call[1].shape in (*_gate_shapes(*branch_layout(call)), call[0].shape),
             "pre_mix has shape (..., C), (..., C, 1), (..., C, H), or (..., C * H) for flattened streams.",
         ),
         Assumption(
@@ -142,15 +128,20 @@ declare(
     post_mix_calls,
     [
         *_STREAM_RULES,
-        has_shape(1, lambda call: (*_layout(call)[0], _layout(call)[2]), name="block_output", described="(..., H)"),
+        has_shape(
+            1, lambda call: (*branch_layout(call)[0], branch_layout(call)[2]), name="block_output", described="(..., H)"
+        ),
         Rule(
             "post_mix-shape",
-            lambda call: call[2].shape in _gate_shapes(*_layout(call)),
+            lambda call: call[2].shape in _gate_shapes(*branch_layout(call)),
             "post_mix has shape (..., C), (..., C, 1) or (..., C, H).",
             lenient=lambda call: call[2].shape == call[0].shape,
         ),
         has_shape(
-            3, lambda call: _layout(call)[0] + _layout(call)[1:2] * 2, name="stream_mix", described="(..., C, C)"
+            3,
+            lambda call: branch_layout(call)[0] + branch_layout(call)[1:2] * 2,
+            name="stream_mix",
+            described="(..., C, C)",
         ),
     ],
     post_mix,

@@ -26,6 +26,12 @@ def broken(name: str, source: str, *, lenient: bool = False) -> InvalidError:
     return InvalidError(Rule(name, lambda call: False, source, lenient=lenient), lenient=lenient)
 
 
+def declared_alike(first: Iterable[Port], second: Iterable[Port]) -> bool:
+    """Whether pairs of ports declare one type. An optional value may stand for its content."""
+    pairs = ((left.type, right.type) for left, right in zip(first, second) if left.type and right.type)
+    return all(left == right or left == f"optional({right})" or right == f"optional({left})" for left, right in pairs)
+
+
 def carried_type(draw: Draw) -> str:
     """A type that the operator can carry and Identity can pass on, or a sequence."""
     types = draw.variant.types["V"]

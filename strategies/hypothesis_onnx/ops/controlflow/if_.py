@@ -9,12 +9,14 @@ from hypothesis_onnx.case import Graph, Port, Value, type_of
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import element_dtype
+from hypothesis_onnx.expectation import InvalidError
 from hypothesis_onnx.ops.controlflow._subgraphs import (
     ALL_NAMED,
     Builder,
     after_rounding,
     broken,
     carried_type,
+    declared_alike,
     rehearse,
     run,
     shape_of,
@@ -59,7 +61,7 @@ def if_(call: Call) -> tuple[Any, ...]:
     taken, skipped = _both_branches(call)[:: 1 if call[0].item() else -1]
     outputs, others = run(call, taken, ()), rehearse(call, skipped, ())
     if list(map(type_of, outputs)) != list(map(type_of, others)):
-        raise broken("branch-types", "Both branches give the same types.")
+        raise InvalidError(_BRANCH_TYPES)
     if call.opset < 11 and list(map(shape_of, outputs)) != list(map(shape_of, others)):
         raise broken("branch-shapes", "Before opset 11 both branches give the same shapes.", lenient=True)
     return tuple(after_rounding(each, 0) for each in outputs)
@@ -69,6 +71,11 @@ def _both_branches(call: Call) -> tuple[Graph, ...]:
     return call.attrs["then_branch"], call.attrs["else_branch"]
 
 
+_BRANCH_TYPES = Rule(
+    "branch-types",
+    lambda call: declared_alike(*(each.outputs for each in _both_branches(call))),
+    "Both branches give the same types.",
+)
 declare(
     "If",
     if_calls,
@@ -82,6 +89,7 @@ declare(
             "Each branch has no inputs, and as many outputs as the node.",
         ),
         ALL_NAMED,
+        _BRANCH_TYPES,
     ],
     if_,
     extremes=True,

@@ -17,6 +17,7 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     after_rounding,
     broken,
     carried_type,
+    declared_alike,
     rehearse,
     run,
     shape_of,
@@ -128,6 +129,19 @@ declare(
             "ends",
             lambda call: call.optional(0) is not None or call.optional(1) is not None,
             "With neither a trip count nor a condition, the loop never ends.",
+        ),
+        Rule(
+            "carried-types",
+            lambda call: declared_alike(call.attrs["body"].inputs[2:], call.attrs["body"].outputs[1:]),
+            "The body returns each loop-carried value with the type that it takes.",
+        ),
+        Rule(
+            "scan-output-types",
+            lambda call: all(
+                (port.type or "tensor").startswith("tensor")
+                for port in call.attrs["body"].outputs[1 + _carried_count(call) :]
+            ),
+            "A scan output is a tensor.",
         ),
     ],
     loop,

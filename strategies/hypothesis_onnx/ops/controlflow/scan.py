@@ -19,6 +19,7 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     after_rounding,
     broken,
     carried_type,
+    declared_alike,
     run,
     stacked,
 )
@@ -262,6 +263,11 @@ declare(
             "sequence-not-empty",
             _runs_body,
             "Nothing gives the shape of a scan output when the body never runs.",
+        ),
+        Rule(
+            "state-types",
+            lambda call: declared_alike(call.attrs["body"].inputs[: _state_count(call)], call.attrs["body"].outputs),
+            "The body returns each state with the type that it takes.",
         ),
     ],
     scan,

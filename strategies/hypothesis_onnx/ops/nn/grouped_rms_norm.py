@@ -6,8 +6,9 @@ from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import FLOAT, Array, Shape
+from hypothesis_onnx.dtypes import FLOAT, Array
 from hypothesis_onnx.nonfinite import Confined
+from hypothesis_onnx.ops._branches import branch_layout, branch_rules
 from hypothesis_onnx.ops.nn._standardizing import EPSILON_USABLE, draw_epsilon, standardize
 from hypothesis_onnx.ops.nn.layer_norm import draw_row_length, wide_or
 from hypothesis_onnx.results import Close, wide
@@ -34,20 +35,16 @@ def branchwise_calls(draw: Draw) -> Call:
     )
 
 
-def _branches(call: Call) -> Shape:
-    """The number of branches and the length of each."""
-    count = call.attr("num_branches")
-    return (count, call[0].shape[-1] // count) if count else call[0].shape[-2:]
-
-
 def _branch_scale_fits(call: Call) -> bool:
-    count, length = _branches(call)
+    _, count, length = branch_layout(call)
     return (scale := call.optional(1)) is None or scale.shape in ((length,), (count, length), (count * length,))
 
 
 def branchwise_rms_norm(call: Call) -> Close:
-    count, length = _branches(call)
-    scale = np.broadcast_to(np.reshape(wide_or(call, 1, 1.0), (-1, length if call.inputs[1:] else 1)), (count, length))
+    _, count, length = branch_layout(call)
+    scale = np.broadcast_to(
+        np.reshape(wide_or(call, 1, 1.0), (-1, 1 if call.optional(1) is None else length)), (count, length)
+    )
     return _grouped_rms(call, length, scale.ravel() if call.attr("num_branches") else scale)
 
 
@@ -55,18 +52,8 @@ declare(
     "com.microsoft::BranchwiseRMSNorm",
     branchwise_calls,
     [
-        Rule("num_branches-sign", lambda call: call.attr("num_branches") >= 0, "num_branches is a count, or 0."),
-        Rule(
-            "X-rank",
-            lambda call: call[0].ndim >= (1 if call.attr("num_branches") else 2),
-            "X has the shape (..., C, H), or (..., C * H) with num_branches.",
-        ),
-        Rule(
-            "branches-divide",
-            lambda call: call[0].shape[-1] % (call.attr("num_branches") or 1) == 0,
-            "The last dimension of a flattened X is a multiple of num_branches.",
-        ),
-        Assumption("branches-present", lambda call: 0 not in _branches(call), "An empty branch has no mean."),
+        *branch_rules("X", sign_rule="num_branches-sign"),
+        Assumption("branches-present", lambda call: 0 not in branch_layout(call)[1:], "An empty branch has no mean."),
         Rule("scale-shape", _branch_scale_fits, "The shape of scale is (C * H), (C, H) or (H)."),
         EPSILON_USABLE,
     ],

@@ -250,6 +250,7 @@ declare(
             "inputs-in-threes",
             lambda call: len(call.inputs) > 2 and len(call.inputs) % 3 == 2 and _concat_types_match(call),
             "Each operand is a tensor of the output's type, a float scale and a zero point of the output's type.",
+            lenient=lambda call: not all(each is None or each.size for each in call.inputs[2::3]),
         ),
         axis_in_range(index=2),
         Rule(

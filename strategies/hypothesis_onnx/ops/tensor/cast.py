@@ -129,7 +129,9 @@ def _to_narrow_float(call: Call, x: Array, to: DType) -> Close:
         # Opset 24 changed what infinities become in the types that have no negative zero.
         changed = np.isinf(x) & (call.opset < 24 and dtypes.NAME[to].endswith("uz"))
         return Close(np.clip(value, -top, top), to, 0, free=changed)
-    return Close(wide(np.where(np.abs(value) > top, value * np.inf, value).astype(to)), to, 0, free=np.False_)
+    return Close(
+        wide(np.where(np.abs(value) > top, np.copysign(np.inf, value), value).astype(to)), to, 0, free=np.False_
+    )
 
 
 def _to_integer(x: Array, to: DType) -> Close:

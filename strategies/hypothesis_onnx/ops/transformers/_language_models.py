@@ -4,7 +4,7 @@ A model adds up integers that it is fed (tokens, positions, masks, its cache) an
 that sum. So it loads quickly, a wrong feed changes its output, and a reference can predict it without running it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -25,9 +25,10 @@ TABLE_ROWS = 13
 _INTEGERS, _FLOATS = dtypes.TENSOR_TYPE[INT32], dtypes.TENSOR_TYPE[FLOAT]
 _HEAD = ("batch", 1, "length", 1)
 _CROSS_HEAD = ("batch", 1, "source", "width")
+_BEAM_PORTS = (Port("beam_width", _INTEGERS, (1,)), Port("cache_indirection", _INTEGERS, ("rows", "beams", "longest")))
 _CONSTANTS = {
     "rows": np.array(TABLE_ROWS, INT32),
-    **{f"axes{name}": np.array(list(map(int, name)), INT64) for name in ("1", "2", "13", "024", "123", "0234")},
+    **{f"axes{name}": np.array(list(map(int, name)), INT64) for name in ("1", "2", "12", "13", "024", "123", "0234")},
 }
 
 
@@ -40,6 +41,8 @@ class Layout(NamedTuple):
     shared_buffer: bool  # past and present are one buffer, and past_sequence_length is fed
     encoder_logits: bool  # the encoder runs the first decoding step
     extra_feeds: bool  # the decoder takes the encoder's hidden states and, for T5, its input
+    masked: bool = False  # it has the attention operator for which a search also feeds its beams' cache indirection
+    cross_scores: bool = False  # the decoder also returns the scores of each layer's cross attention
 
 
 @cache
@@ -48,8 +51,8 @@ def _layouts(family: int, shared: bool) -> list[Layout]:
     memories = ("none", "cache") if family == GPT else ("cache", "none", "sequence")
     encoders = {GPT: [(False, False)], T5: [(False, False), (True, False), (True, True)]}
     return [
-        Layout(family, memory, layers, shared, *encoder)
-        for layers, memory in product((1, 2), memories)
+        Layout(family, memory, layers, shared, *encoder, masked)
+        for layers, memory, masked in product((1, 2), memories, (False, True) if shared and family != GPT else (False,))
         for encoder in encoders.get(family, [(True, False), (True, True)])
         if not (shared and memory == "cache")
     ]
@@ -132,7 +135,16 @@ def _cross_decoder(layout: Layout, vocabulary: int) -> _Builder:
             history = net.total(present.name, "axes123")
         else:
             net.emit(present, "Identity", past.name)
-    net.logits(vocabulary, history, net.total(net.inputs[-1].name, "axes123"))
+    cross = net.inputs[-1].name
+    net.logits(vocabulary, history, net.total(cross, "axes123"))
+    if layout.masked:
+        inputs = (net.add("ReduceSum", cross, "axes2", keepdims=0), cross, cross)
+        net.nodes.append(
+            Node("DecoderMaskedMultiHeadAttention", inputs, ("attended",), {"num_heads": 1}, "com.microsoft")
+        )
+    for layer in range(layout.layers * layout.cross_scores):
+        scores = net.add("Unsqueeze", net.add("ReduceSum", cross, "axes13", keepdims=0), "axes12")
+        net.emit(Port(f"output_cross_qk_{layer}", _FLOATS, ("batch", 1, 1, "source")), "Identity", scores)
     return net
 
 
@@ -164,6 +176,7 @@ def _subgraphs(layout: Layout, vocabulary: int) -> dict[str, Graph]:
     """A model's subgraphs by attribute, without the table."""
     decoder = (_gpt_decoder if layout.family == GPT else _cross_decoder)(layout, vocabulary)
     decoder.inputs += [Port("past_sequence_length", _INTEGERS, (1,))] * layout.shared_buffer
+    decoder.inputs += _BEAM_PORTS * layout.masked
     if layout.family == GPT:
         return {"decoder": decoder.graph()}
     return {"decoder": decoder.graph(), "encoder": _encoder(layout, vocabulary).graph()}
@@ -175,37 +188,13 @@ def _with_table(graph: Graph, table: Array) -> Graph:
     return Graph(graph.nodes, graph.inputs, graph.outputs, {**graph.constants, "table": table})
 
 
-def _malformed(draw: Choices, graph: Graph) -> Graph:
-    """A subgraph with an interface that the operator does not expect. Generic mutations leave subgraphs alone."""
-    side = draw.choice(("inputs", "outputs"))
-    ports = list(getattr(graph, side))
-    at = draw.integer(0, len(ports) - 1)
-    shape = ports[at].shape
-    edit = draw.integer(0, 5)
-    if edit == 0:
-        del ports[max(at, 1) :]
-    elif edit == 1:
-        ports.insert(at, ports.pop())
-    else:
-        ports[at] = ports[at]._replace(shape=(None, shape[:1], (*shape[:-1], 2**32 + 1), (*shape[:-1], 40))[edit - 2])
-    inputs, outputs = (tuple(ports), graph.outputs) if side == "inputs" else (graph.inputs, tuple(ports))
-    if not draw.chance():
-        return replace(graph, inputs=inputs, outputs=outputs)
-    # A body of constants is well formed whatever the inputs are, so the operator's own checks are reached.
-    shapes = [
-        tuple(each if isinstance(each, int) and each < 300 else 1 for each in port.shape or ()) for port in outputs
-    ]
-    nodes = (
-        Node("Constant", (), (port.name,), {"value": np.ones(shape, FLOAT)}) for port, shape in zip(outputs, shapes)
-    )
-    return Graph(tuple(nodes), inputs, outputs)
-
-
-def draw_model(draw: Choices, family: int, vocabulary: int) -> tuple[dict[str, Graph], dict[str, Array]]:
+def draw_model(
+    draw: Choices, family: int, vocabulary: int, *, cross_scores: bool = False
+) -> tuple[dict[str, Graph], dict[str, Array]]:
     """A model's subgraphs by attribute, and the values that they read from the enclosing graph."""
-    options = _layouts(family, draw.chance(0.06))
+    options = _layouts(family, draw.chance(0.8 if cross_scores else 0.06 if family == GPT else 0.2))
     # The lesser of two picks favours the layouts that are common and quick to load.
-    layout = options[min(draw.integers(2, 0, len(options) - 1))]
+    layout = options[min(draw.integers(2, 0, len(options) - 1))]._replace(cross_scores=cross_scores)
     pool = values.pool(FLOAT, draw.choice(("normal", "normal", "negative", "positive")))
     table = draw.window(pool, (TABLE_ROWS, vocabulary))
     scope = {"table": table} if draw.chance(0.04) else {}
@@ -213,9 +202,13 @@ def draw_model(draw: Choices, family: int, vocabulary: int) -> tuple[dict[str, G
     graphs = dict(plain) if scope else {name: _with_table(graph, table) for name, graph in plain.items()}
     if family == GPT and draw.chance(0.15):
         graphs["init_decoder"] = plain["decoder"] if scope else _with_table(plain["decoder"], table[::-1].copy())
-    if draw.chance(0.03):
-        name = draw.choice(list(graphs))
-        graphs[name] = _malformed(draw, graphs[name])
+    if draw.chance(0.04):
+        # No generic mutation gives subgraphs that are each right, but belong to different models.
+        other = _subgraphs(draw.choice(_layouts(family, draw.chance())), vocabulary)
+        if family == GPT:
+            graphs["init_decoder"] = _with_table(other["decoder"], table)
+        else:
+            graphs["encoder"] = _with_table(other["encoder"], table)
     return graphs, scope
 
 

@@ -12,6 +12,7 @@ from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOAT, FLOAT16, INT32, TENSOR_TYPE, Array, Shape
 from hypothesis_onnx.ops.bert._scaled_dot_product import within
 from hypothesis_onnx.ops.bert.ngram_repeat_block import in_vocabulary
+from hypothesis_onnx.ops.transformers._interfaces import INTERFACE_RULES
 from hypothesis_onnx.ops.transformers._language_models import GPT, T5, WHISPER, draw_model
 from hypothesis_onnx.ops.transformers._searches import beam_search, given, greedy_search, prompt, sampling, setting
 from hypothesis_onnx.rules import (
@@ -35,7 +36,7 @@ _TASK_TOKENS = ("translate", "transcribe", "start_of_lm", "no_speech", "no_times
 class _Request:
     """A call under construction, with the inputs and attributes that all four operators share."""
 
-    def __init__(self, draw: Draw, family: int, *, fewest_words: int = 1) -> None:
+    def __init__(self, draw: Draw, family: int, *, fewest_words: int = 1, cross_scores: bool = False) -> None:
         self.draw = draw
         self.vocabulary = words = draw.integer(fewest_words, 3) if draw.chance(0.02) else draw.choice(_VOCABULARIES)
         self.batch = batch = draw.choice((1, 1, 2, 2, 3))
@@ -54,7 +55,7 @@ class _Request:
             "attention_mask": None if family == WHISPER else self.mask(source, 0.3),
             "decoder_input_ids": forced,
         }
-        graphs, self.scope = draw_model(draw, family, words)
+        graphs, self.scope = draw_model(draw, family, words, cross_scores=cross_scores)
         eos = draw.integer(0, words - 1)
         self.attrs: dict[str, Any] = {
             **graphs,
@@ -111,8 +112,8 @@ def sampling_calls(draw: Draw) -> Call:
     return request.call()
 
 
-def _beam_request(draw: Draw, family: int) -> _Request:
-    request = _Request(draw, family, fewest_words=2)
+def _beam_request(draw: Draw, family: int, *, cross_scores: bool = False) -> _Request:
+    request = _Request(draw, family, fewest_words=2, cross_scores=cross_scores)
     beams = draw.choice((1, 2, 2, 3, 4)) if not draw.chance(0.02) else min(request.vocabulary - 1, 128)
     # The schema makes min_length and length_penalty optional, but nearly every real model gives both.
     if request.inputs["min_length"] is None and not draw.chance(0.01):
@@ -128,12 +129,13 @@ def _beam_request(draw: Draw, family: int) -> _Request:
 
 
 def beam_calls(draw: Draw) -> Call:
-    request = _beam_request(draw, draw.choice((GPT, GPT, GPT, T5, T5, T5, WHISPER)))
+    request = _beam_request(draw, draw.choice((GPT, GPT, T5, T5, T5, T5, WHISPER)))
     return request.call((True, draw.chance(0.7), draw.chance(0.3)))
 
 
 def whisper_calls(draw: Draw) -> Call:
-    request = _beam_request(draw, WHISPER)
+    cross_scores = draw.has("decoder_output_cross_qk") and draw.chance(0.1)
+    request = _beam_request(draw, WHISPER, cross_scores=cross_scores)
     words = request.vocabulary
     silence, timestamps = draw.chance(0.05), draw.chance(0.2)
     if silence or timestamps:
@@ -142,7 +144,11 @@ def whisper_calls(draw: Draw) -> Call:
     if timestamps:
         request.inputs["logits_processor"] = request.integer(1)
     request.inputs["temperature"] = request.real(1.0, 0.5, 2.0) if draw.chance(0.3) else None
-    return request.call((True, draw.chance(0.7), draw.chance(0.3), False, silence))
+    if cross_scores:
+        request.attrs["decoder_output_cross_qk"] = 1
+        request.inputs["cross_qk_layer_head"] = draw.maybe(np.zeros((draw.integer(1, 2), 2), INT32), 0.7)
+        request.inputs["extra_decoding_ids"] = draw.maybe(request.tokens((request.batch, 2)))
+    return request.call((True, draw.chance(0.7), draw.chance(0.3), cross_scores, silence))
 
 
 def _logits_width(call: Call) -> int:
@@ -329,7 +335,7 @@ _BEAM_RULES = (
     flags("early_stopping"),
 )
 
-declare("com.microsoft::GreedySearch", greedy_calls, [_TEXT_MODEL, *_shared_rules()], greedy_search)
+declare("com.microsoft::GreedySearch", greedy_calls, [_TEXT_MODEL, *_shared_rules(), *INTERFACE_RULES], greedy_search)
 declare(
     "com.microsoft::Sampling",
     sampling_calls,
@@ -355,11 +361,17 @@ declare(
         Assumption(
             "no-debug-output", lambda call: not call.wants(1), "The spec does not say which step filtered_logits is of."
         ),
+        *INTERFACE_RULES,
     ],
     sampling,
     deterministic=False,
 )
-declare("com.microsoft::BeamSearch", beam_calls, [one_of("model_type", GPT, T5, WHISPER), *_BEAM_RULES], beam_search)
+declare(
+    "com.microsoft::BeamSearch",
+    beam_calls,
+    [one_of("model_type", GPT, T5, WHISPER), *_BEAM_RULES, *INTERFACE_RULES],
+    beam_search,
+)
 declare(
     "com.microsoft::WhisperBeamSearch",
     whisper_calls,
@@ -374,6 +386,7 @@ declare(
             ),
             "The spec does not say how a decoder hands over cross attention scores, or takes extra ids.",
         ),
+        *INTERFACE_RULES,
     ],
     beam_search,
 )
