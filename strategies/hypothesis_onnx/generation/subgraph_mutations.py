@@ -18,6 +18,7 @@ from hypothesis_onnx.subgraphs import defined_in, renamed
 
 _CASTABLE = {TENSOR_TYPE[dtype]: dtype for dtype in (FLOAT, DOUBLE, FLOAT16, INT32, INT64)}
 _LARGEST_EXTENT = 300
+_ODD_EXTENTS: tuple[int | str, ...] = (0, "any", 2**32 + 1, 2**32 + 1, 3)
 
 
 class _Side:
@@ -87,7 +88,7 @@ def _other_declaration(draw: Choices, shape: tuple[int | str, ...] | None) -> tu
         return (1,) if draw.chance() else None
     fixed = [axis for axis, extent in enumerate(shape) if isinstance(extent, int)]
     axis = draw.choice(fixed or range(len(shape)))
-    extent = draw.choice((0, "any", 2**32 + 1, 2**32 + 1, 3))
+    extent = draw.choice(_ODD_EXTENTS)
     return draw.choice(((*shape[:axis], extent, *shape[axis + 1 :]),) * 4 + (None, shape[:-1], (*shape, 1)))
 
 
