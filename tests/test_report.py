@@ -85,7 +85,9 @@ def test_a_real_campaign_ends_in_one_screen_whose_next_command_shows_the_worst(c
     title, expected, happened, *_ = shown.splitlines()
     assert (title, expected.split()[0], happened.split()[0]) == (defects[0]["title"], "expected", "happened")
     assert "onnxfuzz export" in shown
-    assert len(cli("show", "--out", OUT, cwd=folder).stdout.splitlines()) == len(defects)
+    listed = cli("show", "--out", OUT, cwd=folder, json=True)
+    assert len(listed.stdout.splitlines()) == len(listed.json["defects"]) == len(defects)
+    assert {each["defect"] for each in listed.json["findings"]} == {each["id"] for each in listed.json["defects"]}
 
 
 def test_show_takes_any_id_or_its_beginning(cli, tmp_path):

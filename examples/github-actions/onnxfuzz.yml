@@ -22,6 +22,7 @@ env:
   # The release that you use today. A pull request fails only for what that release does right.
   AGAINST: 1.32.0
   GATE_CASES: 10000
+  REVIEW_TIME: 3m
   NIGHTLY_TIME: 30m
   ORT_DISABLE_TELEMETRY: 1
 
@@ -34,6 +35,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 2 # the pull request's merge, and its base
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -45,6 +47,12 @@ jobs:
       - name: Fuzz
         run: >-
           onnxfuzz run --ops "$OPS" --against "$AGAINST" --no-guidance --cases "$GATE_CASES" --seed 1
+          --quiet --markdown "$GITHUB_STEP_SUMMARY"
+      # Only in a fork of ONNX Runtime. There, Install must build the pull request and install that wheel.
+      - name: Review the change
+        if: hashFiles('onnxruntime/core/session/inference_session.cc') != ''
+        run: >-
+          git diff HEAD^ | onnxfuzz run --diff - --against "$AGAINST" --time "$REVIEW_TIME" --out review-out
           --quiet --markdown "$GITHUB_STEP_SUMMARY"
 
   nightly:

@@ -13,7 +13,7 @@ from hypothesis_onnx.declaration import declarations
 from onnxfuzz.campaign.guidance import Guidance
 from onnxfuzz.campaign.plan import Inquiry, Plan, Slice, SliceResult, Triaged
 from onnxfuzz.campaign.pool import LostTaskError, Pool
-from onnxfuzz.campaign.schedule import Schedule
+from onnxfuzz.campaign.schedule import Gain, Schedule
 from onnxfuzz.campaign.tally import Tally
 from onnxfuzz.campaign.triage_queue import TriageQueue
 from onnxfuzz.errors import OnnxfuzzError
@@ -46,8 +46,7 @@ class Campaign:
         self.plan, self.folder = plan, folder
         self.tally, self.triage = Tally(), TriageQueue(plan, folder)
         is_covered = (plan.guided or plan.count_blocks) and plan.runtime.points_file(notify)
-        code = plan.runtime.build.code_map if is_covered else None
-        self.guidance = Guidance(folder, plan.seed, code, plan.scope.aim)
+        self.guidance = Guidance(plan, folder, plan.runtime.build.atlas if is_covered else None)
         self.schedule = Schedule(plan.shares, plan.cases, plan.repeatable)
         self.faults: dict[str, str] = {}
         self.checks_off: dict[str, str] = {}
@@ -72,8 +71,6 @@ class Campaign:
     def run(self, start_pool: Callable[[], Pool], on_progress: Callable[["Campaign"], None], stop: StopRequest) -> None:
         """Returns when the plan is done, or soon after a request to stop."""
         self.folder.prepare()
-        if self.guidance.code:
-            self.plan.runtime.build.atlas  # noqa: B018 - made now, so that Ctrl-C need not wait for it
         declarations()
         self.plan.runtime.frames([0])  # indexes the names once, for every job
         self.triage.resume(self._notify)
@@ -190,8 +187,8 @@ class Campaign:
         suspects = [suspect for position, suspect in result.suspects if position < taken]
         self.triage.add_all(work.target, suspects, result.seconds)
         gained = self.guidance.add(result.covering)
-        gains = (gained, len(novel)) if self.plan.guided else (0, 0)
-        self.schedule.spent(work.target, result.seconds, work.cases, *gains)
+        gain = Gain(gained, len(novel), self.guidance.unfired_near(work.target)) if self.plan.guided else Gain()
+        self.schedule.spent(work.target, result.seconds, work.cases, gain)
         for change in result.changes:
             self.triage.changes.add(*change)
 

@@ -1,5 +1,6 @@
 """The campaign's native coverage, and the cases that gained it."""
 
+from array import array
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -8,33 +9,41 @@ from typing import TypeVar
 
 import numpy as np
 
-from onnxfuzz.campaign.plan import Covering, Slice
-from onnxfuzz.engines.family import Aim
-from onnxfuzz.native.code_map import CodeMap
+from hypothesis_onnx.dtypes import Array
+from onnxfuzz.campaign.frontier import Frontier
+from onnxfuzz.campaign.plan import Covering, Plan, Slice
+from onnxfuzz.native.atlas import Atlas
 from onnxfuzz.store.folder import CampaignFolder, file_stem
 
 _TAPES, _SEEDS, _STORED = 12, 6, 300
 _FRESH_SLICES = 3
+_CASES_PER_LEAD = 64
+_BLOCKS_PER_CHECK = 100
 
 T = TypeVar("T")
 
 
 class Guidance:
-    def __init__(self, folder: CampaignFolder, seed: int, code: CodeMap | None, aim: Aim | None) -> None:
-        self.blocks, self.code = 0, code
-        self._folder = folder
-        self._rng = Random(seed)
-        self.reached = np.zeros(len(code.offsets) if code else 0, bool)
+    def __init__(self, plan: Plan, folder: CampaignFolder, atlas: Atlas | None) -> None:
+        """There is no atlas where there is no coverage."""
+        self.blocks, self.atlas = 0, atlas
+        self._folder, self._rng, aim = folder, Random(plan.seed), plan.scope.aim
+        self.reached = np.zeros(len(atlas.code.offsets) if atlas else 0, bool)
         self.aimed = np.frombuffer(aim.points if aim else b"", np.uint32)
         # What is worth keeping a case for. With an aim, that is only its code.
         self._wanted = np.full_like(self.reached, not aim)
         self._wanted[self.aimed] = True
+        self._frontier = Frontier(atlas, self.reached, self._wanted, self._rng) if atlas else None
+        self._operators = set(plan.families.operators)
+        self._numbers = {target: number for number, target in enumerate(plan.targets)}
         self._blocks_of: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._tapes: defaultdict[str, list[bytes]] = defaultdict(list)
         for family, tape in aim.tapes if aim else ():
             self._tapes[family].append(tape)
         self._aimed_families = set(self._tapes)
         self._cases: defaultdict[str, list[Path]] = defaultdict(list)
+        # Every kept case, and the number of its target.
+        self._kept, self._kept_by = list[Path](), array("i")
         self._slices: Counter[str] = Counter()
         self._not_yet_replayed = folder.stored_coverage()
         self.stored = sum(map(len, self._not_yet_replayed.values()))
@@ -54,30 +63,54 @@ class Guidance:
         if self._slices[work.target] <= _FRESH_SLICES and not work.is_aimed:
             return
         work.tapes = self._sample(self._tapes[work.target], _TAPES)
-        work.seeds = _contents(self._sample(self._cases[work.target], _SEEDS))
+        seeds = self._sample(self._cases[work.target], _SEEDS)
+        if self._frontier and self._kept and work.target in self._operators:
+            is_own = np.array(self._kept_by) == self._numbers[work.target]
+            seeds += [self._kept[case] for case in self._sample(self._near_checks(work.target), _SEEDS)]
+            for case, number in self._frontier.leads(is_own, work.cases // _CASES_PER_LEAD):
+                work.leads += [(text, number) for text in _contents([self._kept[case]])]
+        work.seeds = _contents(seeds)
+
+    def unfired_near(self, target: str) -> int:
+        """How many checks have yet to fail in the functions that a target's cases run."""
+        return len(self._near_checks(target))
+
+    def _near_checks(self, target: str) -> list[int]:
+        if not (self._frontier and target in self._operators):
+            return []
+        cases = self._frontier.near_checks().tolist()
+        return [case for case in cases if self._kept_by[case] == self._numbers[target]]
 
     def add(self, covering: list[Covering]) -> int:
-        """Keep the cases that reached blocks new to the campaign. Returns how many blocks they gained."""
+        """Keep the cases that reached points new to the campaign. Returns what they gained, counted in blocks."""
         gained = 0
         for target, blocks, tape, fingerprint, text, is_stored in covering:
             hit = np.frombuffer(blocks, np.uint32)
             new = hit[~self.reached[hit]]
-            if not new.size:
+            if not (new.size and self.atlas and self._frontier):
                 continue
             self.reached[new] = True
-            self.blocks += self.code.count_blocks(new) if self.code else 0
+            self.blocks += self.atlas.code.count_blocks(new)
             self._blocks_of[target] += new.tobytes()
-            if not (wanted := int(self._wanted[new].sum())):
+            if not (wanted := new[self._wanted[new]]).size:
                 continue
-            gained += 0 if is_stored else wanted
+            gained += 0 if is_stored else _worth(wanted, self.atlas)
             self._tapes[target] += [tape] * bool(tape)
             if text is not None:
-                self._cases[target].append(self._folder.store_coverage(target, fingerprint, text))
+                self._frontier.note(len(self._kept), new)
+                self._kept.append(self._folder.store_coverage(target, fingerprint, text))
+                self._kept_by.append(self._numbers[target])
+                self._cases[target].append(self._kept[-1])
         return gained
 
     def _sample(self, kept: list[T], count: int) -> list[T]:
         """The latest are the likeliest: they reached the rarest code."""
         return [kept[int(len(kept) * self._rng.random() ** 0.4)] for _ in range(min(count, len(kept)))]
+
+
+def _worth(points: Array, atlas: Atlas) -> int:
+    blocks = atlas.code.count_blocks(points)
+    return blocks + _BLOCKS_PER_CHECK * (len(points) - blocks)
 
 
 def _contents(paths: list[Path]) -> list[bytes]:

@@ -64,6 +64,9 @@ class Job:
             runner.judge_patiently(work.target, self.plan.families.first_cases)
         runtime = self.plan.runtime
         runner.replay([each for each in _parsed(work.stored) if not runtime.why_not_for(each)])
+        for text, number in work.leads:
+            for case in _parsed([text]):
+                runner.add_with_number(work.target, case, number)
         engine.fuzz(runner, work.target, work.tapes, _parsed(work.seeds))
         return runner.result()
 

@@ -93,6 +93,7 @@ class Slice:
     covered: bytes = b""  # blocks that this target has reached
     tapes: list[bytes] = field(default_factory=list)
     seeds: list[bytes] = field(default_factory=list)  # case files to mutate
+    leads: list[tuple[bytes, int]] = field(default_factory=list)  # case files, each with a number to try in it
     is_aimed: bool = False  # most of its cases should be near its tapes and seeds
     stored: list[bytes] = field(default_factory=list)  # case files to run first, for their coverage alone
 

@@ -76,6 +76,9 @@ class SliceRunner:
     def add_mutants(self, target: str, case: Case) -> None:
         self._add(target, lambda: self._plan.families.from_case(target, case, self.rng), b"")
 
+    def add_with_number(self, target: str, case: Case, number: int) -> None:
+        self._add(target, lambda: self._plan.families.with_number(target, case, number, self.rng), b"")
+
     def _add(self, target: str, draw: Callable[[], list[Drawn]], tape: bytes) -> None:
         family = []
         try:

@@ -4,6 +4,7 @@ Drawing a call and loading a model cost more than mutating one and running it ag
 mutants that are delivered as it is, and often share its session.
 """
 
+from collections.abc import Sequence
 from random import Random
 
 from hypothesis_onnx import custom
@@ -13,6 +14,7 @@ from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.generation.calls import draw_deliveries, draw_settings, draw_variant_call, mutant_cases
 from hypothesis_onnx.generation.graphs.packing import packaged
+from hypothesis_onnx.generation.mutations import with_number
 from hypothesis_onnx.schemas.catalogue import NO_KERNEL, Catalogue
 from onnxfuzz.engines.cpu_family import CpuFamily, cpus_for, on_one_of
 from onnxfuzz.engines.family import Aim, Drawn, Family, Scope
@@ -41,6 +43,7 @@ FAMILIES: tuple[type[Family], ...] = (
     CpuFamily,
 )
 _EARLY_TARGETS = 60
+_AROUND_A_NUMBER = (0, 0, 0, 0, 1, 1, 1, -1)
 
 
 class Families:
@@ -155,6 +158,12 @@ class Families:
         choices = Choices(rng.random)
         return self._placed(target, self._near(target, case, choices), choices)
 
+    def with_number(self, target: str, case: Case, number: int, rng: Random) -> list[Drawn]:
+        """Neighbours of a call that hold a number which the runtime compares with, or one beside it."""
+        choices = Choices(rng.random)
+        numbers = [number + offset for offset in _AROUND_A_NUMBER]
+        return self._placed(target, self._mutants_of(case, choices, numbers), choices)
+
     def _near(self, target: str, case: Case, choices: Choices) -> list[Drawn]:
         if self._model and target.startswith(GRAPHS):
             return self._from_model(self._model, target, choices, choices)
@@ -162,14 +171,15 @@ class Families:
             return family.near(case, choices)
         return self._mutants_of(case, choices)
 
-    def _mutants_of(self, case: Case, choices: Choices) -> list[Drawn]:
+    def _mutants_of(self, case: Case, choices: Choices, numbers: Sequence[int] = ()) -> list[Drawn]:
         node = case.nodes[0]
         call = call_of(node, case.values, case.opsets, self.catalogue)
         call.scope = {name: value for name, value in case.values.items() if name not in node.inputs}
         declared = {port.name: port.type for port in case.outputs}
         call.output_types = tuple(declared.get(name) for name in node.outputs)
         deliveries = [case.delivery.get(name, "undeclared") for name in (*node.inputs, "")]
-        mutants = _mutants(call, deliveries, case.settings, NO_KERNEL, choices)
+        planted = [Drawn(with_number(choices, call, each).to_case(deliveries, case.settings)) for each in numbers]
+        mutants = planted or _mutants(call, deliveries, case.settings, NO_KERNEL, choices)
         # Where outputs need declared types, a case does not know those of the outputs that it leaves out.
         typed = all(declared.values())
         return [each for each in mutants if not typed or all(port.type for port in each.case.outputs)]

@@ -22,6 +22,8 @@ class CodeMap(NamedTuple):
     check_of_point: Array  # for each of `check_points`, its index in `files` and `lines`
     files: Array
     lines: Array
+    ways: Array  # of each branch on a comparison with a number, the two points that it can go to
+    numbers: Array
 
     def to_bytes(self) -> bytes:
         stored = io.BytesIO()
@@ -55,12 +57,17 @@ def map_code(path: Path) -> CodeMap:
     offsets = np.union1d(flow.blocks, calls).astype(np.uint32)
     kinds = np.where(flow.starts_up(offsets), START_UP, np.where(flow.cleans_up(offsets), CLEAN_UP, BLOCK))
     kinds[~np.isin(offsets, flow.blocks)] = CHECK
-    numbers = {source: number for number, source in enumerate(sorted({place[1:3] for place in checks}))}
+    sources = {source: number for number, source in enumerate(sorted({place[1:3] for place in checks}))}
+    compared = np.array(flow.comparisons, np.int64).reshape(-1, 3)
+    ways = np.minimum(np.searchsorted(offsets, compared[:, :2]), len(offsets) - 1).astype(np.uint32)
+    matter = np.isin(kinds[ways], (BLOCK, CHECK)).all(axis=1)
     return CodeMap(
         offsets,
         kinds.astype(np.uint8),
         np.searchsorted(offsets, calls),
-        np.array([numbers[place[1:3]] for place in checks], np.int64),
-        np.array([file for file, _ in numbers], np.bytes_),
-        np.array([line for _, line in numbers], np.int64),
+        np.array([sources[place[1:3]] for place in checks], np.int64),
+        np.array([file for file, _ in sources], np.bytes_),
+        np.array([line for _, line in sources], np.int64),
+        ways[matter],
+        compared[matter, 2],
     )

@@ -10,12 +10,20 @@ from onnxfuzz.targets import source_tree
 
 _BRANCH, _JUMP, _CALL, _RETURN, _TRAP = range(5)
 _KINDS = {"jmp": _JUMP, "call": _CALL, "ret": _RETURN, "repz ret": _RETURN, "notrack jmp": _JUMP, "ud2": _TRAP}
+# Smaller numbers are tried anyway, and larger ones are mostly limits of containers.
+_TELLING = range(3, 1 << 17)
+
+
+def _compared_number(instruction: Instruction) -> int:
+    last = instruction[3].rpartition(" ")[2]
+    return int(last, 0) if instruction[2] == "cmp" and last[0].isdigit() and last.isalnum() else 0
 
 
 class Flow:
     def __init__(self, library: Library) -> None:
         self._library = library
         self.places: list[Place] = []
+        self.comparisons: list[tuple[int, int, int]] = []  # the two ways of a branch, and the number that decides
         self._never_return: set[int] = set()
         decode = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite
         mentions = [
@@ -35,11 +43,14 @@ class Flow:
     def _read(self, instructions: list[Instruction], blocks: list[int], transfers: list[tuple[int, int, int]]) -> None:
         """A block starts at a function, at a jump's target, or after a branch."""
         entries = {each[0] for each in instructions[:1]}
-        for address, length, name, operand in [each for each in instructions if each[2][0] == "j" or each[2] in _KINDS]:
+        for at in [at for at, each in enumerate(instructions) if each[2][0] == "j" or each[2] in _KINDS]:
+            address, length, name, operand = instructions[at]
             kind, target = _KINDS.get(name, _BRANCH), int(operand, 16) if operand.startswith("0x") else 0
             transfers.append((address, kind, target))
             if kind == _BRANCH:
                 entries.add(address + length)
+                if (number := _compared_number(instructions[at - 1])) in _TELLING:
+                    self.comparisons.append((address + length, target, number))
             if kind <= _JUMP:
                 entries.add(target)
             elif kind == _CALL and target and address == instructions[-1][0]:

@@ -107,11 +107,11 @@ def aimed_files(campaign: Campaign) -> list[FileReach]:
 
 
 def _reach(campaign: Campaign) -> dict[str, Any]:
-    code, reached = campaign.guidance.code, campaign.guidance.reached
-    if code is None or not campaign.guidance.blocks:
+    atlas, reached = campaign.guidance.atlas, campaign.guidance.reached
+    if atlas is None or not campaign.guidance.blocks:
         return {}
-    reach = reach_of(campaign.plan.runtime.build.atlas, reached, _FUNCTIONS_OF_A_FILE)
-    return {"reach": msgspec.to_builtins(reach), "points": packed(code, reached)}
+    reach = reach_of(atlas, reached, _FUNCTIONS_OF_A_FILE)
+    return {"reach": msgspec.to_builtins(reach), "points": packed(atlas.code, reached)}
 
 
 def standing(fails: bool, shortfalls: Iterable[str]) -> dict[str, Any]:

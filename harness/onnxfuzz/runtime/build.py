@@ -40,7 +40,7 @@ class Build:
 
     @cached_property
     def code_map(self) -> CodeMap:
-        return CodeMap.from_bytes(cached(self.cache_path("map"), lambda: map_code(self.library).to_bytes()))
+        return CodeMap.from_bytes(cached(self.cache_path("code"), lambda: map_code(self.library).to_bytes()))
 
     @cached_property
     def names(self) -> Names:

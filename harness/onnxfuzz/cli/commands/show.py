@@ -21,17 +21,25 @@ def command(
         typer.Argument(metavar="[ID]", help="A defect's or a finding's id, or its beginning. Default: list them all."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A campaign's folder.")] = common.DEFAULT_OUT,
+    json: common.JsonOption = None,
 ) -> None:
     """Show one defect of a campaign in full, or list them all."""
     stored = StoredCampaign.read(out)
     for error in stored.errors.values():
         common.complain(error)
     every = entries(stored)
-    if name is not None:
-        show_entry(common.console, *_chosen(name, every, out))
+    chosen = None if name is None else _chosen(name, every, out)
+    if json:
+        result, ids = stored.as_result(), {entry.defect.id for entry in (chosen[:1] if chosen else every)}
+        defects = [each for each in result["defects"] if each["id"] in ids]
+        common.write_json(
+            json, {"defects": defects, "findings": [each for each in result["findings"] if each["defect"] in ids]}
+        )
+    if chosen:
+        show_entry(common.console, *chosen)
     elif every:
-        result = Publication.of(stored.as_result(), withholding=False)
-        show_ranking(common.console, result.new + result.accepted)
+        ranked = Publication.of(stored.as_result(), withholding=False)
+        show_ranking(common.console, ranked.new + ranked.accepted)
     else:
         say(common.console, f"{out} holds no readable finding.")
     raise typer.Exit(2 if stored.errors else 0)
