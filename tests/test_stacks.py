@@ -13,9 +13,12 @@ from building import one_node
 
 from hypothesis_onnx.case import Settings
 from onnxfuzz.harness import PATIENT
+from onnxfuzz.native.atlas import Atlas, build_atlas
+from onnxfuzz.native.code_map import map_code
 from onnxfuzz.native.cxx_names import plain_name, symbol_name
 from onnxfuzz.native.instruction import access_of
 from onnxfuzz.native.names import Names, build_index
+from onnxfuzz.native.reach import reach_of
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.casefile import read_case
 
@@ -68,8 +71,12 @@ def test_symbols_and_debug_information_are_used(tmp_path):
     subprocess.run(["cc", "-g", "-shared", "-fPIC", "-olib.so", "lib.c"], cwd=tmp_path, check=True)
     listed = subprocess.run(["nm", "lib.so"], cwd=tmp_path, capture_output=True, text=True).stdout.split()
     start = int(listed[listed.index("hidden") - 2], 16)
-    frame = Names(tmp_path / "lib.so", build_index(tmp_path / "lib.so")).frame(start + 4)
+    names = Names(tmp_path / "lib.so", build_index(tmp_path / "lib.so"))
+    frame = names.frame(start + 4)
     assert (frame.function, Path(frame.file).name, frame.line, frame.start) == ("hidden", "lib.c", 3, start)
+    atlas = Atlas(map_code(tmp_path / "lib.so"), build_atlas(tmp_path / "lib.so", names))
+    (file,) = reach_of(atlas, atlas.code.offsets == start).files
+    assert (Path(file.file).name, file.reached, file.guessed, file.functions[0].function) == ("lib.c", 1, 0, "hidden")
 
 
 @pytest.mark.parametrize(

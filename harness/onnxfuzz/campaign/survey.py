@@ -21,7 +21,8 @@ from onnxfuzz.runtime.resolve import Runtime
 _CALLS = 6  # of each operator
 # Code that more operators than this reach says nothing about any of them.
 _MOST_SHARING = 48
-_LEAST_SCORE = 0.002  # of the best operator's
+# A linker keeps one copy of small functions that are alike, so a few points say nothing either.
+_LEAST_POINTS = 16
 _MOST_IN_FOCUS, _LEAST_EXCESS = 8, 0.2
 _CASES, _CASES_OF_GRAPHS = 300, 1800  # for each family, counted as a slice counts them
 _TAPES_OF_A_POINT, _SHARE_OF_NEIGHBOURS, _KEPT_OF_TAPE = 3, 0.3, 0.85
@@ -104,13 +105,14 @@ class _Survey:
                 if len(reaching[point]) > _MOST_SHARING:
                     self._watched.remove(point)
                     self._common += 1
-        scores: defaultdict[str, float] = defaultdict(float)
+        scores, counts = defaultdict[str, float](float), Counter[str]()
         for point in self._watched & reaching.keys():
             self._credited.add(point)
+            counts.update(reaching[point])
             for operator in reaching[point]:
                 scores[operator] += 1 / len(reaching[point])
-        least = _LEAST_SCORE * max(scores.values(), default=0)
-        return {operator: score for operator, score in sorted(scores.items()) if score > least}
+        least = min(_LEAST_POINTS, max(counts.values(), default=0) / 2)
+        return {operator: score for operator, score in sorted(scores.items()) if counts[operator] >= least}
 
     def _telling_operators(self) -> list[str]:
         """Those that graphs hold far more often when they reach code that no single node does."""

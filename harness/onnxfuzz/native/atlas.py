@@ -5,6 +5,7 @@ import json
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,11 @@ class Function(NamedTuple):
     owner: str  # its kernel, or else its class
 
 
-def build_atlas(names: Names) -> bytes:
-    parts = list(names.parts())
+def build_atlas(library: Path, names: Names) -> bytes:
+    from onnxfuzz.native.library import Library
+    from onnxfuzz.native.recovery import likely_files
+
+    parts, likely = list(names.parts()), likely_files(Library(library))
     frames = {start: names.frame(start) for start in {owner for _, owner in parts}}
     files_of: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for frame in frames.values():
@@ -34,7 +38,7 @@ def build_atlas(names: Names) -> bytes:
             files_of[_owner(frame)][frame.file] += 1
     files_of.pop("", None)
     numbers: dict[Function, int] = {}
-    functions = {start: _function(frame, files_of) for start, frame in frames.items()}
+    functions = {start: _function(frame, files_of, likely.get(start)) for start, frame in frames.items()}
     of_parts = [numbers.setdefault(functions[owner], len(numbers)) for _, owner in parts]
     return json.dumps([list(numbers), [start for start, _ in parts], of_parts]).encode()
 
@@ -45,10 +49,10 @@ def _owner(frame: Frame) -> str:
     return frame.kernel or innermost * (scope.startswith(source_tree.NAMESPACE) and innermost[:1].isupper())
 
 
-def _function(frame: Frame, files_of: dict[str, Counter[str]]) -> Function:
+def _function(frame: Frame, files_of: dict[str, Counter[str]], likely: str | None) -> Function:
     owner, file, guess = _owner(frame), frame.file, frame.guess
-    if not file and owner in files_of:
-        file, guess = files_of[owner].most_common(1)[0][0], True
+    if not file:
+        file, guess = files_of[owner].most_common(1)[0][0] if owner in files_of else likely, True
     unnamed = f"{frame.start:#x}" + f" in {owner}" * bool(owner)
     return Function(frame.function or unnamed, file or "", guess and bool(file), owner)
 

@@ -101,6 +101,16 @@ def name_functions(library: Library) -> dict[int, Naming]:
     return named
 
 
+def likely_files(library: Library) -> dict[int, str]:
+    """Looser guesses than `name_functions` makes, which also place the code of ONNX and other dependencies."""
+    named = {}
+    for function, mentioned in _Checks(library).files.items():
+        if len(sources := [file for file in mentioned if not file.endswith(_HEADERS)]) == 1:
+            named[function] = Naming(file=sources[0])
+    _guess_from_callers(named, library.callers())
+    return {function: naming.file for function, naming in named.items() if naming.file}
+
+
 def _constructed_kernels(library: Library, classes: Classes, kernels: set[str]) -> dict[int, str]:
     """A constructor stores the table of each base in turn, and last that of its own class."""
     stored = defaultdict(set)

@@ -48,7 +48,7 @@ class Build:
 
     @cached_property
     def atlas(self) -> Atlas:
-        return Atlas(self.code_map, cached(self.cache_path("functions"), lambda: build_atlas(self.names)))
+        return Atlas(self.code_map, cached(self.cache_path("files"), lambda: build_atlas(self.library, self.names)))
 
     @cached_property
     def cpuid_offsets(self) -> list[int]:
