@@ -7,11 +7,14 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from building import one_node
 from conftest import OLD_RELEASE
 
 from hypothesis_onnx.case import Settings
+from onnxfuzz.harness import Harness
+from onnxfuzz.processes import CORES
 from onnxfuzz.runtime.cache import cached
 from onnxfuzz.store.casefile import case_text
 
@@ -129,3 +132,19 @@ def test_an_unreachable_index_is_named(cli, tmp_path, release):
         result = cli("replay", relu(tmp_path, 1), "--runtime", release, env=environment)
     assert result.returncode == 2
     assert "cannot reach its package index" in " ".join(result.stderr.split())
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+def test_the_threads_of_a_case_get_every_core_though_its_job_keeps_to_one():
+    case = one_node("Relu", np.zeros(4, np.float32))
+    os.sched_setaffinity(0, CORES[:1])
+    try:
+        with Harness() as harness:
+            allowed = []
+            for threads in (2, 1):
+                harness.outcome(replace(case, settings=case.settings._replace(threads=threads)))
+                (executor,) = psutil.Process(harness.worker.first._process.pid).children()
+                allowed.append(executor.cpu_affinity())
+    finally:
+        os.sched_setaffinity(0, CORES)
+    assert allowed == [CORES, CORES[:1]]

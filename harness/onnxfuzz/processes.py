@@ -3,6 +3,7 @@
 import ctypes
 import math
 import multiprocessing
+import os
 import signal
 import sys
 import time
@@ -11,6 +12,8 @@ from typing import Any, Protocol, TypeVar
 
 # A fork has everything imported already. It is safe on Linux alone.
 CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+# Those that this program was started on, before any job kept to one. Empty where the system does not say.
+CORES = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 _SIGNAL_ON_PARENT_DEATH, _SIGKILL = 1, 9
 _REPEAT_SECONDS, _POLL_SECONDS = 0.1, 0.001
 _PATIENCE_SECONDS = 1.0

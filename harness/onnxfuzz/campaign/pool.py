@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan
-from onnxfuzz.processes import CONTEXT, end_children, end_with_parent
+from onnxfuzz.processes import CONTEXT, CORES, end_children, end_with_parent
 
 # Longer than a job gives its worker, and short enough that Ctrl-C ends a campaign within two seconds.
 _GRACE_SECONDS = 1.2
@@ -63,13 +63,12 @@ class LocalPool:
     def __init__(self, plan: Plan, size: int | None) -> None:
         """By default there is a job for each core."""
         self._plan = plan
-        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        size = size or len(cores) or os.cpu_count() or 1
+        size = size or len(CORES) or os.cpu_count() or 1
         self.capacity = size + 1  # one task to spare, so that no job waits for its next
         self._waiting: deque[tuple[Future[Any], tuple[Any, ...]]] = deque()
         self._busy: dict[_Slot, Future[Any]] = {}
         # A job and its worker take turns, which is cheapest on one core. That is safe once every core has a job.
-        self._idle = [self._start(cores[index] if size == len(cores) else None) for index in range(size)]
+        self._idle = [self._start(CORES[index] if size == len(CORES) else None) for index in range(size)]
 
     def submit(self, method: str, *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()

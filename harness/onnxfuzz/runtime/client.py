@@ -7,7 +7,7 @@ import tempfile
 from typing import IO, Any
 
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.processes import end_children
+from onnxfuzz.processes import CORES, end_children
 from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.wire import decode_reply
@@ -24,7 +24,7 @@ class Worker:
     def __init__(self, runtime: Runtime, memory: int, coverage: bool, largest_returned: int = 0) -> None:
         self._runtime, self._own_words = runtime, runtime.profile.own_words
         blocks = runtime.points_file() if coverage else None
-        self._config = {**runtime.worker_config, "memory": memory, "blocks": blocks and str(blocks)}
+        self._config = {**runtime.worker_config, "memory": memory, "cores": CORES, "blocks": blocks and str(blocks)}
         self._config["largest_returned"] = largest_returned  # in bytes; 0 is the usual limit
         self._checks_off = {"coverage": _NO_BLOCKS} if coverage and not blocks else {}
         self._reported = False

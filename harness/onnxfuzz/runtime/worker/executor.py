@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .footprint import Footprint
     from .guarded import GuardedMemory
     from .heap import RuntimeHeap
-    from .limits import MemoryCap
+    from .limits import Cores, MemoryCap
 
 # A case that uses no CPU time and never ends is deadlocked. No load on a machine holds up a small case this long.
 _STALL_SECONDS = 120
@@ -46,8 +46,10 @@ class Instruments(NamedTuple):
 
 
 class Executor:
-    def __init__(self, backend: Backend, outbox: Outbox, instruments: Instruments, cap: MemoryCap | None) -> None:
-        self._backend, self._outbox, self._cap = backend, outbox, cap
+    def __init__(
+        self, backend: Backend, outbox: Outbox, instruments: Instruments, limits: tuple[MemoryCap | Cores, ...]
+    ) -> None:
+        self._backend, self._outbox, self._limits = backend, outbox, limits
         self._memory, self._heap, self._breakpoints, self._footprint = instruments
         self._loaded: tuple[bytes | str, SessionSettings] | None = None
         self._session: Any = None
@@ -75,8 +77,8 @@ class Executor:
                 threads = request.threads
                 if request.watched and self._breakpoints:
                     self._breakpoints.arm(request.watched)
-                if self._cap:
-                    self._cap.allow_threads(threads)
+                for limit in self._limits:
+                    limit.allow_threads(threads)
                 _limit_time(request.seconds)
                 reply = self._answer(request, following) if self._choose_heap(guarded=threads == 1) else None
                 _limit_time(0)

@@ -82,6 +82,18 @@ class MemoryCap:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
+class Cores:
+    """A job keeps to one core, where threads would take turns and never race. So a case with threads gets them all."""
+
+    def __init__(self, every: list[int]) -> None:
+        self._choices, self._is_spread = (os.sched_getaffinity(0), set(every)), False
+
+    def allow_threads(self, threads: int) -> None:
+        if (threads != 1) != self._is_spread:
+            self._is_spread = threads != 1
+            os.sched_setaffinity(0, self._choices[self._is_spread])
+
+
 def standardize_threads() -> None:
     """A new thread's stack would follow `ulimit -s`, and its own heap would take 64 MB of address space."""
     attributes = ctypes.create_string_buffer(128)

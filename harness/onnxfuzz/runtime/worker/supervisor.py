@@ -19,7 +19,7 @@ from .protocol import Fault, Outbox
 
 if TYPE_CHECKING:
     from .fault_recorder import FaultRecorder
-    from .limits import MemoryCap
+    from .limits import Cores, MemoryCap
 
 _REPLACE, _FINISHED = 75, 76  # exit codes that no runtime or sanitizer uses
 _LOG_TAIL = 6000
@@ -75,6 +75,7 @@ class Supervisor:
         self._backend = _make_backend(config)
         values.LARGEST_RETURNED = config.get("largest_returned") or values.LARGEST_RETURNED
         self._needed_memory, self._spare_memory = config["memory"], config["spare_memory"]
+        self._cores = config["cores"]
         self._instruments = Instruments()
         self._traced = self._announced = False
         self._watch: DeadlockWatch | None = None
@@ -203,10 +204,12 @@ class Supervisor:
     def _execute(self) -> bool:
         self._start()
         if not _IS_LINUX:
-            return self._serve_cases(None)
-        from .limits import MemoryCap, on_usual_stack
+            return self._serve_cases()
+        from .limits import Cores, MemoryCap, on_usual_stack
 
-        return on_usual_stack(lambda: self._serve_cases(MemoryCap(self._needed_memory, self._spare_memory)))
+        return on_usual_stack(
+            lambda: self._serve_cases(MemoryCap(self._needed_memory, self._spare_memory), Cores(self._cores))
+        )
 
     def _start(self) -> None:
         try:
@@ -216,12 +219,12 @@ class Supervisor:
                 _give_up(self._outbox, error)
             raise
 
-    def _serve_cases(self, cap: MemoryCap | None) -> bool:
+    def _serve_cases(self, *limits: MemoryCap | Cores) -> bool:
         """The first executor tells the harness that the runtime works, since only an executor may open a device."""
         if not self._announced:
             self._outbox.put((protocol.READY, self._checks_off))
             self._outbox.flush()
-        return Executor(self._backend, self._outbox, self._instruments, cap).serve(_inbox())
+        return Executor(self._backend, self._outbox, self._instruments, limits).serve(_inbox())
 
     def _wait(self) -> tuple[int, Fault | None]:
         if not self._traced:
