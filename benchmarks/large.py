@@ -25,6 +25,7 @@ from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.large_family import LargeFamily
 from onnxfuzz.harness import QUICK, Harness
 from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.runtime.outcome import Unread
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from planting import changed, spoiled, tensors_in
@@ -47,7 +48,11 @@ def is_caught(harness, trial, fault, rng):
     before, flat[at] = flat[at].copy(), fault(flat, at)
     if np.all((before == flat[at]) | ((before != before) & (flat[at] != flat[at]))):
         return None
-    outputs = changed(trial.outcome.outputs, lambda each: flat.reshape(each.shape) if each is largest else each)
+
+    def change(each):
+        return flat.reshape(each.shape) if each is largest else each
+
+    outputs = [each if type(each) is Unread else changed(each, change) for each in trial.outcome.outputs]
     return harness.rejudged(trial, replace(trial.outcome, outputs=outputs)).judgement.is_finding
 
 

@@ -192,7 +192,10 @@ def test_the_family_draws_every_step_and_mostly_the_default_options(harness):
 def test_an_exported_script_takes_the_steps(cli, harness, tmp_path):
     unsaved = [step for step in STEPS if step.action not in ("save", "other")]
     other = Step("other", values={"x": np.zeros(64, np.float32)})
-    case = branch_with_weights(other, *unsaved, Step("save", "external"))
+    saved = [
+        Step("save", how) for how in ("streams", "profile", "memory-stats", "ort-bytes", "ort-minimal", "external")
+    ]
+    case = branch_with_weights(other, *unsaved, *saved)
     (tmp_path / "saved.json").write_text(case_text(case))
     (export,) = cli("export", "saved.json", "--runtime", "1.24.4", json=True).json["exports"]
     assert export["script"]["shows"] and set(export["skipped"]) == {"cpp", "onnx"}

@@ -46,7 +46,7 @@ def difference_of_threads(
             alone, shared = single.outputs[at], outputs[at]
             if alone.shape != shared.shape or alone.tobytes() == shared.tobytes():
                 continue
-            if wrong := difference(_near(alone, shared, results[at]), shared, []):
+            if wrong := difference(_excused(alone, shared, results[at]), shared, []):
                 wrong = wrong._replace(expected=f"as with one thread, {case.outputs[at].name} = {wrong.expected}")
                 return Judgement(Verdict.WRONG_RESULT, None, _DETAIL, wrong)
     return None
@@ -62,15 +62,26 @@ def _is_loose(result: Any) -> bool:
     return result.free is not None or bool(np.mean(result.tolerance() > _LOOSE * np.abs(result.value)) > 0.1)
 
 
-def _near(alone: Array, shared: Array, result: Any) -> Close:
-    """What several threads may give, if one gives `alone`."""
-    value = wide(alone)
-    free = ~np.isfinite(value) | ~np.isfinite(wide(shared))
-    sizes = np.where(free, 0, np.abs(value))
-    if type(result) is not Close:
-        return Close(value, alone.dtype, _ULPS, sizes.max(), _LOOSE * sizes.max(), free)
-    step = dtypes.epsilon(DOUBLE if alone.dtype == DOUBLE else FLOAT)
-    slack = _REORDERED * (sizes + np.median(sizes)) + _ULPS_OF_TERMS * step * result.scale
-    # Shorter sums drift less, so threads may well come closer to the truth.
-    free |= np.abs(wide(shared) - result.value) <= np.abs(value - result.value)
-    return Close(value, alone.dtype, _ULPS, slack=slack, free=free if result.free is None else free | result.free)
+def _excused(alone: Array, shared: Array, result: Any) -> Array:
+    """`shared`, with the element of `alone` wherever the two lie too far apart."""
+    differ = (alone != shared) & np.isfinite(alone) & np.isfinite(shared)
+
+    def there(values: Any) -> Any:
+        return np.broadcast_to(values, alone.shape)[differ]
+
+    one, several, sizes = wide(alone[differ]), wide(shared[differ]), np.abs(alone[np.isfinite(alone)])
+    if not one.size:
+        return shared
+    if type(result) is Close:
+        step = dtypes.epsilon(DOUBLE if alone.dtype == DOUBLE else FLOAT)
+        slack = _REORDERED * (np.abs(one) + float(np.median(sizes))) + _ULPS_OF_TERMS * step * there(result.scale)
+        right = np.abs(several - one) <= Close(one, alone.dtype, _ULPS, slack=slack).tolerance()
+        # Shorter sums drift less, so threads may well come closer to the truth.
+        right |= np.abs(several - there(result.value)) <= np.abs(one - there(result.value))
+        right |= result.free is not None and there(result.free)
+    else:
+        largest = float(sizes.max())
+        right = np.abs(several - one) <= Close(one, alone.dtype, _ULPS, largest, _LOOSE * largest).tolerance()
+    expected = shared.copy()
+    expected[differ] = np.where(right, shared[differ], alone[differ])
+    return expected

@@ -6,7 +6,6 @@ An exported script holds the methods of `Program` that it needs, so they use not
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -158,6 +157,8 @@ class Program:
 
     def split_into_streams(self) -> None:
         """One session writes its partition to a file. The next gets every other node on a second stream."""
+        import json  # here, so that an exported script has it
+
         path, options = self.files(".json")[1], self.options()
         options.add_session_config_entry("session.node_partition_config_file", path)
         self.new_session(self.model, options)

@@ -93,7 +93,7 @@ def _attended(graph: Builder, scores: str, value: str) -> str:
     return permuted(graph, graph.add("MatMul", weights, value), _BY_HEAD)
 
 
-@motif(TOKENS, 2, large=True, opsets=_FUSED_OPSETS)
+@motif(TOKENS, 3, large=True, opsets=_FUSED_OPSETS)
 def self_attention(graph: Builder, x: str) -> str:
     """As in BERT or DistilBERT. No smaller graph is fused into Attention, so these are far larger than the rest."""
     x = _embedded(graph, x) if graph.chance(0.25) else layer_normalization(graph, x)
@@ -155,7 +155,7 @@ def _with_past(graph: Builder, key: str, value: str) -> tuple[str, str]:
     return key, value
 
 
-@motif(TOKENS, 1, large=True, opsets=_FUSED_OPSETS)
+@motif(TOKENS, 2, large=True, opsets=_FUSED_OPSETS)
 def causal_attention(graph: Builder, x: str) -> str:
     """As in GPT-2."""
     x = graph.add("Add", x, graph.peer(x))
