@@ -121,6 +121,20 @@ def change_shared_extent(draw: Choices, call: Call) -> bool:
     return bool(new != old)
 
 
+def change_shared_rank(draw: Choices, call: Call) -> bool:
+    """Add an axis to all inputs of the first one's rank, and an entry to each list that has one for each axis."""
+    if not (tensors := _shaped_inputs(call)) or (rank := call[tensors[0]].ndim) < 3:
+        return False
+    for index in [each for each in tensors if call[each].ndim == rank]:
+        _reshape(call, index, (*call[index].shape, 1))
+    for name, value in call.attrs.items():
+        if type(value) is list and len(value) == rank - 2:
+            call.attrs[name] = [*value, 1]
+        elif type(value) is list and len(value) == 2 * (rank - 2):
+            call.attrs[name] = [*value[: rank - 2], 0, *value[rank - 2 :], 0]
+    return True
+
+
 def widen_empty(draw: Choices, call: Call) -> bool:
     """Empty the batch and make another dimension vast, in every input. Only so are the limits of sizes reached."""
     batched = [index for index in _shaped_inputs(call) if call[index].ndim > 1]
@@ -194,10 +208,13 @@ def change_length(draw: Choices, call: Call) -> bool:
     if not slots:
         return False
     holder, key = draw.choice(slots)
-    value = holder[key]
-    every = list(range(len(value)))
+    every = list(range(len(holder[key])))
     kept = draw.choice((every[:-1], [*every, every[-1]], [], every[:1], every * 2, every[1:], [0] * len(every)))
-    holder[key] = value[kept] if is_tensor(value) else type(value)(value[position] for position in kept)
+    # Editing all lists of this length passes the checks that compare them.
+    alike = [slot for slot in slots if len(slot[0][slot[1]]) == len(every)] if draw.chance(0.3) else [(holder, key)]
+    for holder, key in alike:
+        value = holder[key]
+        holder[key] = value[kept] if is_tensor(value) else type(value)(value[position] for position in kept)
     return kept != every
 
 
@@ -235,6 +252,7 @@ MUTATIONS: tuple[Mutation, ...] = (
     refill,
     change_type,
     change_type,
+    change_shared_rank,
     widen_empty,
     cut_signature,
     blank_input,

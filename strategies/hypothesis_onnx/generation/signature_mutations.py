@@ -25,7 +25,9 @@ def toggle_attribute(draw: Choices, call: Call) -> bool:
     if name in call.attrs:
         del call.attrs[name]
     elif kind == "INT":
-        call.attrs[name] = wild_integer(draw, call, 0)
+        # Attributes are often checked against each other.
+        sibling = draw.choice([0, *(value for value in call.attrs.values() if type(value) is int)])
+        call.attrs[name] = with_elements(0, {0: wild_integer(draw, call, sibling)})
     elif kind == "INTS":
         rank = call[0].ndim if call.inputs and is_tensor(call[0]) else 1
         length = max(draw.choice((rank - 2, 2 * rank - 4, rank, 1, 2)), 1)
@@ -104,6 +106,9 @@ def cut_signature(draw: Choices, call: Call) -> bool:
 def blank_input(draw: Choices, call: Call) -> bool:
     """Spell out that the last inputs are left out. A kernel that counts its inputs then takes them to be there."""
     formal, count = call.schema.inputs, len(call.inputs)
+    if count >= len(formal) and formal and formal[-1].option == "variadic":
+        call.inputs[-1] = None
+        return True
     if count >= len(formal) or formal[-1].option == "variadic":
         return False
     call.inputs += [None] * draw.integer(1, len(formal) - count)

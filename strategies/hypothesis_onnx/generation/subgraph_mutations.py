@@ -27,7 +27,7 @@ class _Side:
     def __init__(self, draw: Choices, graph: Graph, is_input: bool) -> None:
         self.draw, self.graph, self.is_input = draw, graph, is_input
         # Operators say most about the first few ports.
-        self.at = draw.integer(0, min(len(self.ports), draw.choice((4, 4, 4, 99))) - 1)
+        self.at = draw.integer(0, min(len(self.ports), draw.choice((4, 4, 99))) - 1)
 
     @property
     def ports(self) -> list[Port]:
@@ -85,11 +85,11 @@ def _veiled(source: str, target: str, prefix: str) -> list[Node]:
 
 def _other_declaration(draw: Choices, shape: tuple[int | str, ...] | None) -> tuple[int | str, ...] | None:
     if not shape:
-        return (1,) if draw.chance() else None
+        return draw.maybe((1,), 0.3)
     fixed = [axis for axis, extent in enumerate(shape) if isinstance(extent, int)]
     axis = draw.choice(fixed or range(len(shape)))
     extent = draw.choice(_ODD_EXTENTS)
-    return draw.choice(((*shape[:axis], extent, *shape[axis + 1 :]),) * 4 + (None, shape[:-1], (*shape, 1)))
+    return draw.choice(((*shape[:axis], extent, *shape[axis + 1 :]),) * 4 + (None, None, shape[:-1], (*shape, 1)))
 
 
 def _rename(side: _Side) -> None:

@@ -29,6 +29,9 @@ def sparse_matmul_calls(draw: Draw) -> Call:
     if indices.size and draw.chance(0.03):
         # The generic mutations do not look inside a sparse tensor.
         indices[-1, draw.integer(0, 1)] = draw.choice((-1, max(shape), 2**31, -(2**31)))
+    elif draw.chance(0.04):
+        indices = indices @ np.array([shape[1], 1])
+        shape = draw.choice((shape, (*shape, 1)))
     return draw.call(
         Sparse(shape, draw.tensor(dtype, (len(indices),)), indices),
         draw.tensor(dtype, (2,) * draw.chance(0.02) + swapped((terms, columns), trans_b)),

@@ -26,6 +26,8 @@ def cast_map_calls(draw: Draw) -> Call:
     count = draw.extent(low=1, high=17)
     sparse = draw.chance()
     keys = np.cumsum(draw.integers(count, 1, 3)) - 1 if sparse else draw_keys(draw, INT64, count)
+    if sparse and draw.chance(0.02):  # the generic mutations do not look inside a map
+        keys[0] = -1
     if draw_value_type(draw) == STRING:
         values = np.array([draw.choice(_NUMERALS) for _ in range(count)], STRING)
     else:

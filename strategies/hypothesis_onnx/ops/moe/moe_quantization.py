@@ -137,7 +137,7 @@ def _draw_layer(draw: Draw, storage: Storage, slots: Slots, matrices: Shape, asy
 
 def qmoe_calls(draw: Draw) -> Call:
     storage = _draw_storage(draw)
-    step = _size_step(storage)
+    step = storage.block_size if storage.shared and draw.chance(0.1) else _size_step(storage)
     hidden, inner = (step * draw.extent(low=1, high=max(48 // step, 1 + (step < _TILE))) for _ in range(2))
     activation = draw.choice(ACTIVATIONS) if _has_many_widths(draw) and not storage.shared else "swiglu"
     routing = draw_routing(draw, hidden, activation, varied=storage.bits != 3 and storage.quant_type == "int")
@@ -159,7 +159,7 @@ def qmoe_calls(draw: Draw) -> Call:
         expert_weight_bits=storage.bits,
         fc2_expert_weight_bits=8 if mixed else None,
         block_size=storage.block_size or None,
-        quant_type=storage.quant_type,
+        quant_type="fp8" if storage.shared and draw.chance(0.03) else storage.quant_type,
         weights_prepacked=storage.prepacked if storage.shared else draw.maybe(0, 0.3),
         accuracy_level=draw.maybe(4, 0.3),
         normalize_routing_weights=int(not draw.chance(0.1)),

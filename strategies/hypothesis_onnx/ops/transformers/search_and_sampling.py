@@ -147,7 +147,7 @@ def whisper_calls(draw: Draw) -> Call:
     if cross_scores:
         request.attrs["decoder_output_cross_qk"] = 1
         request.inputs["cross_qk_layer_head"] = draw.maybe(np.zeros((draw.integer(1, 2), 2), INT32), 0.7)
-        request.inputs["extra_decoding_ids"] = draw.maybe(request.tokens((request.batch, 2)))
+        request.inputs["extra_decoding_ids"] = draw.maybe(request.tokens((draw.choice((request.batch, 4)), 2)))
     return request.call((True, draw.chance(0.7), draw.chance(0.3), cross_scores, silence))
 
 
