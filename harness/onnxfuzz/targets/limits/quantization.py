@@ -87,6 +87,12 @@ lacks(
     ),
 )
 lacks(
+    "com.microsoft::QLinearAveragePool",
+    Limit(
+        "spatial-rank", lambda call: call[0].ndim > 5, "It pools at most 3 spatial axes.", "unsupported pooling size"
+    ),
+)
+lacks(
     "QuantizeLinear",
     Limit(
         "division-precision",

@@ -134,6 +134,7 @@ declare(
             "carried-types",
             lambda call: declared_alike(call.attrs["body"].inputs[2:], call.attrs["body"].outputs[1:]),
             "The body returns each loop-carried value with the type that it takes.",
+            lenient=True,
         ),
         Rule(
             "scan-output-types",
