@@ -99,7 +99,10 @@ class GraphInquiry:
         return self._runner.outcome(case).outputs if case else None
 
     def _first_failing(self, cases: Iterable[Case | None]) -> Judgement | None:
-        judgements = (self._runner.blame_node(case) for case in cases if case and not is_composite(case))
+        alone = (case for case in cases if case and not is_composite(case))
+        # Control flow that could not be written out would be asked about itself without end.
+        smaller = (case for case in alone if len(self._case.nodes) > 1 or not case.nodes[0].subgraphs)
+        judgements = map(self._runner.blame_node, smaller)
         return next((each for each in judgements if each.is_finding), None)
 
     def _failing_node(self) -> Judgement | None:
