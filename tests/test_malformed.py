@@ -190,6 +190,7 @@ def test_every_way_out_leads_to_the_decoy():
     assert found == {*external.PATHS_OUT, *external.LINKS_OUT}
 
 
+@np.errstate(all="ignore")  # references meet NaN and overflow
 def test_valid_graphs_break_no_rule_and_run_alike_in_both_formats(harness):
     choices, ran = Choices(Random(2).random), 0
     for _ in range(40):
