@@ -1,14 +1,16 @@
 """Starting child processes, and ending them whatever state they are in."""
 
+import contextlib
 import ctypes
 import math
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 # A fork has everything imported already. It is safe on Linux alone.
 CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -17,6 +19,7 @@ CORES = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
 _SIGNAL_ON_PARENT_DEATH, _SIGKILL = 1, 9
 _REPEAT_SECONDS, _POLL_SECONDS = 0.1, 0.001
 _PATIENCE_SECONDS = 1.0
+_LONGEST_LOG = 6000
 
 
 class Child(Protocol):
@@ -82,3 +85,13 @@ def end_children(children: Iterable[C], is_running: Callable[[C], bool], grace_s
             for child in running:
                 child.terminate()
         time.sleep(_POLL_SECONDS)
+
+
+def last_words(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:
+    """Close the pipes and the log of a process that has been ended, and return the start of what it printed."""
+    with contextlib.suppress(OSError), process:
+        pass
+    process.wait()
+    with log:
+        log.seek(0)
+        return log.read(_LONGEST_LOG).decode(errors="replace")

@@ -7,7 +7,7 @@ import tempfile
 from typing import IO, Any
 
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.processes import CORES, end_children
+from onnxfuzz.processes import CORES, end_children, last_words
 from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.resolve import Runtime, worker_environment
 from onnxfuzz.runtime.wire import decode_reply
@@ -88,14 +88,7 @@ class Worker:
         """End the worker, and return the start of what it last printed."""
         self.abort()
         process, self._process = self._process, None
-        if process is None:
-            return ""
-        with contextlib.suppress(OSError), process:
-            pass
-        process.wait()
-        with self._log:
-            self._log.seek(0)
-            return self._log.read(6000).decode(errors="replace")
+        return last_words(process, self._log) if process else ""
 
     def abort(self) -> None:
         """End the worker and leave its pipes alone, since a signal handler may have interrupted their use."""

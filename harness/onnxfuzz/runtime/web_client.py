@@ -1,7 +1,6 @@
 """The harness's end of a Node process that runs onnxruntime-web. See `worker/web.js`."""
 
 import base64
-import contextlib
 import json
 import signal
 import subprocess
@@ -11,6 +10,7 @@ from typing import Any
 
 from hypothesis_onnx.case import Settings
 from onnxfuzz.errors import OnnxfuzzError
+from onnxfuzz.processes import last_words
 from onnxfuzz.runtime.outcome import Death, Outcome
 from onnxfuzz.runtime.web_package import NAME, WebPackage
 from onnxfuzz.runtime.wire import decode_reply
@@ -51,13 +51,7 @@ class WebWorker:
         """End Node, and return the start of what it printed."""
         self.abort()
         process, self._process = self._process, None
-        if process is None:
-            return ""
-        with contextlib.suppress(OSError), process:
-            pass
-        with self._log:
-            self._log.seek(0)
-            return self._log.read(6000).decode(errors="replace")
+        return last_words(process, self._log) if process else ""
 
     def abort(self) -> None:
         if process := self._process:
