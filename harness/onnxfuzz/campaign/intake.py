@@ -1,41 +1,45 @@
 """Learn which cases a provider takes, so that a campaign spends its time on those."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from random import Random
 
 import numpy as np
 
-from hypothesis_onnx.case import Case, Delivery
-from hypothesis_onnx.expectation import Expectation
+from hypothesis_onnx.case import Case, Delivery, type_of
 from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.schemas.catalogue import CPU
+from onnxfuzz.campaign.batching import Waiting
+from onnxfuzz.campaign.odds import Features, Odds, Operator
 from onnxfuzz.engines.family import Drawn
-from onnxfuzz.harness import GRAPHS, Harness
+from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.targets.providers import plainest_case
 
-# A subject of which nothing has run gets about this many cases before they grow rare.
-_FREE_CASES = 3
-_LEAST_CHANCE = 0.005
-_ANY = ""
+# A target of which nothing has run gets this many cases before they grow rare.
+_FIRST_TRIES = 3
+# A provider may compile each case, and every target should have had some before a short campaign ends.
+_FIRST_CASES = 20
+_CHOOSINESS, _LEAST_CHANCE = 4, 0.005
+# A turn holds one case for so many that its target has had, so that a refusal is seldom repeated before it is known.
+_CASES_PER_TURN = 16
+_DESCRIBED_INPUTS = 4
+_MUTANT, _ALL_CONSTANT = "mutant", "all constant"
 
 
 class Intake:
-    """The CPU provider takes nearly everything, and its few gaps are worth counting, so it gets every case.
-
-    Cases are counted by subject, which is an operator, graphs or any case, and by each feature within a subject.
-    """
+    """The CPU provider takes nearly everything, and its few gaps are worth counting, so it gets every case."""
 
     def __init__(self, harness: Harness, rng: Random, *, repeatable: bool) -> None:
         self._harness, self._rng = harness, rng
         self._is_choosy = harness.runtime.provider != CPU
         self._learns = self._is_choosy and not repeatable
-        self._tried: Counter[tuple[str, object]] = Counter()
-        self._taken: Counter[tuple[str, object]] = Counter()
+        self._odds = Odds()
+        self._tried: Counter[str] = Counter()
+        self._having_run: set[str] = set()
 
     @cached_property
     def _refused_deliveries(self) -> set[Delivery]:
@@ -45,34 +49,57 @@ class Intake:
         return set() if "declared" in refused else refused
 
     def adapted(self, family: Sequence[Drawn]) -> Sequence[Drawn]:
-        """With the shapes declared, and the parameters constant, that the provider needs to be so."""
+        """With the shapes declared, and the inputs constant or fed, that the provider needs to be so."""
         return [each._replace(case=self._adapted(each.case)) for each in family] if self._is_choosy else family
 
-    def admits(self, case: Case, expectation: Expectation) -> bool:
-        """Ever fewer cases with a feature that keeps being unsupported, but never none.
-
-        A case counts as unsupported until it is noted, so that a first batch does not run whole before any is known.
-        """
+    def turns(self, batch: list[Waiting]) -> Iterator[list[Waiting]]:
+        """The cases to run, a few at a time. Those of a turn are to be noted before the next is taken."""
         if not self._learns:
-            return True
-        features = set(_features(case, expectation))
-        if admitted := self._rng.random() < min(self._chance(*each) for each in features):
-            self._tried.update(features)
-        return admitted
+            yield batch
+            return
+        for target in dict.fromkeys(each.target for each in batch):
+            waiting = [(each, _features(each.drawn)) for each in batch if each.target == target]
+            is_new = not self._tried[target]
+            yield from self._first_tries(target, waiting)
+            for turn in self._likely(target, waiting) if waiting and target in self._having_run else ():
+                yield turn
+                if is_new and self._tried[target] >= _FIRST_CASES:
+                    break
 
-    def note(self, trial: Trial) -> None:
-        # A refusal of an invalid case may come before the provider is asked, so it counts only once one has run.
-        has_run = trial.outcome.refusal is None or self._taken[trial.case.nodes[0].operator, None]
-        if self._learns and has_run and trial.verdict != Verdict.UNSUPPORTED:
-            self._taken.update(set(_features(trial.case, trial.expectation)))
+    def note(self, waiting: Waiting, trial: Trial) -> None:
+        if not self._learns:
+            return
+        target, refusal = waiting.target, trial.outcome.refusal
+        self._tried[target] += 1
+        if trial.verdict == Verdict.UNSUPPORTED:
+            self._odds.note_refused(target, _features(waiting.drawn))
+        # An invalid case may be refused before the provider is asked, which says nothing of its features.
+        elif refusal is None or refusal.at_run or trial.expectation.kind == "valid":
+            self._odds.note_taken(target, _features(waiting.drawn))
+            self._having_run.add(target)
 
-    def _chance(self, subject: str, feature: object) -> float:
-        """It falls as a feature's cases run less often than its subject's. Until one has run, none can be blamed."""
-        tried, taken = self._tried[subject, None], self._taken[subject, None]
-        if not taken:
-            return (_FREE_CASES / (tried + 1)) ** 2 if subject != _ANY else 1.0
-        due = self._tried[subject, feature] * taken / max(tried, taken)
-        return max(((self._taken[subject, feature] + 1) / (due + 1)) ** 4, _LEAST_CHANCE)
+    def _first_tries(self, target: str, waiting: list[tuple[Waiting, Features]]) -> Iterator[list[Waiting]]:
+        """Until a target has run, its likeliest case is tried alone, so that few refusals say that it is lacking."""
+        while waiting and target not in self._having_run:
+            ranks = [(each.drawn.meant_valid, self._odds.of(target, features)) for each, features in waiting]
+            best, is_owed = ranks.index(max(ranks)), self._tried[target] < _FIRST_TRIES
+            if not is_owed and self._rng.random() > max(ranks[best][1], _LEAST_CHANCE):
+                return
+            yield [waiting.pop(best)[0]]
+
+    def _likely(self, target: str, waiting: list[tuple[Waiting, Features]]) -> Iterator[list[Waiting]]:
+        """Ever fewer cases with a feature that keeps being unsupported, but never none."""
+        best = max(self._odds.of(target, features) for _, features in waiting)
+        turn = []
+        for each, features in waiting:
+            odds = self._odds.of(target, features)
+            if self._rng.random() < max(odds * min(odds / best, 1) ** _CHOOSINESS, _LEAST_CHANCE):
+                turn.append(each)
+                if len(turn) * _CASES_PER_TURN > self._tried[target]:
+                    yield turn
+                    turn = []
+        if turn:
+            yield turn
 
     def _adapted(self, case: Case) -> Case:
         if file_of(case):
@@ -80,28 +107,46 @@ class Intake:
         refused, node = self._refused_deliveries, case.nodes[0]
         delivery = {name: "declared" if way in refused else way for name, way in case.delivery.items()}
         if self._learns and len(case.nodes) == 1 and not case.program:
-            for position, name in enumerate(node.inputs):
-                is_parameter = name != node.inputs[0] and isinstance(case.values.get(name), np.ndarray)
-                if is_parameter and self._rng.random() > self._chance(node.operator, (position, "fed")):
+            tensors = [(position, name) for position, name in enumerate(node.inputs) if _is_tensor(case, name)]
+            for position, name in tensors:
+                if name != node.inputs[0] and self._avoids(node.operator, _fed(position, case.values[name].ndim)):
                     delivery[name] = "constant"
+            if tensors and set(delivery.values()) == {"constant"} and self._avoids(node.operator, _ALL_CONSTANT):
+                delivery[tensors[0][1]] = "declared"
         return case if delivery == case.delivery else replace(case, delivery=delivery)
 
+    def _avoids(self, operator: str, feature: Hashable) -> bool:
+        return self._rng.random() > self._odds.of_feature(operator, feature)
 
-def _features(case: Case, expectation: Expectation) -> Iterator[tuple[str, object]]:
-    """Each with its subject. A graph is refused for any of its nodes, so it is known only by operators and types."""
-    tensors = {name: value for name, value in case.values.items() if isinstance(value, np.ndarray)}
-    is_empty = any(not tensor.size for tensor in tensors.values())
-    shared = [None, ("empty", is_empty), *(tensor.dtype.name for tensor in tensors.values())]
-    if len(case.nodes) > 1:
-        yield from ((GRAPHS, each) for each in (*shared, *case.operators))
-        return
-    node = case.nodes[0]
-    yield from ((_ANY, each) for each in (*shared, ("domain", node.domain)))
-    kind = expectation.rules[0].name if expectation.rules else expectation.kind
-    own: list[object] = [None, kind, ("opset", case.opsets.get(node.domain)), ("outputs", len(node.outputs))]
-    own += [(name, value if type(value) is str else None) for name, value in node.attrs.items()]
-    for position, name in enumerate(node.inputs[:4]):
-        if (tensor := tensors.get(name)) is not None:
-            way = "constant" if case.delivery[name] == "constant" else "fed"
-            own += [(position, each) for each in (way, tensor.dtype.name, (tensor.ndim, bool(tensor.size)))]
-    yield from ((node.operator, each) for each in own)
+
+def _is_tensor(case: Case, name: str) -> bool:
+    return isinstance(case.values.get(name), np.ndarray)
+
+
+def _fed(position: int, rank: int) -> Hashable:
+    return position, "fed", "tensor" if rank else "scalar"
+
+
+def _features(drawn: Drawn) -> Features:
+    """A graph is refused for any of its nodes, so less is said of it than of one call."""
+    case, node = drawn.case, drawn.case.nodes[0]
+    features: list[Hashable] = [*map(Operator, case.operators), *(("domain", each.domain) for each in case.nodes)]
+    features += [("step", step.action) for step in case.program]
+    features += [_ALL_CONSTANT] * (set(case.delivery.values()) == {"constant"})
+    for name, value in case.values.items():
+        features.append(type_of(value))
+        if isinstance(value, np.ndarray):
+            features += ["empty"] * (not value.size) + ["fed scalar"] * (not value.ndim and _is_fed(case, name))
+    if len(case.nodes) == 1:
+        features += [_MUTANT] * (not drawn.meant_valid)
+        features += [("opset", node.domain, case.opsets.get(node.domain)), ("outputs", len(node.outputs))]
+        features += [(name, value if type(value) in (str, int) else None) for name, value in node.attrs.items()]
+        for position, name in enumerate(node.inputs[:_DESCRIBED_INPUTS]):
+            if _is_tensor(case, name):
+                rank = case.values[name].ndim
+                features += [(position, rank), _fed(position, rank) if _is_fed(case, name) else (position, "constant")]
+    return list(dict.fromkeys(features))
+
+
+def _is_fed(case: Case, name: str) -> bool:
+    return case.delivery.get(name) != "constant"

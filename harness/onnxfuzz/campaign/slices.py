@@ -9,7 +9,6 @@ from random import Random
 import numpy as np
 
 from hypothesis_onnx.case import Case
-from hypothesis_onnx.expectation import Expectation
 from onnxfuzz.campaign.batching import Batcher, Waiting
 from onnxfuzz.campaign.damping import Damper
 from onnxfuzz.campaign.intake import Intake
@@ -45,9 +44,6 @@ class JobState:
     intake: Intake
     knowledge: dict[str, Knowledge] = field(default_factory=dict)
     history: deque[Case] = field(default_factory=lambda: deque(maxlen=_HISTORY))
-
-    def admits(self, case: Case, expectation: Expectation) -> bool:
-        return self.damper.admits(case, expectation) and self.intake.admits(case, expectation)
 
 
 class SliceRunner:
@@ -133,8 +129,12 @@ class SliceRunner:
         )
 
     def _judge(self, batch: list[Waiting], *, damped: bool) -> list[Trial]:
+        turns = self._state.intake.turns(batch) if damped else [batch]
+        return [trial for turn in turns for trial in self._judge_together(turn, damped=damped)]
+
+    def _judge_together(self, batch: list[Waiting], *, damped: bool) -> list[Trial]:
         state, covered, self._covered = self._state, self._covered, b""
-        admits = state.admits if damped and not self._plan.repeatable else None
+        admits = state.damper.admits if damped and not self._plan.repeatable else None
         trials = self._harness.trials([each.encoded for each in batch], self._budget, covered=covered, admits=admits)
         by_case = {id(each.drawn.case): each for each in batch}
         ran = [(by_case[id(trial.case)], trial) for trial in trials]
@@ -145,7 +145,7 @@ class SliceRunner:
             for (each, after), before in zip(asked, earlier):
                 self._compare(each.target, before, after)
         for each, trial in ran:
-            state.intake.note(trial)
+            state.intake.note(each, trial)
             if not self._tally.has(each.fingerprint):
                 self._record(each, trial)
         return trials
