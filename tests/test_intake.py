@@ -1,5 +1,7 @@
 """A campaign learns what a provider takes."""
 
+from collections import Counter
+
 from onnxfuzz.campaign.job import Job
 from onnxfuzz.campaign.plan import Plan, Slice
 from onnxfuzz.campaign.tally import Tally
@@ -40,3 +42,23 @@ def test_most_cases_become_ones_that_a_choosy_runtime_runs(tmp_path):
         job.close()
     assert tally.verdicts["match"] > 100, tally.verdicts
     assert tally.verdicts["unsupported"] < tally.cases / 4
+
+
+def test_operators_that_a_runtime_lacks_cost_few_cases_and_hide_no_other(tmp_path):
+    taken, lacking = ("Abs", "Neg", "Floor", "Ceil", "Sign", "Relu"), ("Exp", "Log", "Sin", "Cos", "Tan", "Sqrt")
+    refusing = f"if model.graph.node[0].op_type in {lacking} or len(fed) != 1"
+    (tmp_path / "choosy.py").write_text(CHOOSY.replace("if len(fed) != 1", refusing))
+    operators = [each for pair in zip(taken, lacking) for each in pair]
+    job = Job(Plan(resolve_runtime(None, str(tmp_path / "choosy.py")), Scope(tuple(operators)), seed=1, guided=False))
+    tally = Tally()
+    try:
+        for index, operator in enumerate(operators):
+            tally.add(job.fuzz(Slice(index, str(index), operator, 128, None)).counts, None)
+    finally:
+        job.close()
+    assert tally.accepted_operators == set(taken)
+    assert all(3 <= tally.by_operator[each].total() <= 6 for each in lacking[-3:]), tally.by_operator
+    # What the first operators have shown of types holds for the later ones.
+    later = sum((tally.by_operator[each] for each in taken[-3:]), Counter())
+    assert later["match"] > 30
+    assert later["unsupported"] < later.total() / 8

@@ -1,6 +1,6 @@
 """Learn which cases a provider takes, so that a campaign spends its time on those."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +9,7 @@ from random import Random
 import numpy as np
 
 from hypothesis_onnx.case import Case, Delivery, type_of
+from hypothesis_onnx.dtypes import FLOAT, TENSOR_TYPE
 from hypothesis_onnx.model_file import file_of
 from hypothesis_onnx.schemas.catalogue import CPU
 from onnxfuzz.campaign.batching import Waiting
@@ -21,9 +22,11 @@ from onnxfuzz.targets.providers import plainest_case
 
 # A target of which nothing has run gets this many cases before they grow rare.
 _FIRST_TRIES = 3
+# The first targets get more, since it takes about this many refusals to know which cases are likely.
+_FIRST_REFUSALS = 24
 # A provider may compile each case, and every target should have had some before a short campaign ends.
 _FIRST_CASES = 20
-_CHOOSINESS, _LEAST_CHANCE = 4, 0.005
+_CHOOSINESS, _LEAST_CHANCE = 4, 0.003
 # A turn holds one case for so many that its target has had, so that a refusal is seldom repeated before it is known.
 _CASES_PER_TURN = 16
 _DESCRIBED_INPUTS = 4
@@ -39,7 +42,9 @@ class Intake:
         self._learns = self._is_choosy and not repeatable
         self._odds = Odds()
         self._tried: Counter[str] = Counter()
+        self._refusals = 0
         self._having_run: set[str] = set()
+        self._refused_before_running: defaultdict[str, list[Features]] = defaultdict(list)
 
     @cached_property
     def _refused_deliveries(self) -> set[Delivery]:
@@ -69,21 +74,30 @@ class Intake:
     def note(self, waiting: Waiting, trial: Trial) -> None:
         if not self._learns:
             return
-        target, refusal = waiting.target, trial.outcome.refusal
+        target, refusal, features = waiting.target, trial.outcome.refusal, _features(waiting.drawn)
         self._tried[target] += 1
         if trial.verdict == Verdict.UNSUPPORTED:
-            self._odds.note_refused(target, _features(waiting.drawn))
+            self._refusals += 1
+            self._odds.note_refused(target, features)
+            if target not in self._having_run:
+                self._refused_before_running[target].append(features)
         # An invalid case may be refused before the provider is asked, which says nothing of its features.
         elif refusal is None or refusal.at_run or trial.expectation.kind == "valid":
-            self._odds.note_taken(target, _features(waiting.drawn))
+            self._odds.note_taken(target, features)
             self._having_run.add(target)
+            # These were put down to the operator, which turns out not to be lacking.
+            if earlier := self._refused_before_running.pop(target, None):
+                self._odds.acquit(target)
+                for each in earlier:
+                    self._odds.note_refused(target, each)
 
     def _first_tries(self, target: str, waiting: list[tuple[Waiting, Features]]) -> Iterator[list[Waiting]]:
         """Until a target has run, its likeliest case is tried alone, so that few refusals say that it is lacking."""
         while waiting and target not in self._having_run:
             ranks = [(each.drawn.meant_valid, self._odds.of(target, features)) for each, features in waiting]
-            best, is_owed = ranks.index(max(ranks)), self._tried[target] < _FIRST_TRIES
-            if not is_owed and self._rng.random() > max(ranks[best][1], _LEAST_CHANCE):
+            best = ranks.index(max(ranks))
+            is_owed = self._tried[target] < max(_FIRST_TRIES, _FIRST_REFUSALS - self._refusals)
+            if not is_owed and self._rng.random() > max(ranks[best][1], _LEAST_CHANCE * len(waiting)):
                 return
             yield [waiting.pop(best)[0]]
 
@@ -137,6 +151,7 @@ def _features(drawn: Drawn) -> Features:
         features.append(type_of(value))
         if isinstance(value, np.ndarray):
             features += ["empty"] * (not value.size) + ["fed scalar"] * (not value.ndim and _is_fed(case, name))
+    features += ["no float"] * (TENSOR_TYPE[FLOAT] not in features)
     if len(case.nodes) == 1:
         features += [_MUTANT] * (not drawn.meant_valid)
         features += [("opset", node.domain, case.opsets.get(node.domain)), ("outputs", len(node.outputs))]

@@ -42,6 +42,11 @@ class Odds:
         for each in features:
             self._add(subject, each, 1, 0)
 
+    def acquit(self, subject: str) -> None:
+        """Forget the blame within a subject, so that its refusals can be weighed again."""
+        for feature, (_, blamed) in list(self._counts[subject].items()):
+            self._add(subject, feature, 0, -blamed)
+
     def note_refused(self, subject: str, features: Features) -> None:
         """Each feature is blamed as far as it is likely to be the only cause."""
         odds = [self.of_feature(subject, each) for each in features]
