@@ -51,7 +51,9 @@ def _stated_gap(case: Case, calls: _Calls, refusal: Refusal, catalogue: Catalogu
     for node, call in calls:
         for limit in stated_limits().get(node.operator, ()):
             stated = limit.since <= release and not (limit.lifted_in and limit.lifted_in <= release)
-            if stated and re.search(limit.says, refusal.message) and _meets(limit, case, node, call):
+            # A value far beyond a limit may be refused before the limit is checked.
+            is_named = re.search(limit.says, refusal.message) or refusals.is_narrowing(refusal)
+            if stated and is_named and _meets(limit, case, node, call):
                 return f"{node.operator}: {limit.name}"
     return None
 

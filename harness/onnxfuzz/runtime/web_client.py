@@ -22,6 +22,7 @@ from onnxfuzz.targets.refusals import Refusal, is_out_of_memory
 _SCRIPT = Path(__file__).with_name("worker") / "web.js"
 _PAGE, _MOST_PAGES, _OWN_MEMORY = 1 << 16, 1 << 16, 64 << 20
 _MOST_THREADS, _LONGEST_MESSAGE = 3, 2000
+_REPLY_MARK = b"\x1e"
 # Any runtime that works refuses this.
 _NO_MODEL = {"model": "", "feeds": []}
 # The signals that native code would die of.
@@ -84,7 +85,8 @@ class WebWorker:
         try:
             self._process.stdin.write(json.dumps({"requests": messages, "fresh": fresh}).encode() + b"\n")
             self._process.stdin.flush()
-            return list(json.loads(self._process.stdout.readline()))
+            replies = next((line for line in self._process.stdout if line.startswith(_REPLY_MARK)), b"")
+            return list(json.loads(replies.removeprefix(_REPLY_MARK)))
         except (OSError, ValueError):
             return None
 

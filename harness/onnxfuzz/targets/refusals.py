@@ -65,6 +65,11 @@ def refused_operator(refusal: Refusal) -> str:
     return (named[1] or named[2]) if named else ""
 
 
+def is_narrowing(refusal: Refusal) -> bool:
+    """A value did not fit the runtime's own integer type, which has 32 bits in WebAssembly."""
+    return "narrowing_error" in refusal.message
+
+
 def is_out_of_memory(refusal: Refusal) -> bool:
     return bool(_OUT_OF_MEMORY.search(refusal.message))
 

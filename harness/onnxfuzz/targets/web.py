@@ -10,6 +10,8 @@ _STATUSES = (
     *("OK", "FAIL", "INVALID_ARGUMENT", "NO_SUCHFILE", "NO_MODEL", "ENGINE_ERROR", "RUNTIME_EXCEPTION"),
     *("INVALID_PROTOBUF", "MODEL_LOADED", "NOT_IMPLEMENTED", "INVALID_GRAPH", "EP_FAIL"),
 )
+# For a type that it lacks, and for an output that is not a tensor.
+_BEYOND_THE_BINDING = ("unsupported data type", "Can't access output tensor data")
 _ERROR = re.compile(r"ERROR_CODE: (\d+), ERROR_MESSAGE: ")
 
 
@@ -34,7 +36,7 @@ def session_options(settings: Settings) -> dict[str, Any]:
 
 def status_of(text: str) -> tuple[str, str] | None:
     """The status and message of a refusal, or None if the error is the binding's own and names no limit."""
-    if text.startswith("unsupported data type"):
+    if text.startswith(_BEYOND_THE_BINDING):
         return "NOT_IMPLEMENTED", text
     if not (error := _ERROR.search(text)):
         return None

@@ -1,4 +1,5 @@
 // Run cases on onnxruntime-web: `node web.js PACKAGE`. Each line of input is a batch, and gets one line of replies.
+// That line starts with a mark, because the runtime prints warnings to the same stream.
 // The runtime works in a thread, so the main one is free to end a case that loops and to see the harness go.
 "use strict";
 
@@ -6,8 +7,11 @@ const { Worker, isMainThread, parentPort, workerData } = require("node:worker_th
 
 const LOOK_MILLISECONDS = 20;
 const STALL_MILLISECONDS = 120_000;
-// A refusal leaks, since this build unwinds no stack.
+const REPLY_MARK = "\n\x1e";
+// Of an instance with several threads. A refusal leaks, since this build unwinds no stack.
 const LIFETIME = 1000;
+// Past the end of the heap of an idle runtime, for the sessions of ordinary cases.
+const RESTORED_SPARE = 1 << 20;
 const HIGHEST_RANK = 32;
 const LARGEST_RETURNED = 1 << 26;
 // By ONNX's number for each element type.
@@ -64,18 +68,18 @@ async function retire(threads) {
 async function answer(request, fresh) {
   const { threads } = request;
   const served = engines.get(threads)?.served ?? 0;
-  const renew = served > (fresh ? 0 : LIFETIME);
   // The memory of an instance with other threads cannot be put back under them.
-  if (renew && threads > 1) await retire(threads);
+  if (threads > 1 && served > (fresh ? 0 : LIFETIME)) await retire(threads);
   if (!engines.has(threads)) engines.set(threads, new Engine(threads));
   const engine = engines.get(threads);
-  if (renew) engine.served = 0;
-  const reply = await engine.answer({ ...request, restore: renew && threads === 1 });
+  const reply = await engine.answer({ ...request, fresh });
   if ("died" in reply) await retire(threads);
   // What earlier cases leaked may be the cause.
-  const starved = engine.served > 1 && /bad_alloc|Failed to allocate|allocate a buffer/.test(reply.refused ?? "");
+  const starved = threads > 1 && engine.served > 1 && /bad_alloc|Failed to allocate|allocate a buffer/.test(reply.refused ?? "");
   return starved ? answer(request, true) : reply;
 }
+
+const sessionOf = (request) => request && JSON.stringify([request.threads, request.options]) + request.model;
 
 async function serve() {
   const lines = require("node:readline").createInterface({ input: process.stdin });
@@ -83,9 +87,19 @@ async function serve() {
   for await (const line of lines) {
     const { requests, fresh } = JSON.parse(line);
     const replies = [];
-    for (const request of requests) replies.push(await answer(request, fresh && !replies.length));
-    process.stdout.write(JSON.stringify(replies) + "\n");
+    const used = new Set();
+    for (const [index, request] of requests.entries()) {
+      const endsSession = sessionOf(request) !== sessionOf(requests[index + 1]);
+      replies.push(await answer({ ...request, endsSession }, fresh && !used.has(request.threads)));
+      used.add(request.threads);
+    }
+    process.stdout.write(REPLY_MARK + JSON.stringify(replies) + "\n");
   }
+}
+
+function failure(error) {
+  const isTrap = error instanceof WebAssembly.RuntimeError || /call stack size/.test(error?.message);
+  return isTrap ? { died: String(error) } : { refused: String(error?.message ?? error) };
 }
 
 async function work() {
@@ -94,7 +108,7 @@ async function work() {
   const ort = require(workerData.package);
   ort.env.wasm.numThreads = workerData.threads;
   ort.env.logLevel = "fatal";
-  let loaded = null;
+  let session = null;
 
   function toTensor([code, shape, data]) {
     if (shape.some((extent) => extent >= 2 ** 31)) throw new Error("the binding passes extents in 32 bits");
@@ -108,22 +122,18 @@ async function work() {
     return [CODES[type], dims, Buffer.from(data.buffer, data.byteOffset, data.byteLength).toString("base64")];
   }
 
-  async function run({ model, options, feeds, outputs, restore }) {
+  /** Nothing stops a stray write, so each session starts from the same memory, and no case fails for another's damage. */
+  function restore(wholly) {
+    const bytes = new Uint8Array(memory.buffer);
+    bytes.set(pristine);
+    if (wholly) bytes.fill(0, pristine.length);
+  }
+
+  async function run({ model, options, feeds, outputs, fresh }) {
     workerData.phase[0] = 0;
-    if (restore) {
-      // As good as a new instance, at a small part of the cost.
-      new Uint8Array(memory.buffer).set(pristine);
-      loaded = null;
-    }
-    const key = JSON.stringify(options) + model;
-    if (loaded?.key !== key) {
-      const earlier = loaded;
-      loaded = null;
-      await earlier?.session.release();
-      loaded = { key, session: await ort.InferenceSession.create(Buffer.from(model, "base64"), options) };
-    }
+    if (!session && workerData.threads === 1) restore(fresh);
+    session ??= await ort.InferenceSession.create(Buffer.from(model, "base64"), options);
     workerData.phase[0] = 1;
-    const { session } = loaded;
     const fed = feeds.map(([name]) => name);
     // The binding would drop a feed that overrides a constant, and say nothing.
     if (fed.length !== session.inputNames.length || !fed.every((name) => session.inputNames.includes(name))) {
@@ -140,12 +150,15 @@ async function work() {
   }
 
   await (await ort.InferenceSession.create(Buffer.from(workerData.warmUp, "hex"))).release();
-  const pristine = new Uint8Array(memory.buffer).slice();
+  const heapEnd = 4 * new Uint32Array(memory.buffer).findLastIndex(Boolean);
+  const pristine = new Uint8Array(memory.buffer).slice(0, heapEnd + RESTORED_SPARE);
   parentPort.on("message", async (request) => {
-    const reply = await run(request).catch((error) => {
-      const isTrap = error instanceof WebAssembly.RuntimeError || /call stack size/.test(error?.message);
-      return isTrap ? { died: String(error) } : { refused: String(error?.message ?? error) };
-    });
+    let reply = await run(request).catch(failure);
+    if (request.endsSession && !("died" in reply)) {
+      // A trap in freeing belongs to the session that damaged the heap.
+      await session?.release().catch((error) => (reply = failure(error)));
+      session = null;
+    }
     parentPort.postMessage(reply);
   });
   parentPort.postMessage({});
