@@ -37,6 +37,15 @@ ENDLESS = graph_case(
     }""",
     n=np.array(2**62),
 )
+WARNED_OF = graph_case(
+    """g (bool c, float[1] x) => (float[1] y) {
+        y = If (c) <then_branch = a () => (float[1] t) { t = Affine <alpha = 2.0, beta = 1.0> (x) },
+                    else_branch = b () => (float[1] e) { e = Neg (x) }>
+    }""",
+    opset=7,
+    c=np.array(True),
+    x=floats(1),
+)
 
 
 @needs_arm
@@ -55,10 +64,40 @@ def test_arm_has_its_own_kernels_and_guard_pages(corpus, monkeypatch):
         assert on_arm("Attention-negative-mask") == (Verdict.OUT_OF_BOUNDS, "write")
         huge = one_node("Expand", floats(1), np.array([2**40]))
         assert harness.examine(on_cpu(huge, "neoverse-n1")).outcome.denied_memory
+        # Its Sigmoid gives 0 for 6e-6, which is subnormal. A normal result may not be flushed, nor any on x86.
+        x, w = np.full((1, 1, 1), -3, np.float16), np.array([1, 4], np.float16).reshape(2, 1, 1)
+        fused = one_node("FusedConv", x, w, domain="com.microsoft", opset=1, activation="Sigmoid")
+        on_neoverse, on_x86 = harness.examine(on_cpu(fused, "neoverse-n1")), harness.examine(fused)
+        flushed = replace(on_neoverse.outcome, outputs=[on_neoverse.outcome.outputs[0].copy()])
+        flushed.outputs[0][:, 1] = 0
+        assert harness.rejudged(on_neoverse, flushed).verdict == Verdict.MATCH
+        assert harness.rejudged(on_x86, flushed).verdict == Verdict.WRONG_RESULT
+        flushed.outputs[0][:] = 0
+        assert harness.rejudged(on_neoverse, flushed).verdict == Verdict.WRONG_RESULT
         finding = triage(harness, on_cpu(pooled, "neoverse-n1"), (), 0)
         assert "stacks" in harness.worker.checks_off
     assert (finding.record["cpu"], finding.record["emulated"]) == ("neoverse-n1", True)
     assert title_of(finding).endswith("(only on neoverse-n1, emulated)")
+
+
+def rounding_each_sum(seed):
+    """A graph with an approximate rewrite beside a plain product, and that product as Arm adds it up in float16."""
+    random = np.random.default_rng(seed)
+    x, w = random.normal(size=(6, 15)).astype(np.float16), (random.normal(size=(15, 8)) / 4).astype(np.float16)
+    text = f"""g (float16[6, 15] x, float16[15, 8] w) => (float16[6, 1] q, float16[6, 8] y)
+        <uint8[15, 1] k = {{{", ".join(map(str, range(15)))}}}, float16[1, 1] s = {{11674}}> {{
+        d = DequantizeLinear <axis = 0, block_size = 16> (k, s)  q = MatMul (x, d)  y = MatMul (x, w)
+    }}"""
+    total = np.zeros((6, 8), np.float16)
+    for column, row in zip(x.T.astype(float), w.astype(float)):
+        total = (total + np.outer(column, row)).astype(np.float16)
+    return graph_case(text, opset=23, x=x, w=w), total
+
+
+def test_sums_that_round_in_float16_may_lean_by_chance(harness):
+    case, total = rounding_each_sum(83)  # one seed in a hundred leans this far
+    trial = harness.examine(case)
+    assert harness.rejudged(trial, replace(trial.outcome, outputs=[trial.outcome.outputs[0], total])).verdict == "match"
 
 
 def test_what_arm_lacks_is_named(monkeypatch, tmp_path):
@@ -90,6 +129,22 @@ def test_the_web_runtime_takes_contrib_operators_and_settings_and_survives_a_loo
         assert harness.examine(one_node("Identity", np.array(["é"], object))).verdict == Verdict.MATCH
         assert harness.examine(one_node("Identity", np.ones(1, BFLOAT16))).verdict == Verdict.UNSUPPORTED
         assert harness.examine(one_node("Add", floats(1, 2), floats(1, 2, 3))).verdict == Verdict.REJECTED
+        # The runtime prints a warning about an experimental operator.
+        assert harness.examine(WARNED_OF).verdict == Verdict.MATCH
+        nothing = graph_case("g () => (optional(float[1]) y) { y = Optional <type = float[1]> () }")
+        assert harness.examine(nothing).verdict == Verdict.UNSUPPORTED
+        # It lacks n-grams longer than those counted, and here says only that the length does not fit 32 bits.
+        grams = {"min_gram_length": 1, "max_gram_length": 2**32, "max_skip_count": 0, "mode": "TF"}
+        grams |= {"ngram_counts": [0], "ngram_indexes": [0], "pool_int64s": [1]}
+        assert harness.examine(one_node("TfIdfVectorizer", np.array([1]), **grams)).judgement.gap
+        # An empty product leaves its output unwritten, which shows whether a session sees what an earlier one left.
+        empty = np.ones((64, 0), np.int8), np.ones((0, 64), np.int8), floats(1), floats(1)
+        product = one_node("MatMulIntegerToFloat", *empty, domain="com.microsoft", opset=1)
+        seen = []
+        for left in (3, 5):
+            harness.outcome(one_node("Neg", np.full(1 << 14, left, np.float32)))
+            seen.append(harness.outcome(product).outputs[0].tobytes())
+        assert seen[0] == seen[1]
         # The fusion of Pad pads with minus infinity in the place of zero.
         settings = (Settings("none"), Settings("all"), Settings("all", disabled_passes=("Pad_Fusion",)))
         assert [harness.outcome(replace(padded, settings=each)).outputs[0].item() for each in settings] == [0, -4, 0]

@@ -17,7 +17,7 @@ from onnxfuzz.oracle.gaps import is_in_doubt, refusal_explained
 from onnxfuzz.oracle.given import as_given
 from onnxfuzz.oracle.graph import GraphInquiry
 from onnxfuzz.oracle.malformed import expect_of_file, judge_file
-from onnxfuzz.oracle.precision import at_precision
+from onnxfuzz.oracle.precision import at_precision, flushing_float16
 from onnxfuzz.oracle.saturation import is_saturation
 from onnxfuzz.oracle.threads import difference_of_threads
 from onnxfuzz.oracle.trial import Trial
@@ -27,7 +27,7 @@ from onnxfuzz.runtime.outcome import Outcome
 from onnxfuzz.runtime.resolve import Runtime, resolve_runtime
 from onnxfuzz.runtime.worker.protocol import Request, SessionSettings
 from onnxfuzz.runtime.workers import Workers
-from onnxfuzz.targets.cpus import SATURATION, is_emulated, needs_x86
+from onnxfuzz.targets.cpus import SATURATION, is_arm, is_emulated, needs_x86
 from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.targets.rewrites import allowing_for_config
 
@@ -220,7 +220,8 @@ class Harness:
     def _reconsidered(self, first: Trial, budget: Budget, earlier: Trial | None) -> Trial:
         """The steps that are too slow to take for every case."""
         case, expectation, outcome, judgement = first.case, first.expectation, first.outcome, first.judgement
-        is_foreign = self.runtime.web or is_emulated(self.runtime.cpu_for(case.settings.cpu))
+        cpu = self.runtime.cpu_for(case.settings.cpu)
+        is_foreign = self.runtime.web or is_emulated(cpu)
         if outcome.refusal and is_foreign and (lacking := next(filter(needs_x86, case.operators), None)):
             return Trial(case, expectation, outcome, Judgement(Verdict.UNSUPPORTED, gap=f"{lacking}: only on x86"))
         if judgement.verdict in (Verdict.REFUSED_VALID, Verdict.UNSUPPORTED):
@@ -229,6 +230,8 @@ class Harness:
             return self._trial_of_readings(first, budget)
         if self._precision and judgement.verdict == Verdict.WRONG_RESULT:
             judgement = at_precision(self._precision, judgement, case, outcome, self.catalogue)
+        if judgement.detail == "values" and is_arm(cpu):
+            judgement = flushing_float16(judgement, case, expectation, outcome)
         # A body may round many times, even if it has one node.
         may_round = judgement.detail == "values" and is_control_flow(case.nodes[0])
         if judgement.verdict != Verdict.MATCH and (may_round or is_composite(case)):

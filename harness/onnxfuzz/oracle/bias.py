@@ -18,6 +18,8 @@ from onnxfuzz.oracle.spread import Spread, is_numeric
 _FEWEST_VALUES = 16
 # Twice the largest of this many samples is over four standard deviations.
 _SAMPLES, _MARGIN = 32, 2
+# A kernel that rounds each partial sum has errors that no sample has, and a few of those lean by chance.
+_STANDARD_ERRORS = 4
 
 
 class BiasTest:
@@ -33,7 +35,7 @@ class BiasTest:
                 continue
             if len(np.unique(wide(centre)[centre != actual])) < _FEWEST_VALUES:
                 continue
-            leaning, allowed = _leaning(centre, actual), np.zeros(2)
+            leaning, allowed = _leaning(centre, actual), _by_chance(centre, actual)
             for count in range(_SAMPLES):
                 if count == len(self._samples):
                     self._samples.append(self._spread.rewritten(count))
@@ -48,10 +50,20 @@ class BiasTest:
 
 
 def _leaning(centre: Array, other: Array) -> Array:
-    """The mean error, and that away from the median, which shows a wrong scale."""
+    return np.asarray(_errors(centre, other).mean(axis=1))
+
+
+def _by_chance(centre: Array, other: Array) -> Array:
+    """How far the mean of such errors may be from zero, if they are independent."""
+    errors = _errors(centre, other)
+    return np.asarray(_STANDARD_ERRORS * errors.std(axis=1) / np.sqrt(errors.shape[1]))
+
+
+def _errors(centre: Array, other: Array) -> Array:
+    """A row of the errors, and one of those away from the median, which shows a wrong scale."""
     due, got = wide(centre), wide(other)
     finite = np.isfinite(due) & np.isfinite(got)
     if not finite.any():
-        return np.zeros(2)
+        return np.zeros((2, 1))
     errors = (got - due)[finite]
-    return np.array([errors.mean(), (errors * np.sign(due[finite] - np.median(due[finite]))).mean()])
+    return np.array([errors, errors * np.sign(due[finite] - np.median(due[finite]))])

@@ -7,8 +7,8 @@ import numpy as np
 
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.case import Case, Port, Value
-from hypothesis_onnx.dtypes import DOUBLE, FLOATS, INTEGERS, Array
-from hypothesis_onnx.expectation import concrete, expect
+from hypothesis_onnx.dtypes import DOUBLE, FLOAT16, FLOATS, INTEGERS, Array
+from hypothesis_onnx.expectation import Expectation, concrete, expect
 from hypothesis_onnx.results import Close, Satisfying
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge_outputs
@@ -50,6 +50,24 @@ def at_precision(
         return again
     conforms = not judge_outputs(case, [_as_onnx_tests_allow(each, narrowed) for each in results], outcome).is_finding
     return _UNCHECKED if conforms else judgement
+
+
+def flushing_float16(judgement: Judgement, case: Case, expectation: Expectation, outcome: Outcome) -> Judgement:
+    """Arm computes in float16 itself. So a rounded result below its normal range may be zero, as in wider types."""
+    if expectation.outputs is None:
+        return judgement
+    results = list(map(_free_where_flushed, expectation.outputs, outcome.outputs or ()))
+    again = judge_outputs(case, results, outcome)
+    return judgement if again.is_finding else again
+
+
+def _free_where_flushed(result: Any, actual: Any) -> Any:
+    if not (isinstance(result, Close) and isinstance(actual, np.ndarray)):
+        return result
+    if result.dtype != FLOAT16 or np.shape(result.value) != actual.shape:
+        return result
+    is_flushed = (actual == 0) & (np.abs(result.value) < dtypes.smallest_normal(FLOAT16))
+    return replace(result, free=is_flushed if result.free is None else is_flushed | result.free)
 
 
 def _as_onnx_tests_allow(result: Any, narrowed: Narrowed) -> Any:

@@ -1,5 +1,6 @@
 """The processors that a case can name, and what ONNX Runtime does differently on them."""
 
+import platform
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -102,6 +103,10 @@ def levels_below(features: frozenset[str], *, widespread: bool) -> tuple[str, ..
 
 def is_emulated(cpu: str) -> bool:
     return cpu in ARM_CORES
+
+
+def is_arm(cpu: str) -> bool:
+    return is_emulated(cpu) or platform.machine().lower() in ("aarch64", "arm64")
 
 
 def only_on_text(cpus: Sequence[str]) -> str:
