@@ -121,9 +121,9 @@ class Intake:
         refused, node = self._refused_deliveries, case.nodes[0]
         delivery = {name: "declared" if way in refused else way for name, way in case.delivery.items()}
         if self._learns and len(case.nodes) == 1 and not case.program:
-            tensors = [(position, name) for position, name in enumerate(node.inputs) if _is_tensor(case, name)]
-            for position, name in tensors:
-                if name != node.inputs[0] and self._avoids(node.operator, _fed(position, case.values[name].ndim)):
+            tensors = _tensor_inputs(case)
+            for position, name, rank in tensors:
+                if name != node.inputs[0] and self._avoids(node.operator, _fed(position, rank)):
                     delivery[name] = "constant"
             if tensors and set(delivery.values()) == {"constant"} and self._avoids(node.operator, _ALL_CONSTANT):
                 delivery[tensors[0][1]] = "declared"
@@ -133,8 +133,10 @@ class Intake:
         return self._rng.random() > self._odds.of_feature(operator, feature)
 
 
-def _is_tensor(case: Case, name: str) -> bool:
-    return isinstance(case.values.get(name), np.ndarray)
+def _tensor_inputs(case: Case) -> list[tuple[int, str, int]]:
+    """The position, name and rank of each."""
+    inputs = ((position, name, case.values.get(name)) for position, name in enumerate(case.nodes[0].inputs))
+    return [(position, name, value.ndim) for position, name, value in inputs if isinstance(value, np.ndarray)]
 
 
 def _fed(position: int, rank: int) -> Hashable:
@@ -156,10 +158,8 @@ def _features(drawn: Drawn) -> Features:
         features += [_MUTANT] * (not drawn.meant_valid)
         features += [("opset", node.domain, case.opsets.get(node.domain)), ("outputs", len(node.outputs))]
         features += [(name, value if type(value) in (str, int) else None) for name, value in node.attrs.items()]
-        for position, name in enumerate(node.inputs[:_DESCRIBED_INPUTS]):
-            if _is_tensor(case, name):
-                rank = case.values[name].ndim
-                features += [(position, rank), _fed(position, rank) if _is_fed(case, name) else (position, "constant")]
+        for position, name, rank in _tensor_inputs(case)[:_DESCRIBED_INPUTS]:
+            features += [(position, rank), _fed(position, rank) if _is_fed(case, name) else (position, "constant")]
     return list(dict.fromkeys(features))
 
 

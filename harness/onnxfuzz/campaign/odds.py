@@ -52,7 +52,7 @@ class Odds:
         odds = [self.of_feature(subject, each) for each in features]
         of_all = math.prod(odds)
         for each, own in zip(features, odds):
-            self._add(subject, each, 0, (1 - own) * of_all / own / (1 - of_all))
+            self._add(subject, each, 0, (1 - own) * of_all / own / (1 - of_all or 1))
 
     def _add(self, subject: str, feature: Hashable, taken: float, blamed: float) -> None:
         for counts in (self._counts[subject], self._counts[None]):
