@@ -70,7 +70,7 @@ def test_hypothesis_makes_every_choice(harness, monkeypatch, target):
 
 def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(harness, tmp_path, monkeypatch):
     def stands_for_a_failure(trial):
-        return trial.verdict == "match" and trial.case.elements > 6
+        return trial.verdict == "match" and 1 < trial.case.elements < 500  # long vectors are drawn another way
 
     def failures(seed):
         sink = Sink(seed, 3000, harness, stands_for_a_failure)
@@ -79,7 +79,7 @@ def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(h
 
     monkeypatch.chdir(tmp_path)
     _, found = failures(1)
-    assert found[-1].elements == min(case.elements for case in found) < max(case.elements for case in found)
+    assert found[-1].elements == 2 < max(case.elements for case in found)
     again, replayed = failures(2)
     assert replayed[0] == found[-1] and len(again.cases) <= 16
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

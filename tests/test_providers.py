@@ -4,6 +4,7 @@ import importlib.util
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -133,7 +134,8 @@ def test_a_node_that_only_the_optimiser_makes_may_fall_back_too(harness):
     case = replace(case, nodes=(*case.nodes, Node("Relu", ("y",), ("z",))), outputs=(Port("z"),))
     expectation = expect(case, harness.catalogue)
     outcome = Outcome(refusal=Refusal("FAIL", f"... but {CPU_FALLBACK} by the user.", False))
-    inquiry = GraphInquiry(harness, case, expectation, outcome, thorough=False, blaming=False)
+    runner = SimpleNamespace(catalogue=harness.catalogue, outcome=harness.outcome, earlier=None)
+    inquiry = GraphInquiry(runner, case, expectation, outcome, thorough=False, blaming=False)
     assert inquiry.judgement(judge(case, expectation, outcome)).verdict == "unsupported"
 
 

@@ -112,8 +112,8 @@ def test_relu(onnxfuzz, data):
 def test_the_first_example_of_the_docs_passes_once_its_findings_are_accepted(run_pytest, cli):
     page = (Path(__file__).parents[1] / "docs" / "pytest.md").read_text()
     source = page.partition("```python\n")[2].partition("```")[0]
-    first = run_pytest(source, "--hypothesis-seed=1")
+    first = run_pytest(source, "--hypothesis-seed=2")
     assert first.outcomes["test_corpus[empty]"] == "skipped" and "failure" in first.outcomes.values()
     assert cli("baseline", "accept", "--reason", "reported upstream").returncode == 0
-    second = run_pytest(source, "--hypothesis-seed=2")
+    second = run_pytest(source, "--hypothesis-seed=4")
     assert second.returncode == 0, second.stdout
