@@ -19,6 +19,8 @@ from onnxfuzz.targets.lookup_tables import lookup_table_error
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 # Of a step. An integer kernel rescales in float32, with terms of up to 2**14 steps, before it rounds.
 _RESCALING = 2.0**-7
+# Of a step. Two sums of codes of up to 8 bits are rounded in float32 before one is taken from the other.
+_CANCELLED_CODES = 2.0**-14
 _APPROXIMATE_GELU = "optimization.enable_gelu_approximation"
 # How far GELU's form with tanh lies from that with erf at most, in the output of each operator.
 _TANH_FOR_ERF = {"Erf": 4e-4, "Gelu": 5e-4, "BiasGelu": 5e-4}
@@ -195,8 +197,12 @@ class Rewrites:
         """MatMulNBits takes the place of a product with dequantised weights, and rounds the other operand to 8 bits."""
         left, weights = self._makers.get(node.inputs[0]), self._dequantized_by(node.inputs[1])
         if node.op_type in ("MatMul", "Gemm") and weights and not (left and self._fit_integer_kernel(left, weights)):
-            step = float(np.abs(wide(self._values[node.inputs[0]])).max(initial=0)) / 127
+            sizes = np.abs(wide(self._values[node.inputs[0]]))
+            step = float(sizes.max(initial=0)) / 127
             yield Rounding(node, grids={0: step}, finer=tuple(partial(_in_blocks, 16 << at) for at in range(5)))
+            # It multiplies by the codes and by their zero point apart, so even a weight of 0 leaves a rounding error.
+            terms = float(sizes.sum(0 if node.attrs.get("transA") else -1).max(initial=0))
+            yield Rounding(node, terms * self._step(weights) * _CANCELLED_CODES, one_sided=True)
 
     def _fit_integer_kernel(self, data: Node, weights: Node) -> bool:
         """Whether both operands of a product are bytes, the first with one scale, and neither in blocks."""
