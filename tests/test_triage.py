@@ -16,6 +16,7 @@ from onnxfuzz.runtime.worker.protocol import WROTE_INPUT
 from onnxfuzz.targets.kinship import error_kind
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.hangs import is_never_just_slow
 from onnxfuzz.triage.identity import defect_id
 from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
@@ -159,3 +160,15 @@ def test_a_rare_defect_is_not_lost_behind_a_common_one(cli):
     found = cli(*RUN, "--ops", "TreeEnsembleRegressor", "--cases", 1500, "--runtime", "1.22.1", json=True).json
     wrong = [each["path"] for each in found["findings"] if each["verdict"] == "wrong-result" and not each["doubtful"]]
     assert "match" in {each["verdict"] for each in cli("replay", *wrong, json=True).json["results"]}
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_sure"), [((2, 3), True), ((2**40, 0), True), ((2**31, 0), False), ((2**40, 2**28, 0), False)]
+)
+def test_a_number_that_a_loop_could_just_count_to_needs_the_whole_wait(shape, is_sure):
+    assert is_never_just_slow(one_node("Neg", np.zeros((0, 0), np.float32), sizes=list(shape))) == is_sure
+
+
+def test_an_endless_loop_is_not_shrunk_into_a_slow_one(harness):
+    finding = shrunk(harness, one_node("Trilu", np.zeros((3, 2**50, 0, 2), np.float32)))
+    assert finding.verdict == Verdict.HANG and np.prod(finding.case.values["x0"].shape[:-2]) >= 2**36

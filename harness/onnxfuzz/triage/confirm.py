@@ -11,6 +11,7 @@ from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.file_shrinking import best_form, shrunk_file
 from onnxfuzz.triage.finding import Finding
+from onnxfuzz.triage.hangs import budget_to_confirm
 from onnxfuzz.triage.machines import on_this_machine, placed
 from onnxfuzz.triage.shrink import Shrinker
 
@@ -43,10 +44,10 @@ def _shrunk(harness: Harness, trial: Trial, effort: int) -> Finding | None:
     ):
         # Quick runs take unwritten memory for wrong values, so shrinking has strayed to another defect.
         shrunk = Shrinker(harness, trial, effort, thorough=True).shrink()
-    # What is stored must fail when it is replayed, so it gets a replay's limits.
+    # What is stored must fail when it is replayed, so it gets a replay's limits where they can matter.
     confirmed = None
     for each in (shrunk,) if shrunk is trial else (shrunk, trial):
-        alone = harness.examine(each.case)
+        alone = harness.examine(each.case, budget_to_confirm(each))
         if alone.judgement.is_finding:
             steady = _is_steady(harness, alone)
             confirmed = alone if steady or not confirmed else confirmed

@@ -12,6 +12,7 @@ from onnxfuzz.harness import QUICK, Budget, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.triage.hangs import is_endless, is_never_just_slow
 from onnxfuzz.triage.programs import shorter_program
 from onnxfuzz.triage.pruning import fewer_nodes
 from onnxfuzz.triage.reductions import (
@@ -120,6 +121,9 @@ class Shrinker:
         if key in self._tried or self._effort <= 0:
             return False
         self._tried.add(key)
+        # A loop that is cut down to a few seconds would end in time on a faster machine.
+        if is_endless(self.best) and not is_never_just_slow(case):
+            return False
         is_alike = self._is_expected_alike(case)
         # One node's rules take little time at any size.
         self._effort -= _weight(case) if is_alike or len(case.nodes) > 1 else 1
