@@ -9,6 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import msgspec
+
+from onnxfuzz.native.reach import Reach
 from onnxfuzz.runtime.resolve import resolve_runtime
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,6 +26,19 @@ def campaign(*arguments, out=None):
         folder = Path(out or scratch)
         subprocess.run([*ONNXFUZZ, "run", "--out", folder, *map(str, arguments)], capture_output=True)
         return json.loads((folder / "campaign.json").read_text())
+
+
+def gains(summary):
+    """What a campaign reached and found, in one line."""
+    kernels = msgspec.convert(summary["reach"], Reach).kernels
+    return (
+        f"{summary['blocks']:,} blocks, {kernels.fired:,} of {kernels.checks:,} kernel checks,"
+        f" {len(summary['defects']):,} defects, {summary['cases']:,} cases, {summary['cpu_seconds']:.0f} CPU seconds"
+    )
+
+
+def cores():
+    return len(os.sched_getaffinity(0))
 
 
 def every_operator():

@@ -10,6 +10,7 @@ from planting import is_caught
 from hypothesis_onnx.case import Port, Sequence
 from hypothesis_onnx.expectation import concrete, expect
 from onnxfuzz.oracle.verdict import judge
+from onnxfuzz.runtime.outcome import Outcome
 
 MS = {"domain": "com.microsoft", "opset": 1}
 INF, NAN = np.inf, np.nan
@@ -136,3 +137,11 @@ def test_an_output_whose_type_nothing_fixes_must_be_declared(harness):
     assert untyped.judgement.gap == "com.microsoft::MultiHeadAttention: undeclared-qk"
     typed = harness.examine(replace(case, outputs=(Port("y"), Port("qk", "tensor(float)"))), fresh=False)
     assert typed.outcome.outputs is not None
+
+
+def test_an_operand_may_overflow_if_it_is_scaled_first(harness):
+    right = np.array([[1, 1], [np.finfo(np.float32).max, 1]], np.float32)
+    case = one_node("FusedMatMul", floats(1, 0).reshape(1, 2), right, alpha=2.0, **MS)
+    expectation = expect(case, harness.catalogue)
+    verdicts = [judge(case, expectation, Outcome([floats(*row)[None]])).verdict for row in ((NAN, 2), (2, NAN))]
+    assert verdicts == ["match", "wrong-result"]

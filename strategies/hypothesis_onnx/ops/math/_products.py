@@ -187,6 +187,10 @@ def float_product(left: Array, right: Array, alpha: float = 1.0, addend: Any = 0
     if alpha != 1:
         # The product may overflow or underflow before it is scaled. With an alpha of 0 it may be skipped.
         unscaled = (size > dtypes.largest(dtype) / 2) | ((alpha == 0) & ~np.isfinite(product))
+        # Or an operand is scaled first, and overflows.
+        vast = [finite_sizes(each) * abs(alpha) > dtypes.largest(dtype) for each in (left, right)]
+        if any(map(np.any, vast)):
+            unscaled = unscaled | vast[0] @ np.ones(right.shape, bool) | np.ones(left.shape, bool) @ vast[1]
         result.free = unscaled if result.free is None else unscaled | result.free
         result.slack = abs(alpha) * left.shape[-1] * Close(0.0, dtype, 1).tolerance()
     return result
