@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from test_campaign import COVERAGE
 
 PATH = Path(__file__).parents[1] / "examples" / "github-actions" / "onnxfuzz.yml"
 WORKFLOW = yaml.safe_load(PATH.read_text())
@@ -57,6 +58,21 @@ def test_a_failing_gate_publishes_no_reproducer(tmp_path):
     summary = (tmp_path / "summary.md").read_text()
     assert "out-of-bounds" in summary
     assert "kernel_shape=" not in result.stdout + result.stderr + summary
+
+
+@needs("git")
+@COVERAGE
+def test_a_pull_request_is_reviewed_where_it_changes_the_runtime(tmp_path):
+    source = tmp_path / "onnxruntime/core/providers/cpu/ml/normalizer.cc"
+    source.parent.mkdir(parents=True)
+    git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for text in ("before\n", "after\n"):
+        source.write_text(text)
+        for command in (["init"], ["add", "."], ["commit", "-m", text]):
+            subprocess.run([*git, *command], check=True, capture_output=True)
+    result = run_step("gate", "Review the change", tmp_path, AGAINST=sys.executable, REVIEW_TIME="4s")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "normalizer.cc" in (tmp_path / "summary.md").read_text()
 
 
 @needs("gpg")
