@@ -13,6 +13,7 @@ from building import floats, graph_case, one_node
 from hypothesis_onnx.draw import Choices
 from onnxfuzz.engines.cpu_family import CpuFamily
 from onnxfuzz.engines.family import Scope
+from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime import resolve
 from onnxfuzz.runtime.encoded import Encoded
@@ -51,6 +52,13 @@ def test_each_level_runs_its_own_kernel(harness):
     assert {cpu: product_on(harness, cpu) for cpu in levels} == {cpu: due[cpu] for cpu in levels}
     erf = one_node("Erf", floats(*range(32)))
     assert harness.footprint(on_cpu(erf, "sse4")) != harness.footprint(on_cpu(erf, "avx2"))
+
+
+def test_a_kernel_that_asks_for_the_processor_late_runs_under_coverage():
+    case = on_cpu(one_node("MatMul", *[np.ones((40, 40), np.int64)] * 2), "sse4")  # Eigen asks for its caches' sizes
+    with Harness(coverage=True) as covered:
+        trial = covered.examine(case)
+    assert trial.verdict == Verdict.MATCH and trial.outcome.blocks
 
 
 def test_an_old_release_sees_the_level_too(old_harness):

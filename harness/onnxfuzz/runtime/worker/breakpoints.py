@@ -20,17 +20,19 @@ INT3 = 0xCC
 _LOGGED, _REPORTED, _DISARMED, _HEADER = 0, 1, 2, 4  # words of the log, whose fourth says that a trap was served
 _RING = 1 << 21
 _WITH_CONTEXT_ON_OWN_STACK_AND_RESTARTING = 0x18000004
+_ACTION = struct.Struct("Q128si12x")
 _STACK = 1 << 16
-# In machine code, since a thread of the runtime must not wait for Python's lock. Four addresses follow it.
+# In machine code, since a thread of the runtime must not wait for Python's lock. Five addresses follow it.
 _HANDLER = bytes.fromhex(
-    "4c8b0594000000"  # r8 = the log
+    "4c8b05a9000000"  # r8 = the log
     "83ff1b7508 410fba700c00 725e"  # breakpoints may have used up the time, so then SIGPROF gives another period
-    "83ff05755a 817e0880000000 7551"  # anything but an int3 is fatal
+    "83ff05756f 817e0880000000 7566"  # anything but an int3 is fatal
     "488b82a8000000 48ffc8"  # rax = its address
-    "4889c1 482b0d6d000000 483b0d6e000000 7334"  # rcx = its offset; fatal outside the library
-    "4c8b0d6d000000 458a0c09 4180f9cc 7423"  # r9b = the byte that belongs there; fatal if that is an int3 too
+    "4889c1 482b0d82000000 483b0d83000000 7349"  # rcx = its offset; fatal outside the library
+    "4c8b0d82000000 458a0c09 4180f9cc 7423"  # r9b = the byte that belongs there; skip two rows if that is an int3 too
     "448808 488982a8000000"  # put it back, and go on from there
     "b801000000 4189400c f0410fc100 25ffff1f00 41894c8010 c3"  # log the offset, and return
+    "8078ff90 750f 488b0550000000 4883f801 7602 ffe0"  # after a nop it stands for `cpuid`, and is the earlier handler's
     "4989f2 89fa 31ff b865000000 0f05"  # fatal: ptrace(PTRACE_TRACEME)
     "b827000000 0f05 89c7 b8ba000000 0f05 89c6"  # getpid and gettid
     "b829010000 0f05 c3"  # queue the same signal again, which the tracer then sees at the place where it struck
@@ -42,6 +44,13 @@ def writable_code(image: Image) -> Any:
     if not protect(image.code.start, len(image.code), READ_WRITE_EXECUTE):
         raise OSError(ctypes.get_errno(), "the runtime's code cannot be made writable")
     return np.asarray((ctypes.c_uint8 * (image.code.stop - image.base)).from_address(image.base))
+
+
+def _trap_handler() -> int:
+    """That of hidden features, if any are hidden. Some kernels ask for the processor only when they first run."""
+    action = ctypes.create_string_buffer(_ACTION.size)
+    libc.sigaction(signal.SIGTRAP, None, action)
+    return int(_ACTION.unpack(action)[0])
 
 
 class Breakpoints:
@@ -56,8 +65,8 @@ class Breakpoints:
         self._log = np.frombuffer(mmap.mmap(-1, 4 * (_HEADER + _RING)), np.uint32)
         self._counts = self._log.data
         self._stack = ctypes.create_string_buffer(_STACK)
-        addresses = (self._log.ctypes.data, image.base, len(self._code), self._original.ctypes.data)
-        self._handler = executable(_HANDLER + struct.pack("4Q", *addresses))
+        addresses = (self._log.ctypes.data, image.base, len(self._code), self._original.ctypes.data, _trap_handler())
+        self._handler = executable(_HANDLER + struct.pack("5Q", *addresses))
         self._code[self._offsets] = INT3
         self._handle(signal.SIGTRAP)  # the supervisor too runs the runtime's code, when it forks
 
@@ -99,5 +108,5 @@ class Breakpoints:
 
     def _handle(self, number: int) -> None:
         every_signal = b"\xff" * 128
-        action = struct.pack("Q128si12x", self._handler, every_signal, _WITH_CONTEXT_ON_OWN_STACK_AND_RESTARTING)
+        action = _ACTION.pack(self._handler, every_signal, _WITH_CONTEXT_ON_OWN_STACK_AND_RESTARTING)
         libc.sigaction(number, action, None)
