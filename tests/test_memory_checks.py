@@ -9,11 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from building import one_node
 
 from hypothesis_onnx.case import Settings
-from onnxfuzz.store.casefile import case_text
+from hypothesis_onnx.encoding import model_bytes
+from onnxfuzz.store.casefile import case_text, read_case
+from onnxfuzz.targets.malformed_file import ONNX_NAME, MalformedFile, malformed_case, malformed_file_of
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "custom-operator"
 LOOP = "for (size_t at = 0; at < x.size; at++) y[at] = scale * x.data[at] + b.data[at % width];"
@@ -68,6 +71,17 @@ def test_a_planted_fault_gets_its_verdict(cli, planted, code, options, verdict, 
     (result,) = cli("replay", *planted(code, **options), json=True).json["results"]
     assert result["verdict"] == verdict
     assert words in result.get("happened", "")
+
+
+def test_a_file_whose_write_does_not_fault_is_shrunk(cli, planted, tmp_path):
+    arguments = planted(f"{LOOP} b.data[3] = 9;")
+    case = read_case(tmp_path / "case.json").case
+    model = onnx.load_from_string(model_bytes(case))
+    model.doc_string = "not needed"
+    file = MalformedFile.of_bytes(model.SerializeToString(), ONNX_NAME, {})
+    (tmp_path / "case.json").write_text(case_text(malformed_case(file, case.feeds, case.settings)))
+    assert cli("shrink", *arguments, "--out", "small.json").returncode == 1
+    assert b"not needed" not in malformed_file_of(read_case(tmp_path / "small.json").case).content
 
 
 STRAYS = """

@@ -126,6 +126,8 @@ class _FileShrinker:
 
 
 def _manner(trial: Trial) -> tuple[object, ...]:
+    if damage := trial.outcome.damage:  # only a thorough run finds the place of a write that does not fault
+        return trial.verdict, damage
     return trial.verdict, crash_site(trial), bool(trial.outcome.death), trial.judgement.difference is None
 
 
