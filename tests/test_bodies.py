@@ -13,6 +13,7 @@ from hypothesis_onnx.dtypes import FLOAT
 from hypothesis_onnx.expectation import concrete
 from hypothesis_onnx.generation.calls import deliver, draw_call
 from hypothesis_onnx.generation.graphs.composing import draw_graph
+from hypothesis_onnx.generation.graphs.hollowing import with_smaller_bodies
 from hypothesis_onnx.generation.graphs.parts import is_control_flow
 from hypothesis_onnx.generation.graphs.unrolling import unrolled
 from hypothesis_onnx.subgraphs import all_nodes
@@ -108,6 +109,15 @@ def test_a_defect_that_needs_a_body_loses_the_other_nodes_of_it(harness_of):
     }"""
     finding = triage(harness_of("1.27.0"), graph_case(text), (), CAMPAIGN_EFFORT)
     assert operators_in(finding.case.nodes) - {"Identity"} == {"If", "DequantizeLinear", "MatMul"}
+
+
+def test_a_body_that_declares_a_vast_output_can_be_shrunk(harness):
+    text = """g (float[1] x, bool c) => (float[1] y) {
+        y = If<then_branch = t () => (float[4294967297,2] a) { n = Neg(x)  a = Abs(n) },
+               else_branch = e () => (float[1] b) { b = Exp(x) }>(c)
+    }"""
+    smaller = list(with_smaller_bodies(graph_case(text), harness.catalogue))
+    assert smaller and max(case.elements for case in smaller) < 10
 
 
 @pytest.mark.parametrize(

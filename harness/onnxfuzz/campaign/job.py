@@ -13,6 +13,7 @@ from onnxfuzz.campaign.plan import Inquiry, Plan, Slice, SliceResult, Triaged
 from onnxfuzz.campaign.slices import JobState, SliceRunner
 from onnxfuzz.engines.choice import new_engine
 from onnxfuzz.engines.engine import Engine
+from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Verdict
@@ -73,18 +74,26 @@ class Job:
     def triage(self, inquiry: Inquiry) -> Triaged:
         self._state.history.clear()
         began, harness, suspect = time.perf_counter(), self._tested.first, inquiry.suspect
-        finding, failure = None, None
-        if inquiry.step is Step.CHECK:
-            failure = failing_without(self._harness_for(suspect), suspect.case, inquiry.known_needs)
-        elif inquiry.step is Step.LOOK:
-            failure = first_failure(harness, suspect.case, suspect.history)
-        else:
-            finding = self._finding(inquiry)
-            if finding and inquiry.step is Step.NEW:
-                failure = self._beside(finding, inquiry)
+        try:
+            finding, failure = self._take_step(inquiry)
+        except (OnnxfuzzError, OSError):
+            raise
+        except Exception as error:  # it must cost neither the campaign nor the failure
+            harness.note_fault(suspect.symptom.subject, error)
+            finding, failure = None, None
         further = Suspect.of(failure, suspect.change)._replace(luck=0.0) if failure else None
         faults, harness.faults = harness.faults, {}
         return Triaged(finding, further, time.perf_counter() - began, faults, harness.worker.checks_off)
+
+    def _take_step(self, inquiry: Inquiry) -> tuple[Finding | None, Trial | None]:
+        """Its finding, and another failure that it came upon."""
+        suspect = inquiry.suspect
+        if inquiry.step is Step.CHECK:
+            return None, failing_without(self._harness_for(suspect), suspect.case, inquiry.known_needs)
+        if inquiry.step is Step.LOOK:
+            return None, first_failure(self._tested.first, suspect.case, suspect.history)
+        finding = self._finding(inquiry)
+        return finding, self._beside(finding, inquiry) if finding and inquiry.step is Step.NEW else None
 
     def _beside(self, finding: Finding, inquiry: Inquiry) -> Trial | None:
         """A worse form of a new finding, or a second defect of its suspect that shrinking left behind."""

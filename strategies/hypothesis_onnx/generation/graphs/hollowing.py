@@ -1,5 +1,6 @@
 """Ways to take nodes out of the bodies of control flow, for a defect that needs the body."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from hypothesis_onnx.case import Case, Graph, Node, Port, type_of
 from hypothesis_onnx.dtypes import element_dtype
 from hypothesis_onnx.expectation import evaluated_calls
 from hypothesis_onnx.generation.graphs.parts import is_control_flow, made_by, needed_for
+from hypothesis_onnx.results import ELEMENT_LIMIT
 from hypothesis_onnx.schemas.catalogue import Catalogue
 from hypothesis_onnx.subgraphs import with_bodies
 
@@ -93,7 +95,8 @@ def _stand_in(body: Graph, name: str) -> Any:
     for port in body.outputs:
         if port.name == name and port.type and port.type.startswith("tensor") and port.type != "tensor(string)":
             shape = [extent if type(extent) is int else 1 for extent in port.shape or ()]
-            return np.ones(shape, element_dtype(port.type))
+            is_holdable = min(shape, default=0) >= 0 and math.prod(each or 1 for each in shape) <= ELEMENT_LIMIT
+            return np.ones(shape, element_dtype(port.type)) if is_holdable else None
     return None
 
 
