@@ -102,10 +102,9 @@ def test_a_fault_of_the_harness_does_not_pass(cli, tmp_path):
 
 
 def test_a_fault_in_triage_keeps_the_failure_and_the_summary(cli, tmp_path):
-    (tmp_path / "planted.py").write_text(
-        "from onnxfuzz.triage.shrink import Shrinker\nShrinker.shrink = lambda _: 1 / 0"
-    )
-    result = cli(*QUICK, "--ops", "OneHot", "--cases", 200, "--runtime", "1.24.4", "--declare", "planted.py", json=True)
+    raising = "from onnxfuzz.triage.shrink import Shrinker\nShrinker.shrink = lambda _: 1 / 0\n"
+    (tmp_path / "planted.py").write_text(STALLING + raising)
+    result = cli(*QUICK, "--ops", "Neg", "--cases", 20, "--declare", "planted.py", json=True)
     assert result.returncode == 2 and "ZeroDivisionError" in str(result.json["faults"])
     assert result.json["unconfirmed"] == len(list((tmp_path / "onnxfuzz-out/unconfirmed").iterdir())) > 0
 
