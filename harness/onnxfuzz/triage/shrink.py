@@ -35,6 +35,8 @@ _ELEMENTS_PER_RUN, _BYTES_PER_RUN = 4000, 1 << 24
 _LARGE, _SMALL = 32_000, 64
 _ELEMENTS_PER_ENTRY, _BULK_PER_RUN = 8, 200_000
 _EFFORT_FOR_SIZES = 800
+# The repeated runs of a race stop early, once they differ or have taken a while.
+_MOST_CHARGED_RUNS = 32
 _SHORT_WAIT = QUICK._replace(seconds=0.03)
 
 
@@ -132,7 +134,8 @@ class Shrinker:
         trial = self._harness.examine(case, self._budget, fresh=False)
         death = trial.outcome.death
         returned = sum(getattr(each, "size", 0) for each in trial.outcome.outputs or ())
-        self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN + (case.elements + returned) // _BULK_PER_RUN
+        bulk = (case.elements + returned) * min(case.settings.runs, _MOST_CHARGED_RUNS)
+        self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN + bulk // _BULK_PER_RUN
         self._effort -= _COST_OF_TIME_OUT // 2 * trial.outcome.denied_memory
         if death or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
