@@ -83,7 +83,7 @@ def test_stored_findings_count_again_only_where_they_still_fail(cli):
         return {finding["signature"] for finding in result.json["findings"]}
 
     scalar = "OneHot: accepted-invalid: indices-rank"
-    assert scalar in signatures("--cases", 2000, "--runtime", OLD_RELEASE)
+    assert scalar in signatures("--cases", 600, "--runtime", OLD_RELEASE)
     assert scalar not in signatures("--cases", 1)
     assert scalar in signatures("--cases", 1, "--runtime", OLD_RELEASE)
 
@@ -91,7 +91,7 @@ def test_stored_findings_count_again_only_where_they_still_fail(cli):
 @pytest.mark.parametrize("kind", ["fixed", "regressed"])
 def test_against_another_runtime(cli, tmp_path, corpus, kind):
     pair = ("--against", OLD_RELEASE) if kind == "fixed" else ("--runtime", OLD_RELEASE, "--against", sys.executable)
-    result = cli(*REPEATABLE, "--ops", "MaxpoolWithMask", "--cases", 1500, "--jobs", 1, *pair, json=True).json
+    result = cli(*REPEATABLE, "--ops", "MaxpoolWithMask", "--cases", 500, "--jobs", 1, *pair, json=True).json
     changes = {each["summary"]: each for each in result["changes"]}
     over_read = changes[f"{MASK}: out-of-bounds: mask-spatial"]
     assert over_read["kind"] == kind

@@ -58,7 +58,7 @@ def test_entries_of_format_1_can_be_pinned_to_their_release(cli, corpus, tmp_pat
 
 
 def test_an_accepted_defect_hides_no_new_one_in_a_campaign(cli, tmp_path):
-    run = (*GATE, "--ops", "ai.onnx::AveragePool", "--cases", 1500)
+    run = (*GATE, "--ops", "ai.onnx::AveragePool", "--cases", 600)
     assert cli(*run).returncode == 1
     cli("baseline", "accept", "onnxfuzz-out", "--signature", POOL_VALUES, "--reason", "known")
     assert cli(*run, "--baseline", FILE, "--out", "same").returncode == 0

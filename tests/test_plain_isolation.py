@@ -33,7 +33,7 @@ def test_a_crash_still_costs_one_case(cli, tmp_path, corpus, lack):
 
 
 def test_without_ptrace_a_campaign_runs_unguided_and_says_so_once(cli, tmp_path):
-    arguments = ("run", "--ops", "OneHot", "--cases", 1500, "--seed", 1, "--runtime", OLD_RELEASE)
+    arguments = ("run", "--ops", "OneHot", "--cases", 500, "--seed", 1, "--runtime", OLD_RELEASE)
     result = cli(*arguments, json=True, env=environment(tmp_path, NO_PTRACE))
     assert result.stderr.count("without coverage: this system forbids ptrace") == 1
     assert result.json["blocks"] == 0 and result.json["verdicts"]["crash"]

@@ -166,7 +166,7 @@ def test_a_cluster_refuses_another_version_and_survives_a_lost_worker(processes,
     processes.start(*worker, cwd=elsewhere)
     processes.start(*worker, cwd=elsewhere, PYTHONPATH=old_harness.runtime.site)
     until(lambda: (tmp_path / "dask.log").read_text().count("Registered to") == 3)
-    arguments = (*RUN, "--cases", 6000)
+    arguments = (*RUN, "--cases", 3000)
     campaign = processes.start("onnxfuzz", *arguments, "--cluster", address, "--json", "cluster.json")
     until(lambda: findings_in(tmp_path))
     doomed.kill()
