@@ -15,6 +15,7 @@ from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.hypothesis_engine import HypothesisEngine
 from onnxfuzz.harness import GRAPHS, QUICK
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.targets.cpus import OTHER_CPUS
 
 
 class Sink:
@@ -88,6 +89,11 @@ def test_hypothesis_shrinks_a_failure_and_replays_it_from_the_campaigns_folder(h
 def test_hypothesis_draws_huge_outputs(harness):
     sink = fuzz(harness.catalogue, "huge outputs", Sink(wanted=12), scope=Scope(memory=3 << 30))
     assert sink.cases and all(harness.expectation(case).nbytes > BOUNDARY for case in sink.cases)
+
+
+def test_hypothesis_draws_a_whole_bundle_for_other_processors(harness):
+    sink = fuzz(harness.catalogue, OTHER_CPUS, Sink(wanted=9), scope=Scope(("Softmax",), lower_cpus=("sse4",)))
+    assert len(sink.cases) > 100 and {case.settings.cpu for case in sink.cases} == {"sse4"}
 
 
 def test_the_default_engine_does_not_import_hypothesis():

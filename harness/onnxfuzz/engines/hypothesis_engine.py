@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from random import Random
 
 import hypothesis
 import numpy as np
@@ -20,6 +21,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase, ExampleDatabase, 
 from hypothesis.errors import Flaky, InvalidArgument, Unsatisfiable
 
 from hypothesis_onnx.case import Case
+from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.strategies import Family, drawn_choices, families, graphs
 from onnxfuzz.engines.engine import CaseSink
 from onnxfuzz.engines.families import Families
@@ -35,6 +37,7 @@ _CASES_PER_EXAMPLE = 3  # that are no repeats
 # A run starts with its simplest examples, and shrinking takes hundreds, so a run may outlast its slice.
 _SECONDS_TO_GENERATE, _SECONDS_TO_SHRINK = 1.0, 0.5
 _MOST_REMEMBERED = 1 << 19
+_SEEDS = st.integers(0, 2**32 - 1)
 
 
 class _NewFailureError(Exception):
@@ -171,7 +174,10 @@ def _with_reruns(draw: st.DrawFn, first_runs: st.SearchStrategy[Case]) -> list[D
 
 @st.composite
 def _from_campaign(draw: st.DrawFn, source: Families, target: str) -> list[Drawn]:
-    """The cases of a user's model, and of the families that the campaign draws in its own way."""
-    choices = drawn_choices(draw)
+    """The cases of a user's model, and of the families that the campaign draws in its own way.
+
+    A family may hold dozens of cases, which is more choices than an example can hold. All but the first follow a seed.
+    """
+    further = Choices(Random(draw(_SEEDS)).random)
     with np.errstate(all="ignore"):
-        return source.from_choices(target, choices, choices)
+        return source.from_choices(target, drawn_choices(draw), further)
