@@ -172,3 +172,8 @@ def test_a_number_that_a_loop_could_just_count_to_needs_the_whole_wait(shape, is
 def test_an_endless_loop_is_not_shrunk_into_a_slow_one(harness):
     finding = shrunk(harness, one_node("Trilu", np.zeros((3, 2**50, 0, 2), np.float32)))
     assert finding.verdict == Verdict.HANG and np.prod(finding.case.values["x0"].shape[:-2]) >= 2**36
+
+
+def test_a_vast_loop_that_ends_at_the_memory_cap_is_no_hang(harness):
+    finding = shrunk(harness, one_node("Unique", np.zeros((2**38, 0), np.float32), axis=0))
+    assert finding is None or finding.verdict != Verdict.HANG

@@ -1,4 +1,4 @@
-"""Tell a hang from slowness by the numbers in a case, which spares most of the wait."""
+"""Tell a hang from slowness by the numbers in a case, which spares half of the wait."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from onnxfuzz.oracle.verdict import Verdict
 # No processor counts to the first within the limit, and none is slow to count to the second.
 _VAST, _LITTLE = 2**36, 2**16
 _NEGLIGIBLE = 16
-_SHORT_WAIT = PATIENT._replace(seconds=0.25)
+# A loop that allocates ends at the memory cap, which takes up to half a second to fill.
+_SHORT_WAIT = PATIENT._replace(seconds=1.0)
 
 
 def is_endless(trial: Trial) -> bool:
