@@ -19,6 +19,7 @@ from onnxfuzz.triage.finding import Finding
 from onnxfuzz.triage.hangs import is_never_just_slow
 from onnxfuzz.triage.identity import defect_id
 from onnxfuzz.triage.ledger import Knowledge, Step, Suspect
+from onnxfuzz.triage.reductions import REDUCTIONS
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
 from onnxfuzz.triage.symptom import Symptom
 from onnxfuzz.triage.titles import title_of
@@ -177,3 +178,9 @@ def test_an_endless_loop_is_not_shrunk_into_a_slow_one(harness):
 def test_a_vast_loop_that_ends_at_the_memory_cap_is_no_hang(harness):
     finding = shrunk(harness, one_node("Unique", np.zeros((2**38, 0), np.float32), axis=0))
     assert finding is None or finding.verdict != Verdict.HANG
+
+
+def test_every_reduction_of_a_vast_empty_tensor_ends():
+    case = one_node("Neg", np.zeros((2**40, 16, 1, 0), np.float32))
+    shapes = {each.values["x0"].shape for reduction in REDUCTIONS for each in reduction(case)}
+    assert (2**40, 16, 0) in shapes

@@ -147,7 +147,8 @@ def fewer_axes(case: Case) -> Iterator[Case]:
         widest = {name: tensor for name, tensor in tensors.items() if tensor.ndim == rank}
         if not all(tensor.shape[axis] for tensor in widest.values()):
             continue
-        flatter = _with_values(case, {name: tensor.take([0], axis).squeeze(axis) for name, tensor in widest.items()})
+        # Not `take`, which would count through the other axes of an empty tensor, however vast they are.
+        flatter = _with_values(case, {name: np.moveaxis(each, axis, 0)[0, ...].copy() for name, each in widest.items()})
         yield flatter
         for skipped in (2, 0) if axis >= 2 else (0,):
             yield _without_entries(flatter, axis - skipped, rank - skipped)
