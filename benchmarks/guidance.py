@@ -9,7 +9,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
-from running import campaign, cores, gains
+from running import campaign, gains
+
+from onnxfuzz.processes import CORES
 
 SECONDS = sys.argv[1] if sys.argv[1:] else 60
 SHARDS = sys.argv[2] if sys.argv[2:] else 10
@@ -24,6 +26,6 @@ def measure(choice):
 
 if __name__ == "__main__":
     # A pair runs side by side, so that both meet the same load.
-    with ThreadPoolExecutor(min(cores(), 2)) as pool:
+    with ThreadPoolExecutor(min(len(CORES), 2)) as pool:
         for line in pool.map(measure, product((1, 2, 3), ("--guidance", "--no-guidance"))):
             print(line, flush=True)

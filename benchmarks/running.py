@@ -37,10 +37,6 @@ def gains(summary):
     )
 
 
-def cores():
-    return len(os.sched_getaffinity(0))
-
-
 def every_operator():
     """A value for `--ops`, which leaves graphs out."""
     return ",".join(each if "::" in each else f"ai.onnx::{each}" for each in resolve_runtime().catalogue.operators)

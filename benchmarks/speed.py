@@ -3,7 +3,6 @@
 python benchmarks/speed.py [SECONDS for each campaign]
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -11,11 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from hypothesis import HealthCheck, given, settings
 from running import FOUNDING, ONNXFUZZ, campaign, every_operator, floor, wall_seconds
-
-from hypothesis_onnx import cases
-from onnxfuzz.harness import QUICK, Harness
 
 
 def rates(seconds, folder):
@@ -30,21 +25,6 @@ def rates(seconds, folder):
         summary = campaign("--time", seconds, "--seed", 1, *arguments, out=folder / name)
         rate, base = summary["cases"] / summary["cpu_seconds"], (before + floor()) / 2
         print(f"{name}: {share(rate, base)}; {summary['blocks']:,} blocks", flush=True)
-
-
-def property_test(examples=3000):
-    """What `@given` users get, in pytest or not: Hypothesis draws every case."""
-    before, began = floor(), sum(os.times()[:4])
-    with Harness() as harness:
-
-        @settings(max_examples=examples, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-        @given(cases("MaxPool"))
-        def check(case):
-            harness.examine(case, QUICK, fresh=False)
-
-        check()
-    rate = examples / (sum(os.times()[:4]) - began)
-    print(f"a property test of MaxPool: {share(rate, (before + floor()) / 2)}")
 
 
 def share(rate, base):
@@ -77,6 +57,5 @@ def replays(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         rates(sys.argv[1] if sys.argv[1:] else 60, Path(scratch))
-        property_test()
         first_progress(Path(scratch))
         replays(Path(scratch))

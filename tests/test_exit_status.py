@@ -101,12 +101,39 @@ def test_a_fault_of_the_harness_does_not_pass(cli, tmp_path):
     assert cli("replay", "case.json", "--declare", "planted.py").returncode == 2
 
 
-def test_a_fault_in_triage_keeps_the_failure_and_the_summary(cli, tmp_path):
-    raising = "from onnxfuzz.triage.shrink import Shrinker\nShrinker.shrink = lambda _: 1 / 0\n"
-    (tmp_path / "planted.py").write_text(STALLING + raising)
-    result = cli(*QUICK, "--ops", "Neg", "--cases", 20, "--declare", "planted.py", json=True)
-    assert result.returncode == 2 and "ZeroDivisionError" in str(result.json["faults"])
+RAISING = """
+from onnxfuzz.triage.shrink import Shrinker
+Shrinker.shrink = lambda _: 1 / 0
+"""
+LOOPING = """
+import signal
+from onnxfuzz.triage.shrink import Shrinker
+
+def loop(_):
+    signal.setitimer(signal.ITIMER_VIRTUAL, signal.getitimer(signal.ITIMER_VIRTUAL)[0] / 1000)  # to be over sooner
+    while True:
+        pass
+
+Shrinker.shrink = loop
+"""
+
+
+@pytest.mark.parametrize("fault", [RAISING, LOOPING], ids=["raising", "looping"])
+def test_a_fault_in_triage_keeps_the_failure_and_the_summary(cli, tmp_path, fault):
+    (tmp_path / "planted.py").write_text(STALLING + fault)
+    result = cli(*QUICK, "--ops", "Neg", "--cases", 2, "--declare", "planted.py", json=True)
+    assert result.returncode == 2 and ("ZeroDivisionError" in str(result.json["faults"])) == (fault is RAISING)
     assert result.json["unconfirmed"] == len(list((tmp_path / "onnxfuzz-out/unconfirmed").iterdir())) > 0
+    assert "were not confirmed" in str(result.json["reasons"])
+
+
+def test_a_stored_finding_is_not_fixed_by_a_fault_in_triage(cli, tmp_path):
+    arguments = (*QUICK, "--ops", "Neg", "--declare", "planted.py")
+    (tmp_path / "planted.py").write_text(STALLING)
+    assert cli(*arguments, "--cases", 2).returncode == 1
+    (tmp_path / "planted.py").write_text(STALLING + RAISING)
+    again = cli(*arguments, "--time", "0.000001", json=True)
+    assert again.returncode == 2 and not again.json["fixed"]
 
 
 def test_a_closed_pipe_loses_nothing_and_changes_no_status(tmp_path):

@@ -74,6 +74,14 @@ def test_arm_has_its_own_kernels_and_guard_pages(corpus, monkeypatch):
         assert harness.rejudged(on_x86, flushed).verdict == Verdict.WRONG_RESULT
         flushed.outputs[0][:] = 0
         assert harness.rejudged(on_neoverse, flushed).verdict == Verdict.WRONG_RESULT
+        # Its softmax gives 0 for a subnormal weight, which times 8 is normal again.
+        for score, verdict in ((-11, Verdict.MATCH), (-9, Verdict.WRONG_RESULT)):
+            query, key, value = (np.float16(each).reshape(1, 1, -1, 1) for each in (1, [0, score], [0, 8]))
+            attention = one_node("Attention", query, key, value, opset=23)
+            on_x86 = harness.examine(attention)
+            dropped = replace(on_x86.outcome, outputs=[np.zeros_like(query)])
+            assert harness.rejudged(replace(on_x86, case=on_cpu(attention, "neoverse-n1")), dropped).verdict == verdict
+            assert harness.rejudged(on_x86, dropped).verdict == Verdict.WRONG_RESULT
         finding = triage(harness, on_cpu(pooled, "neoverse-n1"), (), 0)
         assert "stacks" in harness.worker.checks_off
     assert (finding.record["cpu"], finding.record["emulated"]) == ("neoverse-n1", True)

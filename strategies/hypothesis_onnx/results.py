@@ -36,6 +36,9 @@ class Close:
 
     Two more masks are optional. A finding that lies wholly in `doubtful` elements is ranked last, because the spec
     does not settle them. A `nonfinite` element may be NaN for an infinite `value`, or infinite for NaN.
+
+    `underflow` is the part of `value` that comes from intermediate results below the normal range of float16. It is
+    further slack only on processors that compute in float16.
     """
 
     value: Any
@@ -46,6 +49,7 @@ class Close:
     free: Any = None
     doubtful: Any = None
     nonfinite: Any = None
+    underflow: Any = 0.0
 
     def tolerance(self) -> Any:
         if self.dtype not in FLOATS:

@@ -31,7 +31,9 @@ class InlineCampaign:
         findings = []
         while self.triage.ready:
             inquiry = self.triage.ready.take()
-            findings.append(self.triage.settle(inquiry, self.job.triage(inquiry)))
+            triaged = self.job.triage(inquiry)
+            self.faults |= triaged.faults
+            findings.append(self.triage.settle(inquiry, triaged))
         return list(filter(None, findings))
 
     def close(self) -> None:

@@ -74,16 +74,17 @@ class Job:
     def triage(self, inquiry: Inquiry) -> Triaged:
         self._state.history.clear()
         began, harness, suspect = time.perf_counter(), self._tested.first, inquiry.suspect
+        finding, failure, is_abandoned = None, None, False
         try:
             finding, failure = self._take_step(inquiry)
         except (OnnxfuzzError, OSError):
             raise
         except Exception as error:  # it must cost neither the campaign nor the failure
             harness.note_fault(suspect.symptom.subject, error)
-            finding, failure = None, None
+            is_abandoned = True
         further = Suspect.of(failure, suspect.change)._replace(luck=0.0) if failure else None
         faults, harness.faults = harness.faults, {}
-        return Triaged(finding, further, time.perf_counter() - began, faults, harness.worker.checks_off)
+        return Triaged(finding, further, time.perf_counter() - began, faults, harness.worker.checks_off, is_abandoned)
 
     def _take_step(self, inquiry: Inquiry) -> tuple[Finding | None, Trial | None]:
         """Its finding, and another failure that it came upon."""

@@ -157,3 +157,4 @@ class Triaged(NamedTuple):
     seconds: float
     faults: dict[str, str]
     checks_off: dict[str, str]
+    is_abandoned: bool = False  # our own code raised, so nothing was learnt

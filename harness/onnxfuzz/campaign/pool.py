@@ -19,6 +19,8 @@ from onnxfuzz.processes import CONTEXT, CORES, end_children, end_with_parent
 # Longer than a job gives its worker, and short enough that Ctrl-C ends a campaign within two seconds.
 _GRACE_SECONDS = 1.2
 _IDLE_SECONDS = 1.0
+# Of a job's own CPU time for one task, which seldom needs three. A user's model may be of any size.
+_STUCK_SECONDS, _STUCK_ON_MODEL = 30.0, 30
 
 
 class LostTaskError(Exception):
@@ -142,6 +144,8 @@ def _serve(plan: Plan, pipe: Any, coordinator: int, core: int | None) -> None:
                 continue
             method, arguments = pipe.recv()
             reply: tuple[Any, Exception | None]
+            if sys.platform != "win32":  # the signal is left to kill, since a handler would wait for NumPy's loops
+                signal.setitimer(signal.ITIMER_VIRTUAL, _STUCK_SECONDS * (_STUCK_ON_MODEL if plan.scope.model else 1))
             try:
                 job = job or Job(plan)
                 reply = getattr(job, method)(*arguments), None

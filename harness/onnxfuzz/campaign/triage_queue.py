@@ -91,6 +91,7 @@ class TriageQueue:
 
     def settle(self, inquiry: Inquiry, result: Triaged | None) -> Finding | None:
         """`result` is None if every job that took the inquiry died. Returns its finding, if that is a new one."""
+        result = None if result and result.is_abandoned else result
         if inquiry.source:
             return self._settle_stored(inquiry, inquiry.source, result)
         suspect, new = inquiry.suspect, None

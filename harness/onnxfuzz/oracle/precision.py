@@ -53,7 +53,7 @@ def at_precision(
 
 
 def flushing_float16(judgement: Judgement, case: Case, expectation: Expectation, outcome: Outcome) -> Judgement:
-    """Arm computes in float16 itself. So a rounded result below its normal range may be zero, as in wider types."""
+    """Arm computes in float16 itself. So a result or a step below its normal range may be zero, as in wider types."""
     if expectation.outputs is None:
         return judgement
     results = list(map(_free_where_flushed, expectation.outputs, outcome.outputs or ()))
@@ -67,7 +67,8 @@ def _free_where_flushed(result: Any, actual: Any) -> Any:
     if result.dtype != FLOAT16 or np.shape(result.value) != actual.shape:
         return result
     is_flushed = (actual == 0) & (np.abs(result.value) < dtypes.smallest_normal(FLOAT16))
-    return replace(result, free=is_flushed if result.free is None else is_flushed | result.free)
+    free = is_flushed if result.free is None else is_flushed | result.free
+    return replace(result, slack=result.slack + result.underflow, free=free)
 
 
 def _as_onnx_tests_allow(result: Any, narrowed: Narrowed) -> Any:

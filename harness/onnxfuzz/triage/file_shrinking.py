@@ -14,6 +14,7 @@ from onnxfuzz.oracle.malformed import MULTIPLYING
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.targets.malformed_file import ONNX_NAME, MalformedFile, malformed_case, malformed_file_of
+from onnxfuzz.triage.shrink import needs_thorough_runs
 
 _COST_OF_DEATH, _COST_OF_TIME_OUT, _BYTES_PER_RUN = 6, 200, 50_000
 _UNRUN_PER_RUN = 8
@@ -65,7 +66,7 @@ def shrunk_file(harness: Harness, trial: Trial, effort: int) -> Trial:
 class _FileShrinker:
     def __init__(self, harness: Harness, trial: Trial, effort: int) -> None:
         self._harness, self._effort, self._best = harness, float(effort), trial
-        self._budget = _WAIT._replace(thorough=trial.verdict == Verdict.UNSTABLE)
+        self._budget = _WAIT._replace(thorough=needs_thorough_runs(trial))
         self._tried: set[tuple[int, int, Settings]] = set()
 
     @property
@@ -116,7 +117,7 @@ class _FileShrinker:
             return False
         trial = self._harness.examine(case, self._budget, fresh=False)
         self._effort -= cost
-        if trial.outcome.death or case.earlier:
+        if trial.outcome.death or trial.outcome.damage or case.earlier:
             self._effort -= _COST_OF_TIME_OUT if trial.timed_out else _COST_OF_DEATH
         # A rule that the failure does not need may go, so that the finding names the one that it does.
         if _manner(trial) != _manner(best):
@@ -126,8 +127,6 @@ class _FileShrinker:
 
 
 def _manner(trial: Trial) -> tuple[object, ...]:
-    if damage := trial.outcome.damage:  # only a thorough run finds the place of a write that does not fault
-        return trial.verdict, damage
     return trial.verdict, crash_site(trial), bool(trial.outcome.death), trial.judgement.difference is None
 
 

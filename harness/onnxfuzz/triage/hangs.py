@@ -19,7 +19,7 @@ _SHORT_WAIT = PATIENT._replace(seconds=1.0)
 
 
 def is_endless(trial: Trial) -> bool:
-    """Whether a case that has run out of time would do so under any limit, on any machine."""
+    """Whether more time would not help a case that has run out of it. Only the memory cap can end its loop."""
     return trial.verdict == Verdict.HANG and not trial.deadlocked and is_never_just_slow(trial.case)
 
 

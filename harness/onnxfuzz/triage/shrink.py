@@ -49,7 +49,8 @@ class Shrinker:
         self._harness = harness
         self._effort: float = effort
         self.best, self._first = trial, harness.expectation(trial.case)
-        thorough = thorough or trial.verdict == Verdict.UNSTABLE
+        self._is_endless = is_endless(trial)
+        thorough = thorough or needs_thorough_runs(trial)
         budget = _SHORT_WAIT if trial.verdict == Verdict.HANG else QUICK._replace(thorough=thorough)
         self._budget: Budget = budget._replace(blaming=False)
         self._tried = {_key(trial.case)}
@@ -124,7 +125,7 @@ class Shrinker:
             return False
         self._tried.add(key)
         # A loop that is cut down to a few seconds would end in time on a faster machine.
-        if is_endless(self.best) and not is_never_just_slow(case):
+        if self._is_endless and not is_never_just_slow(case):
             return False
         is_alike = self._is_expected_alike(case)
         # One node's rules take little time at any size.
@@ -137,12 +138,10 @@ class Shrinker:
         bulk = (case.elements + returned) * min(case.settings.runs, _MOST_CHARGED_RUNS)
         self._effort -= trial.outcome.peak_memory // _BYTES_PER_RUN + bulk // _BULK_PER_RUN
         self._effort -= _COST_OF_TIME_OUT // 2 * trial.outcome.denied_memory
-        if death or case.earlier:
+        if death or case.earlier or trial.outcome.damage:
             self._effort -= _COST_OF_TIME_OUT if death and death.timed_out else _COST_OF_DEATH
         # Another place in the code is another defect, which must not take this one's place.
-        # Only a thorough run finds the place of a write that does not fault.
-        is_in_place = moves_code or bool(trial.outcome.damage) or trial.site == self.best.site
-        alike = trial.fails_as(self.best) and is_in_place
+        alike = trial.fails_as(self.best) and (moves_code or trial.site == self.best.site)
         if trial.culprit or not (alike or self._is_root_cause(trial)):
             return False
         self.best = trial
@@ -167,6 +166,11 @@ class Shrinker:
             return False
         blamed = [self._harness.examine(each.case, QUICK, fresh=False).judgement.blamed for each in (best, trial)]
         return blamed[0] == blamed[1] != ""
+
+
+def needs_thorough_runs(trial: Trial) -> bool:
+    """Only those show unwritten memory, and the place of a write that does not fault."""
+    return trial.verdict == Verdict.UNSTABLE or trial.outcome.access == "write"
 
 
 def _size(case: Case) -> int:

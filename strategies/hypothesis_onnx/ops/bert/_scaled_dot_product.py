@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from hypothesis_onnx import dtypes
 from hypothesis_onnx.call import Call
 from hypothesis_onnx.draw import Draw
-from hypothesis_onnx.dtypes import Array, DType, Shape
+from hypothesis_onnx.dtypes import FLOAT16, Array, DType, Shape
 from hypothesis_onnx.generation.values import TAME_FLOAT_STYLES, TAME_LIMIT
 from hypothesis_onnx.generation.workloads import CACHED_TOKENS, HEAD_COUNTS, HEAD_SIZES, TOKENS
 from hypothesis_onnx.results import Close, affordable
@@ -94,11 +95,13 @@ class Attended(NamedTuple):
     weights: Inexact
     output: Inexact
     overflowed: Array  # queries whose scores leave the type's range
+    underflow: Array | None  # what weights below the normal range of float16 add to the output
 
-    def merged(self, dtype: DType, free: Any = False) -> Close:
-        """The output with its heads side by side. `free` marks queries, shaped like `overflowed`."""
+    def result(self, dtype: DType, free: Any = False, arrange: Callable[[Array], Array] = merge_heads) -> Close:
+        """The output, by default with its heads side by side. `free` marks queries, shaped like `overflowed`."""
         unknown = np.broadcast_to(self.overflowed | free, self.output.value.shape)
-        return self.output.rearranged(merge_heads).close(dtype, merge_heads(unknown))
+        close = self.output.rearranged(arrange).close(dtype, arrange(unknown))
+        return close if self.underflow is None else replace(close, underflow=arrange(self.underflow))
 
 
 def attend(
@@ -144,7 +147,11 @@ def attend(
     limit = dtypes.largest(dtype) / 2
     best = total.max(3, keepdims=True, initial=-np.inf)
     overflowed = (reach > limit).any(3, keepdims=True) | ((np.abs(best) > limit) & (best > -np.inf))
-    return Attended(products, capped, scores, weights, Inexact(weights.value @ value.value, error), overflowed)
+    underflow = None
+    if dtype == FLOAT16:
+        underflow = weights.value * (weights.value < dtypes.smallest_normal(FLOAT16)) @ magnitude
+    output = Inexact(weights.value @ value.value, error)
+    return Attended(products, capped, scores, weights, output, overflowed, underflow)
 
 
 def _summing(step: float, count: int) -> float:

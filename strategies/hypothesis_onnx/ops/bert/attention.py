@@ -110,7 +110,7 @@ def projected_attention(call: Call, x: Array, weights: Array, mask: int, past: i
     dtype = call[BIAS].dtype if has(call, BIAS) else call[0].dtype
     bias = bias + key_mask_bias(call, mask, scores)
     stages = attend(query, key, value, dtype=dtype, scale=custom_scale(call), bias=bias, allowed=causal(call, scores))
-    output = stages.merged(dtype, oddly_masked(call, mask, scores))
+    output = stages.result(dtype, oddly_masked(call, mask, scores))
     if not call.wants(1):
         return output, None
     present = Close(np.stack((key.value, value.value)), dtype, slack=np.stack((key.error, value.error)))

@@ -227,7 +227,7 @@ def group_query_attention(call: Call) -> Any:
     if "sliding_window_cache" not in call.schema.attributes and call.attr("local_window_size") > 0:
         # Older releases do not say whether the window includes the query's own token, and differ on it.
         unsettled = unsettled | (positions >= call.attr("local_window_size"))
-    outputs = [stages.merged(dtype, unsettled), *[_present(call, each, dropped) for each in caches]]
+    outputs = [stages.result(dtype, unsettled), *[_present(call, each, dropped) for each in caches]]
     if call.wants(3):
         before = call.attr("qk_output") == 1
         unknown = unsettled | stages.overflowed | (~visible if before else keys >= totals.reshape(batch, 1, 1, 1))

@@ -124,7 +124,7 @@ def multi_head_attention(call: Call, at: Inputs) -> Any:
     allowed = causal(call, scores)
     stages = attend(query, *seen, dtype=dtype, scale=custom_scale(call), bias=bias, allowed=allowed)
     odd = oddly_masked(call, at.mask, scores)
-    output = stages.merged(dtype, odd)
+    output = stages.result(dtype, odd)
     if len(call.outputs) == 1:
         return output
     # Nothing says whether the normalised product includes masks and biases.

@@ -187,7 +187,7 @@ def _attention(call: Call) -> Any:
         softcap=call.attr("softcap"),
         step=max(dtypes.epsilon(dtype), dtypes.epsilon(softmax_dtype)),
     )
-    y = stages.merged(dtype) if flat else stages.output.close(dtype, stages.overflowed)
+    y = stages.result(dtype) if flat else stages.result(dtype, arrange=np.asarray)
     shown = (stages.products, stages.capped, stages.scores, stages.weights)[call.attr("qk_matmul_output_mode")]
     # Kernels may hide a key with the type's lowest value in place of -inf.
     return y, key, value, shown.close(dtype, stages.overflowed | (shown.value == -np.inf))

@@ -101,7 +101,7 @@ def sparse_attention(call: Call) -> Any:
     stages = attend(query, *caches, dtype=dtype, scale=custom_scale(call), allowed=visible)
     unknown = (positions >= totals.reshape(-1, 1, 1, 1)) | ~visible.any(axis=3, keepdims=True)
     unused = (keys >= totals[:, None])[:, None, :, None]
-    return stages.merged(dtype, unknown), *[each.close(dtype, unused) for each in caches]
+    return stages.result(dtype, unknown), *[each.close(dtype, unused) for each in caches]
 
 
 def _layout_shapes_fit(call: Call) -> bool:
