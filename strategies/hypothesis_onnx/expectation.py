@@ -148,6 +148,10 @@ def evaluate(
 def evaluated_calls(case: Case, catalogue: Catalogue) -> list[tuple[Node, Call]]:
     """The calls that the references make, in order and in subgraphs too, as far as they get."""
     calls: list[tuple[Node, Call]] = []
+    if len(case.nodes) == 1 and not (node := case.nodes[0]).subgraphs:  # no call depends on a result
+        with suppress(UnspecifiedError):
+            calls.append((node, call_of(node, case.values, case.opsets, catalogue)))
+        return calls
     token = _evaluated.set(calls)
     try:
         with suppress(InvalidError, UnspecifiedError, OversizedError, NoReferenceError):

@@ -53,12 +53,14 @@ def without_unused(case: Case) -> Case:
 
 
 def plain_settings(case: Case) -> Iterator[Case]:
+    """What is plain already gives the case itself, so that the other candidates keep their positions."""
     undeclared = dict.fromkeys(case.delivery, "undeclared")
     yield replace(case, settings=Settings(), delivery=undeclared)  # type: ignore[arg-type]
     for name, default in Settings()._asdict().items():
-        yield replace(case, settings=case.settings._replace(**{name: default}))
-    for name in case.delivery:
-        yield replace(case, delivery=case.delivery | {name: "undeclared"})
+        is_default = getattr(case.settings, name) == default
+        yield case if is_default else replace(case, settings=case.settings._replace(**{name: default}))
+    for name, way in case.delivery.items():
+        yield case if way == "undeclared" else replace(case, delivery=case.delivery | {name: "undeclared"})
 
 
 def fewer_parts(case: Case) -> Iterator[Case]:

@@ -114,7 +114,7 @@ class Shrinker:
         position = 0
         candidates: Iterator[Case] = reduction(self.best.case)
         while self._effort > 0 and (candidate := next(candidates, None)):
-            if self._keeps_failing(candidate, moves_code):
+            if candidate is not self.best.case and self._keeps_failing(candidate, moves_code):
                 candidates = islice(reduction(self.best.case), position, None)
             else:
                 position += 1
