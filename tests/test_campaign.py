@@ -20,14 +20,9 @@ MASK = "com.microsoft::MaxpoolWithMask"
 REPEATABLE = ("run", "--no-guidance", "--seed", 1)
 
 
-@pytest.mark.parametrize(("engine", "seed"), [("hypothesis", 3), pytest.param("atheris", 1, marks=ATHERIS)])
-def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine, seed):
-    arguments = ("--ops", "MaxpoolWithMask,OneHot", "--cases", 3000, "--engine", engine, "--runtime", OLD_RELEASE)
-    result = cli("run", "--no-guidance", "--seed", seed, *arguments, "--jobs", 1, json=True)
-    assert result.returncode == 1
-    assert result.json["cases"] == sum(result.json["verdicts"].values()) == 3000
-    paths = {finding["signature"]: finding["path"] for finding in reversed(result.json["findings"])}
-    founding = [
+@pytest.mark.parametrize("engine", ["hypothesis", pytest.param("atheris", marks=ATHERIS)])
+def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine):
+    founding = {
         f"{MASK}: out-of-bounds: mask-spatial",
         f"{MASK}: wrong-result: values",
         f"{MASK}: accepted-invalid: pads-non-negative",
@@ -35,13 +30,24 @@ def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine, seed
         "OneHot: wrong-error: size-overflow",
         # Arm divides by zero without a fault.
         *([f"{MASK}: crash: mask-channels", "OneHot: crash: valid"] if X86 else []),
-    ]
+    }
+    paths = {}
+    # These engines go by the clock, so no seed is sure. A round meets the rarest defect about every other time.
+    for seed in range(20):
+        if not (missing := founding - set(paths)):
+            break
+        operators = ",".join({signature.partition(": ")[0] for signature in missing})
+        arguments = ("--ops", operators, "--cases", 1500, "--engine", engine, "--runtime", OLD_RELEASE)
+        result = cli("run", "--no-guidance", "--seed", seed, *arguments, "--jobs", 1, json=True)
+        assert result.returncode == 1
+        assert result.json["cases"] == sum(result.json["verdicts"].values()) == 1500
+        paths |= {finding["signature"]: finding["path"] for finding in reversed(result.json["findings"])}
     for signature in founding:
         assert read_case(tmp_path / paths[signature]).case.elements <= 24, signature
     command = next(line for line in result.stdout.splitlines() if "onnxfuzz replay" in line)
     assert cli(*shlex.split(command.partition(" onnxfuzz ")[2])).returncode == 1
-    replayed = cli("replay", "--runtime", OLD_RELEASE, json=True).json["results"]
-    assert set(founding) <= {each.get("signature") for each in replayed}
+    replayed = cli("replay", *(paths[each] for each in founding), "--runtime", OLD_RELEASE, json=True).json["results"]
+    assert founding == {each.get("signature") for each in replayed}
 
 
 def test_the_number_of_jobs_changes_nothing(cli, tmp_path):

@@ -112,8 +112,10 @@ def test_relu(onnxfuzz, data):
 def test_the_first_example_of_the_docs_passes_once_its_findings_are_accepted(run_pytest, cli):
     page = (Path(__file__).parents[1] / "docs" / "pytest.md").read_text()
     source = page.partition("```python\n")[2].partition("```")[0]
-    first = run_pytest(source, "--hypothesis-seed=2")
-    assert first.outcomes["test_corpus[empty]"] == "skipped" and "failure" in first.outcomes.values()
+    # A hundred examples need not meet a defect.
+    runs = (run_pytest(source, *OLD, "-k", "not MaxPool", f"--hypothesis-seed={seed}") for seed in range(10))
+    first = next(run for run in runs if run.returncode)
+    assert first.outcomes == {"test_corpus[empty]": "skipped", "test_operators[OneHot]": "failure"}
     assert cli("baseline", "accept", "--reason", "reported upstream").returncode == 0
-    second = run_pytest(source, "--hypothesis-seed=4")
+    second = next(runs)
     assert second.returncode == 0, second.stdout

@@ -175,8 +175,10 @@ def property_tests(
     parent = settings or hypothesis.settings()
     # The harness limits each case in CPU time itself, and a worker's start would look like a slow example.
     patient = [*parent.suppress_health_check, hypothesis.HealthCheck.too_slow]
+    # To explain a failure, Hypothesis would trace our own Python, slowly, and blame a line of it.
+    phases = [phase for phase in parent.phases if phase != hypothesis.Phase.explain]
 
-    @hypothesis.settings(parent, deadline=None, suppress_health_check=patient)
+    @hypothesis.settings(parent, deadline=None, suppress_health_check=patient, phases=phases)
     @hypothesis.given(data=st.data())
     def test_operator(onnxfuzz: Checker, operator: str, data: st.DataObject) -> None:
         onnxfuzz.require_kernel(operator)

@@ -244,6 +244,9 @@ def _below(draw: st.DrawFn) -> Below:
 
 @cache
 def _uniform(count: int) -> tuple[st.SearchStrategy[int], int]:
-    """Hypothesis favours small integers, which would starve later options. Far from zero it has no favourites."""
-    offset = 0 if count <= 256 else 1 << 64
+    """Hypothesis favours small integers, which would starve later options. Far from zero it has no favourites.
+
+    It also favours literals of 100 or more from any imported module, and then a seed would not repeat its cases.
+    """
+    offset = 0 if count <= 100 else 1 << 64
     return st.integers(offset, offset + count - 1), offset
