@@ -164,3 +164,27 @@ def test_a_fused_graph_that_saturates_is_the_same_defect(harness):
     )
     assert harness.examine(on_cpu(graph, "sse4")).verdict == Verdict.MATCH
     assert harness.examine(on_cpu(graph, "avx2")).signature.endswith(SATURATION)
+
+
+PRODUCT = """<int8[2, 1] b = {-128, -127}, float s = {1}, uint8 u = {0}, int8 i = {0}> {
+    left = DequantizeLinear (a, s, u)
+    right = DequantizeLinear (b, s, i)
+    product = MatMul (left, right)
+"""
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        f"Loop (once, yes) <body = b (int64 n, bool go) => (bool on, float[1, 1] product) {PRODUCT}"
+        " on = Identity (go) }>",
+        f"If (yes) <then_branch = t () => (float[1, 1] product) {PRODUCT} }},"
+        " else_branch = e () => (float[1, 2] other) { other = Cast <to = 1> (a) }>",
+    ],
+    ids=["Loop", "If"],
+)
+def test_so_is_one_that_saturates_in_a_body(harness, node):
+    header = "g (uint8[1, 2] a, bool yes, int64 once) => (y)"
+    graph = graph_case(f"{header} {{ y = {node} }}", a=A, yes=np.array(True), once=np.array(1))
+    assert harness.examine(on_cpu(graph, "sse4")).verdict == Verdict.MATCH
+    assert harness.examine(on_cpu(graph, "avx2")).signature.endswith(SATURATION)

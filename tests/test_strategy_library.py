@@ -150,6 +150,25 @@ def test_a_graph_with_softmax_shrinks_to_two_nodes():
     assert len(smallest.nodes) == 2 and kind_of(smallest) == "valid"
 
 
+def test_a_seed_repeats_its_cases_whatever_is_imported(tmp_path):
+    """Hypothesis likes to draw the literals that it finds in a project's modules."""
+    (tmp_path / "literals.py").write_text(f"NUMBERS = {list(range(1000))}")
+    script = """
+from hypothesis import given, seed, settings
+from hypothesis_onnx import cases
+
+def drawn():
+    found = []
+    seed(1)(settings(database=None, deadline=None)(given(cases("*"))(lambda case: found.append(case))))()
+    return found
+
+before = drawn()
+import literals
+assert drawn() == before
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
 def one_node(value, **attrs):
     return Case((Node("Elu", ("x",), ("y",), attrs),), {"": 17}, {"x": value}, {"x": "declared"}, (Port("y"),))
 

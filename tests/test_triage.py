@@ -1,6 +1,7 @@
 """From failures to ranked defects, with none lost on the way."""
 
 from collections import Counter, defaultdict
+from contextlib import closing
 from dataclasses import replace
 from random import Random
 
@@ -10,6 +11,9 @@ from building import floats, one_node
 from conftest import OLD_RELEASE
 
 from onnxfuzz import Impact, Verdict, defects_of, read_case, read_finding
+from onnxfuzz.campaign.job import Job
+from onnxfuzz.campaign.plan import Inquiry, Plan
+from onnxfuzz.engines.family import Scope
 from onnxfuzz.native.frame import Frame
 from onnxfuzz.oracle.verdict import FATAL
 from onnxfuzz.runtime.worker.protocol import WROTE_INPUT
@@ -106,6 +110,14 @@ def test_a_crash_in_an_unnamed_function_counts_by_its_file_and_not_its_address()
 
     pool, other = (f"onnxruntime/core/providers/cpu/nn/{name}.cc" for name in ("pool", "other"))
     assert defect_id(crash(pool, 16)) == defect_id(crash(pool, 32)) != defect_id(crash(other, 16))
+
+
+def test_a_crash_that_one_worker_is_spared_is_confirmed_in_another(old_harness, corpus, monkeypatch):
+    crash = old_harness.examine(read_case(corpus / "founding" / "mask-kernel-rank.json").case)
+    sound = old_harness.examine(one_node("Neg", floats(1)))
+    with closing(Job(Plan(old_harness.runtime, Scope(("Neg",)), seed=0, guided=False))) as job:
+        monkeypatch.setattr(job._tested.first, "examine", lambda *_, **__: sound)
+        assert job.triage(Inquiry(Suspect.of(crash), Step.NEW)).finding.signature == crash.signature
 
 
 def test_a_write_into_an_input_is_not_called_out_of_bounds():

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from random import Random
 
 from hypothesis_onnx.case import Case
@@ -16,7 +17,7 @@ from onnxfuzz.engines.engine import Engine
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.harness import Harness
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.declared_operators import load_declarations
 from onnxfuzz.store.casefile import CaseFileError, parse_case
 from onnxfuzz.store.public_cases import PublicReports
@@ -108,6 +109,9 @@ class Job:
         suspect = inquiry.suspect
         hasty = suspect.symptom.verdict in _STATELESS and not (self.plan.repeatable or inquiry.source)
         finding = triage(self._harness_for(suspect), suspect.case, suspect.history, inquiry.effort, hasty=hasty)
+        if finding is None and suspect.symptom.verdict in FATAL and not suspect.change:
+            others = islice(self._tested.several, 1, None)  # they have other addresses
+            finding = next(filter(None, (triage(each, suspect.case, (), inquiry.effort) for each in others)), None)
         if finding is None or suspect.change == FIXED:
             return finding
         if finding.verdict == Verdict.WRONG_RESULT and not is_composite(finding.case):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hypothesis_onnx.case import Case
 from hypothesis_onnx.dtypes import FLOATS, Array
-from hypothesis_onnx.generation.graphs.parts import inlined
+from hypothesis_onnx.generation.graphs.parts import operators_that_run
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.runtime.workers import on_cpu
 from onnxfuzz.targets.cpus import LOWEST_LEVEL, SATURATION_OPTION, multiplies_bytes, saturates
@@ -22,7 +22,7 @@ def is_saturation(case: Case, runtime: Runtime, matches: Callable[[Case], bool])
     Smaller weights go through the very same kernel, so they still show any other defect that it has. The lowest
     level does not saturate, so it still shows any defect that needs the large weights.
     """
-    if not any(map(multiplies_bytes, inlined(case).operators)) or runtime.why_not_on(LOWEST_LEVEL):
+    if not any(map(multiplies_bytes, operators_that_run(case))) or runtime.why_not_on(LOWEST_LEVEL):
         return False
     if not saturates(runtime.features_on(runtime.cpu_for(case.settings.cpu))) or not _could_saturate(case):
         return False
@@ -30,13 +30,18 @@ def is_saturation(case: Case, runtime: Runtime, matches: Callable[[Case], bool])
     cures = []
     if _largest(case, np.int8) > _SAFE_WEIGHT:
         cures.append(replace(case, values=case.values | {name: np.asarray(each) for name, each in smaller.items()}))
-    if len(case.nodes) > 1 and SATURATION_OPTION not in case.settings.config:  # its weights may be computed
+    if _is_graph(case) and SATURATION_OPTION not in case.settings.config:
         cures.append(replace(case, settings=case.settings._replace(config=(*case.settings.config, SATURATION_OPTION))))
     return any(map(matches, cures)) and (bool(runtime.cpu) or matches(on_cpu(case, LOWEST_LEVEL)))
 
 
+def _is_graph(case: Case) -> bool:
+    """Its weights may be computed, or lie in a body."""
+    return len(case.nodes) > 1 or bool(case.nodes[0].subgraphs)
+
+
 def _could_saturate(case: Case) -> bool:
-    if len(case.nodes) > 1:
+    if _is_graph(case):
         return True
     first = case.values.get(next(iter(case.nodes[0].inputs), ""))
     quantises_itself = isinstance(first, np.ndarray) and first.dtype in FLOATS

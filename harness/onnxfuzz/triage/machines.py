@@ -1,6 +1,6 @@
 """On which processors a failure shows."""
 
-from hypothesis_onnx.generation.graphs.parts import inlined
+from hypothesis_onnx.generation.graphs.parts import operators_that_run
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import FATAL, Verdict
@@ -39,7 +39,7 @@ def placed(harness: Harness, trial: Trial) -> tuple[Trial, list[str]]:
 def _depends_on_level(harness: Harness, trial: Trial) -> bool:
     if trial.verdict not in _OF_KERNELS or trial.judgement.rule or trial.expectation.kind != "valid":
         return False
-    if not any(map(has_own_code, inlined(trial.case).operators)) or harness.runtime.why_not_on(LOWEST_LEVEL):
+    if not any(map(has_own_code, operators_that_run(trial.case))) or harness.runtime.why_not_on(LOWEST_LEVEL):
         return False
     return not _failure_on(harness, trial, LOWEST_LEVEL)
 

@@ -31,6 +31,10 @@ class Witness:
     def first(self) -> Harness:
         return self._harness(0)
 
+    @property
+    def several(self) -> Iterator[Harness]:
+        return map(self._harness, range(WORKERS))
+
     def _harness(self, index: int) -> Harness:
         if index == len(self.harnesses):
             self.harnesses.append(Harness(self.runtime, memory=self._memory))
@@ -43,8 +47,8 @@ class Witness:
 
     def trials(self, case: Case) -> Iterator[Trial]:
         """Without end, and each from a worker that has not had the case."""
-        for index in range(WORKERS):
-            yield self._harness(index).examine(case, _NO_BLAME)
+        for harness in self.several:
+            yield harness.examine(case, _NO_BLAME)
         while True:
             self.harnesses[-1].close()
             yield self.harnesses[-1].examine(case, _NO_BLAME)

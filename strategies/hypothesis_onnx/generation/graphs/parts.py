@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.case import Case, Delivery, Graph, Node, Port
+from hypothesis_onnx.subgraphs import all_nodes
 
 
 def made_by(nodes: Iterable[Node]) -> list[str]:
@@ -91,3 +92,8 @@ def inlined(case: Case) -> Case:
             delivery = case.delivery | dict.fromkeys(body.constants, "constant")
             return inlined(replace(case, nodes=nodes, values=case.values | body.constants, delivery=delivery))  # type: ignore[arg-type]
     return case
+
+
+def operators_that_run(case: Case) -> set[str]:
+    """With those in bodies, except in a branch that is known not to be taken."""
+    return {node.operator for node in all_nodes(inlined(case).nodes)}
