@@ -68,8 +68,15 @@ def test_shards_divide_the_operators(cli):
     assert own == [["Abs", "Relu"], ["Neg"]]
 
 
-def test_a_campaign_ends_when_there_are_no_more_cases(cli):
-    result = cli(*REPEATABLE, "--ops", "SequenceEmpty", "--cases", 10_000, "--jobs", 1, json=True)
+def test_a_campaign_ends_when_there_are_no_more_cases(cli, tmp_path):
+    (tmp_path / "impatient.py").write_text(
+        "from hypothesis_onnx.declaration import declare\n"
+        "from onnxfuzz.campaign import coordinator\n"
+        "declare('com.example::Unused', lambda draw: None)\n"
+        "coordinator._BARREN_ROUNDS = 1\n"
+    )
+    options = ("--ops", "SequenceEmpty", "--cases", 10_000, "--jobs", 1, "--declare", "impatient.py")
+    result = cli(*REPEATABLE, *options, json=True)
     assert 0 < result.json["cases"] < 5000
 
 

@@ -159,6 +159,20 @@ def test_the_web_runtime_takes_contrib_operators_and_settings_and_survives_a_loo
 
 
 @needs_web
+def test_a_deadlock_on_the_web_is_seen_without_waiting_for_any_limit(tmp_path):
+    """A planted one, in a stand-in for the package."""
+    (tmp_path / "index.js").write_text("""
+        new WebAssembly.Memory({ initial: 32 });
+        const run = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
+        const create = async () => ({ inputNames: ["x0"], release: async () => {}, run });
+        module.exports = { env: { wasm: {} }, Tensor: class {}, InferenceSession: { create } };
+    """)
+    runtime = resolve_runtime(OLD_RELEASE, "wasm")
+    with Harness(replace(runtime, web=runtime.web._replace(folder=str(tmp_path)))) as harness:
+        assert harness.examine(one_node("Neg", floats(1))).deadlocked
+
+
+@needs_web
 def test_node_ends_with_a_harness_that_is_killed_while_a_case_loops(processes, tmp_path):
     (tmp_path / "loop.json").write_text(case_text(ENDLESS))
     replay = processes.start("onnxfuzz", "replay", "loop.json", "--provider", "wasm", "--runtime", OLD_RELEASE)

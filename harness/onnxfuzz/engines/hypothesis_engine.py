@@ -29,13 +29,14 @@ from onnxfuzz.engines.family import Drawn
 from onnxfuzz.engines.graph_family import with_reruns
 from onnxfuzz.files import cache_folder
 from onnxfuzz.harness import GRAPHS
+from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.store.folder import file_stem
 
 DATABASE_FOLDER = "hypothesis"
 _CASES_PER_EXAMPLE = 3  # that are no repeats
 # A run starts with its simplest examples, and shrinking takes hundreds, so a run may outlast its slice.
-_SECONDS_TO_GENERATE, _SECONDS_TO_SHRINK = 1.0, 0.5
+_SECONDS_TO_GENERATE, _SECONDS_TO_SHRINK = 1.0, 0.2
 _MOST_REMEMBERED = 1 << 19
 _SEEDS = st.integers(0, 2**32 - 1)
 
@@ -130,6 +131,10 @@ class _Memory:
         self.fingerprints.update(new)
         return list(new.values())
 
+    def forget(self, trials: list[Trial]) -> None:
+        if self.skips_repeats:
+            self.fingerprints -= {Encoded.of(each.case).fingerprint for each in trials}
+
 
 class _Run:
     """The property of one slice."""
@@ -141,12 +146,11 @@ class _Run:
 
     def check(self, family: list[Drawn]) -> None:
         sink = self._sink
-        if sink.wanted <= 0 and time.perf_counter() > self._deadline:
+        if (sink.wanted <= 0 or self._shrinking) and time.perf_counter() > self._deadline:
             raise _OutOfTime
-        is_generating = self._shrinking is None
-        family = self._memory.unseen(family) if is_generating else family
+        family = self._memory.unseen(family)
         try:
-            trials = sink.judge(self._target, family, damped=is_generating) if family else []
+            trials = sink.judge(self._target, family, damped=self._shrinking is None) if family else []
         except Exception as error:
             raise _SinkError(error) from None
         # A block is reported only the first time. From a score of 0, Hypothesis would wander among repeats.
@@ -156,8 +160,9 @@ class _Run:
             if self._shrinking is None and trial.signature not in self._memory.shrunk:
                 self._memory.shrunk.add(trial.signature)
                 self._shrinking, self._deadline = trial.signature, time.perf_counter() + _SECONDS_TO_SHRINK
-            if trial.signature == self._shrinking:
-                raise _NewFailureError
+        if failing := [each for each in trials if each.signature == self._shrinking and sink.is_news(each)]:
+            self._memory.forget(failing)  # they must fail again whenever Hypothesis asks
+            raise _NewFailureError
 
 
 def _as_drawn(family: Family) -> list[Drawn]:

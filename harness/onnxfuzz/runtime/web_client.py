@@ -125,7 +125,8 @@ def _outcome(reply: dict[str, Any]) -> Outcome:
         return decode_reply((RETURNED, values, None, "", 0, False, (), b""), [], own_words=False)
     if "died" in reply:
         number = next((each for words, each in _TRAPS.items() if words in reply["died"]), signal.SIGABRT)
-        return Outcome(death=Death(signal.SIGPROF if "timedOut" in reply else number, at_run=at_run, log=reply["died"]))
+        number = signal.SIGPROF if "timedOut" in reply else signal.SIGUSR1 if "deadlocked" in reply else number
+        return Outcome(death=Death(number, at_run=at_run, log=reply["died"]))
     if "unfeedable" in reply:
         return Outcome(refusal=Refusal(UNFEEDABLE, reply["unfeedable"], True))
     # An error with no status is the binding's own.

@@ -6,7 +6,9 @@
 const { Worker, isMainThread, parentPort, workerData } = require("node:worker_threads");
 
 const LOOK_MILLISECONDS = 20;
-const STALL_MILLISECONDS = 120_000;
+// A look costs less than this itself. However busy the machine is, a thread that can run does so within this many looks.
+const IDLE_MICROSECONDS = 2000;
+const IDLE_LOOKS = 25;
 const REPLY_MARK = "\n\x1e";
 // Of an instance with several threads. A refusal leaks, since this build unwinds no stack.
 const LIFETIME = 1000;
@@ -22,6 +24,11 @@ const TYPES = {
   12: ["uint32", Uint32Array], 13: ["uint64", BigUint64Array], 21: ["uint4", Uint8Array], 22: ["int4", Int8Array],
 };
 const CODES = Object.fromEntries(Object.entries(TYPES).map(([code, [name]]) => [name, Number(code)]));
+
+function microseconds() {
+  const { user, system } = process.cpuUsage();
+  return user + system;
+}
 
 /** One instance of the runtime. Its number of threads is fixed when it starts. */
 class Engine {
@@ -40,12 +47,14 @@ class Engine {
   async answer(request) {
     const started = await this.ready;
     if (started.died) throw new Error(started.died);
-    const [began, used] = [Date.now(), process.cpuUsage()];
+    const began = microseconds();
+    let [last, idleLooks] = [began, 0];
     const watch = setInterval(() => {
-      const { user, system } = process.cpuUsage(used);
-      if ((user + system) / 1e6 > request.seconds || Date.now() - began > STALL_MILLISECONDS + 1e4 * request.seconds) {
-        this.settle({ died: "", timedOut: true });
-      }
+      const now = microseconds();
+      [last, idleLooks] = [now, now - last < IDLE_MICROSECONDS ? idleLooks + 1 : 0];
+      if ((now - began) / 1e6 > request.seconds) this.settle({ died: "", timedOut: true });
+      // When a thread of the pool traps, the others wait for it for ever.
+      if (idleLooks > IDLE_LOOKS) this.settle({ died: "", deadlocked: true });
     }, LOOK_MILLISECONDS);
     const reply = await new Promise((resolve) => {
       this.settle = resolve;
