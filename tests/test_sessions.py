@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import replace
+from itertools import combinations
 from random import Random
 
 import hypothesis
@@ -119,6 +120,23 @@ def test_the_runtime_has_every_config_entry_and_takes_its_values(harness):
     assert [key for key in ENTRIES if key.encode() not in library] == []
     for entry in ((key, value) for key in ENTRIES for value in ENTRIES[key].values):
         assert harness.examine(product(config=(entry,)), QUICK, fresh=False).verdict == Verdict.MATCH, entry
+
+
+def test_no_two_entries_make_a_finding_of_a_valid_model(harness):
+    pairs = combinations([(key, entry.values[0]) for key, entry in ENTRIES.items()], 2)
+    judgements = [harness.examine(product(config=pair), QUICK, fresh=False).judgement for pair in pairs]
+    assert [each.gap for each in judgements if each.verdict != Verdict.MATCH] == ["config: one way to assign layers"]
+
+
+@pytest.mark.parametrize("key", ["session.enable_moe_expert_counting", "session.enable_moe_expert_statistics"])
+@pytest.mark.parametrize(("way", "gap"), [("declared", None), ("undeclared", "config: a declared number of experts")])
+def test_counting_experts_needs_their_number(harness, key, way, gap):
+    weights = np.ones((2, 4, 4), np.float32)
+    inputs = (np.ones((1, 4), np.float32), floats([1, 2]), weights, np.ones((2, 4), np.float32), weights)
+    case = one_node("MoE", *inputs, domain="com.microsoft", opset=1)
+    case = replace(case, delivery=dict.fromkeys(case.delivery, way), settings=Settings(config=((key, "1"),)))
+    judgement = harness.examine(case, QUICK, fresh=False).judgement
+    assert (judgement.gap, judgement.is_finding) == (gap, False)
 
 
 def test_a_program_shrinks_to_the_step_that_fails(harness, old_harness):

@@ -16,6 +16,7 @@ from onnxfuzz.targets import refusals
 from onnxfuzz.targets.external_data import external_data_gap
 from onnxfuzz.targets.limits import Limit, stated_limits
 from onnxfuzz.targets.refusals import Refusal
+from onnxfuzz.targets.session_config import config_gap
 
 _Calls = list[tuple[Node, Call]]
 
@@ -27,7 +28,8 @@ def refusal_explained(
     refusal = outcome.refusal
     assert refusal
     calls = evaluated_calls(case, catalogue) if expectation.may_be_valid else []
-    if gap := _stated_gap(case, calls, refusal, catalogue) or external_data_gap(case, refusal):
+    gap = _stated_gap(case, calls, refusal, catalogue) or external_data_gap(case, refusal)
+    if gap := gap or config_gap(case.settings.config, refusal):
         return Judgement(Verdict.UNSUPPORTED, gap=gap)
     if judgement.verdict == Verdict.UNSUPPORTED:
         is_invalid = expectation.kind == "invalid"

@@ -82,6 +82,23 @@ LATER_ENTRIES = {
     "session.enable_moe_expert_statistics": Entry(_ON, "logs the tokens that each expert gets", ("MoE", "QMoE")),
 }
 ENTRIES |= LATER_ENTRIES
+# What the runtime says that an entry needs: the entries that must all be set, the name of the limit, and its words.
+_LIMITS = (
+    (
+        {"session.layer_assignment_settings", "session.name_based_layer_assignment"},
+        "one way to assign layers",
+        "These options are mutually exclusive",
+    ),
+    ({"session.enable_moe_expert_counting"}, "a declared number of experts", "static positive expert dimension"),
+    ({"session.enable_moe_expert_statistics"}, "a declared number of experts", "static positive expert dimension"),
+)
+
+
+def config_gap(config: Config, refusal: Refusal) -> str | None:
+    keys = dict(config).keys()
+    return next(
+        (f"config: {name}" for given, name, words in _LIMITS if given <= keys and words in refusal.message), None
+    )
 
 
 def is_limit_of_sessions(refusal: Refusal) -> bool:
