@@ -17,8 +17,9 @@ from hypothesis_onnx.generation.sizes import LARGE, bulk_of
 from onnxfuzz.engines.families import Families
 from onnxfuzz.engines.family import Scope
 from onnxfuzz.errors import OnnxfuzzError
-from onnxfuzz.harness import QUICK
+from onnxfuzz.harness import PATIENT, QUICK
 from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.runtime.encoded import Encoded
 from onnxfuzz.triage.confirm import triage
 from onnxfuzz.triage.reductions import smaller_integers
 from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
@@ -165,6 +166,17 @@ def test_hypothesis_has_room_for_long_attribute_lists(operator):
 
     only_generating = hypothesis.settings(phases=[hypothesis.Phase.generate])
     assert hypothesis.find(cases(operator, size="large", mutated=False), has_long_list, settings=only_generating)
+
+
+def test_a_hang_is_called_only_once_the_plainest_kernel_would_have_ended(harness):
+    def seconds(left, right, budget):
+        case = one_node("MatMul", np.ones(left, np.float16), np.ones(right, np.float16))
+        return harness._request(Encoded.of(case), harness.expectation(case), budget).seconds
+
+    slowest_product = 2e-8
+    assert seconds((2048, 64), (64, 2048), PATIENT) > 2048 * 64 * 2048 * slowest_product
+    assert seconds((2048, 64), (64, 2048), QUICK) < 1
+    assert seconds((2048, 64), (63, 2048), PATIENT) < 3 and seconds((2, 2), (2, 2), PATIENT) < 2.1
 
 
 def test_a_loose_reference_is_backed_by_one_thread(harness):

@@ -40,6 +40,8 @@ _GLANCE_SECONDS = 0.012
 # Large inputs get time and memory in proportion, on top of the limits.
 _SECONDS_PER_BYTE, _MEMORY_PER_BYTE = 1e-6, 8
 _SECONDS_PER_HUGE_BYTE = 2e-8
+# A product may use each byte a thousand times, and some kernels are plain loops. Only patience waits for that.
+_SECONDS_PER_BYTE_OF_WORK, _MOST_SECONDS_OF_WORK = 3e-5, 30.0
 _FITS_ANY_WORKER = 4 << 20
 
 
@@ -160,6 +162,8 @@ class Harness:
         case, size = encoded.case, encoded.size
         glance = expectation.kind in ("oversized", "unspecified") and budget.heap is not None
         seconds = (_GLANCE_SECONDS if glance else budget.seconds) + size * _SECONDS_PER_BYTE + self._load_seconds
+        if budget.heap is None and expectation.kind == "valid":
+            seconds += min(size * _SECONDS_PER_BYTE_OF_WORK, _MOST_SECONDS_OF_WORK)
         if size > self._room + _FITS_ANY_WORKER:
             self._make_room(size)
         heap = (budget.heap or self.memory) + size * _MEMORY_PER_BYTE
