@@ -1,5 +1,6 @@
 """The network and ml operators keep rules, limits and open points apart, and follow NaN."""
 
+from itertools import islice
 from random import Random
 
 import numpy as np
@@ -12,6 +13,10 @@ from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.expectation import concrete
 from hypothesis_onnx.generation.calls import deliver, draw_call
 from onnxfuzz.runtime.encoded import Encoded
+from onnxfuzz.triage.confirm import triage
+from onnxfuzz.triage.reductions import simpler_as_declared
+from onnxfuzz.triage.shrink import CAMPAIGN_EFFORT
+from onnxfuzz.triage.titles import title_of
 
 MS = {"domain": "com.microsoft", "opset": 1}
 ML = {"domain": "ai.onnx.ml", "opset": 3}
@@ -124,6 +129,70 @@ def test_a_result_that_the_spec_decides_is_checked(harness, name):
     assert trial.verdict == "match"
     np.testing.assert_allclose(concrete(trial.expectation.outputs[0]).ravel(), due, rtol=1e-4)
     assert is_caught(trial, 1e-4, np.dtype(np.float32))
+
+
+def binary_stump(weights, transform):
+    """As converters write two classes: every vote is for the first, and stands for the second."""
+    return one_node(
+        "TreeEnsembleClassifier",
+        floats(-1, 1)[:, None],
+        outputs=("label", "scores"),
+        classlabels_int64s=[0, 1],
+        nodes_treeids=[0] * 3,
+        nodes_nodeids=[0, 1, 2],
+        nodes_featureids=[0] * 3,
+        nodes_modes=Strings(["BRANCH_LEQ", "LEAF", "LEAF"]),
+        nodes_values=Floats([0] * 3),
+        nodes_truenodeids=[1, 0, 0],
+        nodes_falsenodeids=[2, 0, 0],
+        class_treeids=[0, 0],
+        class_nodeids=[1, 2],
+        class_ids=[0, 0],
+        class_weights=Floats(weights),
+        post_transform=transform,
+        **ML,
+    )
+
+
+@pytest.mark.parametrize(
+    ("weights", "transform", "labels", "second"),
+    [
+        ((0.25, 0.75), "NONE", [0, 1], [0.25, 0.75]),
+        ((np.log(1.5), np.log(0.25)), "LOGISTIC", [1, 0], [0.6, 0.2]),
+        ((np.log(1.5), np.log(4)), "LOGISTIC", [1, 1], [0.6, 0.8]),
+    ],
+)
+def test_a_binary_classifier_has_one_right_label_and_pair_of_scores(harness, weights, transform, labels, second):
+    trial = harness.examine(binary_stump(weights, transform), fresh=False)
+    label, scores = trial.expectation.outputs
+    assert label.tolist() == labels and not np.any(scores.free)
+    np.testing.assert_allclose(scores.value, [(1 - each, each) for each in second], rtol=1e-6)
+
+
+def test_the_logistic_function_that_a_release_skipped_on_positive_weights_is_missed(old_harness):
+    # Public: https://github.com/microsoft/onnxruntime/issues/27533
+    assert old_harness.examine(binary_stump((1, 2), "LOGISTIC")).verdict == "wrong-result"
+    assert old_harness.examine(binary_stump((-1, 2), "LOGISTIC")).verdict == "match"
+
+
+@pytest.mark.parametrize("op_type", ["TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"])
+@np.errstate(all="ignore")
+def test_a_pruned_forest_is_valid_and_smaller(harness, op_type):
+    choices, pruned = Choices(Random(0).random), 0
+    for _ in range(20):
+        case = deliver(choices, draw_call(choices, f"ai.onnx.ml::{op_type}", harness.catalogue))
+        if harness.expectation(case).kind == "valid":
+            for smaller in islice(simpler_as_declared(case, harness.catalogue), 8):
+                assert harness.expectation(smaller).kind == "valid"
+                assert len(smaller.nodes[0].attrs["nodes_modes"]) < len(case.nodes[0].attrs["nodes_modes"])
+                pruned += 1
+    assert pruned >= 40
+
+
+def test_a_finding_keeps_only_the_part_of_a_forest_that_it_needs(old_harness):
+    finding = triage(old_harness, binary_stump((1, 2), "LOGISTIC"), (), CAMPAIGN_EFFORT)
+    assert finding.case.nodes[0].attrs["nodes_modes"] == ["LEAF"]
+    assert title_of(finding) == "TreeEnsembleClassifier returns wrong values with post_transform=LOGISTIC"
 
 
 def test_a_text_that_is_no_number_is_a_wrong_cast(harness):

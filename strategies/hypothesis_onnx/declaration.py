@@ -20,6 +20,7 @@ from hypothesis_onnx.schemas.catalogue import installed_catalogue
 
 Strategy = Callable[[Draw], Call]
 Reference = Callable[[Call], Any]
+Simpler = Callable[[Call], Iterable[dict[str, Any]]]
 
 
 @dataclass(eq=False)
@@ -34,6 +35,7 @@ class Declaration:
     nonfinite: Confined | None
     shared_buffers: Mapping[int, int]
     constants: tuple[int, ...]
+    simpler: Simpler | None
     _by_version: dict[int, tuple[Rule, ...]] = field(default_factory=dict)
 
     def rules_for(self, version: int) -> tuple[Rule, ...]:
@@ -59,6 +61,7 @@ def declare(
     deterministic: bool = True,
     shared_buffers: Mapping[int, int] | None = None,
     constants: tuple[int, ...] = (),
+    simpler: Simpler | None = None,
     schema: CustomSchema | None = None,
     library: str | os.PathLike[str] | None = None,
 ) -> None:
@@ -72,6 +75,9 @@ def declare(
     `shared_buffers` is for an operator that runs only when outputs are bound to the memory of inputs. It maps the
     position of each such input to that of its output. `constants` has the positions of the inputs that the schema
     calls constants. A runtime may refuse a model that feeds one.
+
+    `simpler` helps shrinking where attributes must change together. It gets a valid call, and yields other attributes
+    for it, the simplest first.
 
     `library` is a custom-operator library for every session to load. The runtime does not list the operators of
     such a library, so each needs its `schema`.
@@ -99,6 +105,7 @@ def declare(
         nonfinite,
         shared,
         constants,
+        simpler,
     )
 
 

@@ -157,7 +157,7 @@ class GraphInquiry:
             if expectation.kind != "valid":
                 return True
             outcome = self._runner.outcome(case)
-            if outcome.outputs is None or _contradicts(case, expectation, outcome):
+            if outcome.outputs is None or _compared(case, expectation, outcome).is_finding:
                 return False
             known.update(zip((port.name for port in case.outputs), outcome.outputs))
         return False
@@ -176,9 +176,9 @@ class GraphInquiry:
                 return self._biased() or agreed
         except UnboundedError:
             return self._check_nodes()[0] or _UNCHECKED
-        kernel, right = self._check_nodes()
-        if kernel:
-            return kernel
+        settled, right = self._check_nodes()
+        if settled:
+            return settled
         if right is not None:
             self._spread.include(right)
         if self._within_spread(self._samples):
@@ -221,21 +221,25 @@ class GraphInquiry:
     def _check_nodes(self) -> tuple[Judgement | None, list[Any] | None]:
         """Compare each node with its reference on the inputs that the runtime gave it, so that no error adds up.
 
-        Returns the finding of a kernel that is wrong, or else the graph's outputs if every node was right.
+        Returns the verdict if that settles it, and the outputs of that run if no node was wrong.
         """
         whole = exposed(self._flat)
         outputs = self._runner.outcome(whole).outputs
         if outputs is None:
             return self._failing_node(), None
         known = dict(zip((port.name for port in whole.outputs), outputs))
-        doubtful = []
+        doubtful, matches = [], 0
         for node in self._flat.nodes:
             if case := self._alone(node, known):
                 seen = Outcome([known[port.name] for port in case.outputs])
-                if _contradicts(case, expect(case, self._runner.catalogue), seen):
-                    doubtful.append(case)
-        right = None if doubtful else [known[port.name] for port in self._case.outputs]
-        return self._first_failing(doubtful), right
+                judgement = _compared(case, expect(case, self._runner.catalogue), seen)
+                doubtful += [case] * judgement.is_finding
+                matches += judgement.verdict == Verdict.MATCH
+        if doubtful:
+            return self._first_failing(doubtful), None
+        right = [known[port.name] for port in self._case.outputs]
+        is_proven = matches == len(self._flat.nodes) and not self._wrong(self._roughly(right), self._outcome)
+        return _MATCH if is_proven else None, right
 
     def _without(self, passes: tuple[str, ...]) -> Outcome:
         settings = self._case.settings
@@ -250,8 +254,8 @@ class GraphInquiry:
         return judgement._replace(blamed=pass_at_fault(lambda passes: fails(self._without(passes))))
 
 
-def _contradicts(case: Case, expectation: Expectation, outcome: Outcome) -> bool:
-    return bool(expectation.outputs and judge_outputs(case, expectation.outputs, outcome).is_finding)
+def _compared(case: Case, expectation: Expectation, outcome: Outcome) -> Judgement:
+    return judge_outputs(case, expectation.outputs, outcome) if expectation.outputs else _UNCHECKED
 
 
 def _words_of(outcome: Outcome) -> str:

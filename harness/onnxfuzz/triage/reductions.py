@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from hypothesis_onnx.case import Case, Floats, Node, Sequence, Settings, Strings
+from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.dtypes import FLOAT, FLOATS, INTEGERS, Array
+from hypothesis_onnx.expectation import call_of
 from hypothesis_onnx.schemas.catalogue import Catalogue
 
 Reduction = Callable[[Case], Iterator[Case]]
@@ -228,6 +230,14 @@ def usual_type(case: Case) -> Iterator[Case]:
             alike = {name: tensor for name, tensor in tensors.items() if tensor.dtype == dtype}
             if all(math.prod(filter(None, tensor.shape)) < 2**56 for tensor in alike.values()):
                 yield _with_values(case, {name: tensor.astype(FLOAT) for name, tensor in alike.items()})
+
+
+def simpler_as_declared(case: Case, catalogue: Catalogue) -> Iterator[Case]:
+    """For a valid case, what the declaration of its one operator proposes."""
+    node = case.nodes[0]
+    if len(case.nodes) == 1 and (declaration := declarations().get(node.operator)) and declaration.simpler:
+        for attrs in declaration.simpler(call_of(node, case.values, case.opsets, catalogue)):
+            yield _with_node(case, 0, replace(node, attrs=attrs))
 
 
 def older_opsets(case: Case, catalogue: Catalogue) -> Iterator[Case]:

@@ -22,6 +22,7 @@ from onnxfuzz.triage.reductions import (
     halves,
     older_opsets,
     plain_settings,
+    simpler_as_declared,
     smaller_extents,
     usual_type,
 )
@@ -63,6 +64,8 @@ class Shrinker:
                 before = self.best
                 self._apply(shorter_program)
                 self._restarting(partial(fewer_nodes, harness=self._harness))
+                if self._first.kind == "valid":
+                    self._restarting(partial(simpler_as_declared, catalogue=self._harness.catalogue))
                 if _size(self.best.case) > _SMALL and has_long_axis(self.best.case):
                     self._bisect_sizes()
                 if self.best.case.elements > _LARGE:

@@ -4,7 +4,7 @@ from hypothesis_onnx.generation.graphs.parts import is_composite
 from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.worker.protocol import IN_LATER_RUN, WROTE_INPUT
 from onnxfuzz.targets.cpus import SATURATION, SATURATION_TITLE, only_on_text
-from onnxfuzz.targets.kinship import is_kernel_entry
+from onnxfuzz.targets.kinship import is_descriptive, is_kernel_entry
 from onnxfuzz.targets.malformed_file import malformed_file_of
 from onnxfuzz.triage.file_defects import title_of_file
 from onnxfuzz.triage.finding import Finding
@@ -69,6 +69,8 @@ def _condition(finding: Finding) -> str:
     if finding.premise:
         return f"where the spec is silent ({finding.premise.rstrip('.')})"
     features = finding.features or unusual_needs(finding)
+    if len(features) > _MOST_FEATURES:  # such as the many lists that every forest has
+        features = [each for each in features if not is_descriptive(each.partition("=")[0])]
     return f"with {_joined(features[-_MOST_FEATURES:])}" if features else ""
 
 

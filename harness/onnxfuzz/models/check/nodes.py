@@ -17,6 +17,7 @@ from hypothesis_onnx.generation.slices import is_long_sum, sliced
 from hypothesis_onnx.results import Close, in_proportion_to, wide
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
+from onnxfuzz.oracle.compare import is_checked
 from onnxfuzz.oracle.trial import Trial
 from onnxfuzz.oracle.verdict import Judgement, Verdict, judge, judge_outputs
 from onnxfuzz.runtime.outcome import Outcome
@@ -54,6 +55,8 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
         if trial.verdict == Verdict.MATCH:
+            if not all(map(is_checked, trial.expectation.outputs or ())):
+                unjudged = "no reference gives the values of one of its outputs"
             continue
         # Outside its assumptions, a reference's tolerance for floats may allow anything.
         is_exact = all(isinstance(each, np.ndarray) and each.dtype not in FLOATS for each in returned)

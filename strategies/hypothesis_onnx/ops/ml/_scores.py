@@ -80,9 +80,21 @@ def _softmax(scores: Scores, transform: str, dtype: DType) -> Close:
     return Close(powers / powers.sum(1, keepdims=True), dtype, slack=4 * spread + 32 * EPSILON, free=free)
 
 
-def two_class_scores(scores: Scores, transform: str) -> Close:
-    """One score stands for the second class. The spec does not say how the first or a transform derive from it."""
-    return Close(scores.value.repeat(2, 1), FLOAT, slack=scores.error, free=np.array([True, transform != "NONE"]))
+def two_class_scores(scores: Scores, transform: str, total: int | None = None) -> Close | Satisfying:
+    """One score stands for the second class. The spec's text omits that form, and its reference implementation has it.
+
+    Without a transform the two scores add up to `total`, if that is known. Converters use no transform but LOGISTIC.
+    """
+    pair = Scores(np.hstack([-scores.value, scores.value]), scores.error)
+    if transform == "LOGISTIC":
+        return transformed(pair, transform)
+    added, free = np.array([total or 0, 0]), np.array([total is None, False]) | (transform != "NONE")
+    return Close(pair.value + added, FLOAT, scale=added, slack=pair.error, free=free)
+
+
+def by_sign(scores: Scores, low: float = 0.0, high: float = 0.0) -> Array:
+    """Whether each score may be at most a threshold, and whether it may be above. That lies from `low` to `high`."""
+    return np.stack([scores.value <= high + scores.error, scores.value > low - scores.error], axis=-1)
 
 
 def contenders(scores: Scores) -> Array:

@@ -26,6 +26,7 @@ from hypothesis_onnx.ops.ml._scores import (
     TRANSFORM_KNOWN,
     Scores,
     affine,
+    by_sign,
     contenders,
     draw_labels,
     draw_transform,
@@ -63,11 +64,6 @@ def example_rows(call: Call, width: int) -> Scores:
 def linear_scores(call: Call, intercepts: Any) -> Scores:
     coefficients = weights(call, "coefficients").reshape(-1, feature_count(call))
     return affine(example_rows(call, len(coefficients)), coefficients, intercepts)
-
-
-def by_sign(scores: Scores) -> Array:
-    """Whether each score may be at most zero, and whether it may be positive."""
-    return np.stack([scores.value <= scores.error, scores.value > -scores.error], axis=-1)
 
 
 def linear_classifier_calls(draw: Draw) -> Call:

@@ -25,6 +25,7 @@ from hypothesis_onnx.ops.ml._scores import (
     TRANSFORM_KNOWN,
     Scores,
     affine,
+    by_sign,
     contenders,
     draw_labels,
     draw_transform,
@@ -34,7 +35,6 @@ from hypothesis_onnx.ops.ml._scores import (
 )
 from hypothesis_onnx.ops.ml.linear import (
     LABELS,
-    by_sign,
     class_count,
     draw_weights,
     example_rows,
@@ -213,7 +213,7 @@ def svm_classifier(call: Call) -> tuple[Any, Any]:
     label = label_among(labels, most >= fewest.max(1, keepdims=True))
     if size(call, "prob_a"):
         return label, transformed(_coupled_probabilities(call, scores), transform)
-    return label, two_class_scores(scores, transform) if len(labels) == 2 else transformed(scores, transform)
+    return label, two_class_scores(scores, transform, 0) if len(labels) == 2 else transformed(scores, transform)
 
 
 declare(

@@ -1,6 +1,7 @@
 """TreeEnsembleRegressor and TreeEnsembleClassifier, which name nodes by tree and id."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,12 @@ from hypothesis_onnx.ops.ml._forests import (
     reached_nodes,
     reaches_cycle,
 )
+from hypothesis_onnx.ops.ml._pruning import smaller_forests, with_rows
 from hypothesis_onnx.ops.ml._scores import (
     EPSILON,
     TRANSFORM_KNOWN,
     Scores,
+    by_sign,
     contenders,
     draw_labels,
     draw_transform,
@@ -196,15 +199,41 @@ def classifier(call: Call) -> tuple[Any, Any]:
         # The spec does not say whether a class with no vote can win.
         among_voted = contenders(Scores(np.where(voted, scores.value, -np.inf), scores.error))
         return label_among(labels, contenders(scores) | among_voted), transformed(scores, transform)
-    # Converters give a binary model votes for one class only, and the spec does not describe that.
     if len(labels) == 2 and classes == {0} and voted[:, 0].all() and bases < 2:
-        single = Scores(scores.value[:, :1], scores.error[:, :1])
-        return Satisfying(labels.dtype, (len(voted),)), two_class_scores(single, transform)
+        return _binary_classifier(call, labels, Scores(scores.value[:, :1], scores.error[:, :1]))
     return Satisfying(labels.dtype, (len(voted),)), Satisfying(FLOAT, voted.shape)
+
+
+def _binary_classifier(call: Call, labels: Array, score: Scores) -> tuple[Any, Any]:
+    """Converters give a binary model one score: a forest's share of votes, or the margin of boosted trees."""
+    transform = call.attr("post_transform")
+    is_share = transform == "NONE" and weights(call, "class_weights", "class_weights_as_tensor").min() >= 0
+    # Any other score is a margin for ONNX Runtime, and may be a share for the reference implementation.
+    thresholds = (0.5, 0.5) if is_share else (0.0, 0.0) if transform == "LOGISTIC" else (0.0, 0.5)
+    label = label_among(labels, by_sign(score, *thresholds)[:, 0])
+    return label, two_class_scores(score, transform, 1 if is_share else None)
 
 
 def regressor(call: Call) -> Any:
     return transformed(_tally(call)[0], call.attr("post_transform"))
+
+
+def _pruned(call: Call) -> Iterator[dict[str, Any]]:
+    voters = _voters(call)
+    for children, roots in smaller_forests(_children(call), _roots(call)):
+        trees = [[root, *sorted(reached_nodes(children, [root]) - {root})] for root in roots]
+        tree_of = {node: tree for tree, nodes in enumerate(trees) for node in nodes}
+        id_of = {node: number for nodes in trees for number, node in enumerate(nodes)}
+        if not (votes := [vote for vote, voter in enumerate(voters) if voter in id_of]):
+            continue
+        yield with_rows(with_rows(call.attrs, "nodes_", list(id_of)), _votes(call, ""), votes) | {
+            "nodes_treeids": list(tree_of.values()),
+            "nodes_nodeids": list(id_of.values()),
+            "nodes_falsenodeids": [id_of[children[node][0]] if children[node] else 0 for node in id_of],
+            "nodes_truenodeids": [id_of[children[node][1]] if children[node] else 0 for node in id_of],
+            _votes(call, "treeids"): [tree_of[voters[vote]] for vote in votes],
+            _votes(call, "nodeids"): [id_of[voters[vote]] for vote in votes],
+        }
 
 
 _FOREST_RULES = (
@@ -326,6 +355,7 @@ declare(
     ],
     regressor,
     extremes=True,
+    simpler=_pruned,
 )
 declare(
     ML + "TreeEnsembleClassifier",
@@ -342,4 +372,5 @@ declare(
     ],
     classifier,
     extremes=True,
+    simpler=_pruned,
 )

@@ -1,7 +1,7 @@
 """TreeEnsemble, which keeps branches and leaves in separate lists and links them by position."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from hypothesis_onnx.ops.ml._forests import (
     reached_nodes,
     reaches_cycle,
 )
+from hypothesis_onnx.ops.ml._pruning import smaller_forests, with_rows
 from hypothesis_onnx.ops.ml._scores import TRANSFORMS, draw_transform, transformed
 from hypothesis_onnx.results import affordable, fits, wide
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, one_of, rank_between
@@ -146,20 +147,21 @@ def _with_leaves(values: Array, leaves: int, filler: int) -> Array:
     return np.concatenate([values, np.full(leaves, filler)])
 
 
+def _children(call: Call) -> list[tuple[int, ...]]:
+    """The false and the true child of each node. Leaves follow the branches, and have none."""
+    branches = size(call, "nodes_modes")
+    sides = ([position + branches * to_leaf for to_leaf, position in _links(call, side)] for side in _SIDES)
+    return [*zip(*sides), *[()] * size(call, "leaf_weights")]
+
+
 def tree_ensemble(call: Call) -> Any:
     attrs, branches, leaves = call.attrs, size(call, "nodes_modes"), size(call, "leaf_weights")
     fits((len(call[0]), attrs["n_targets"]), call[0].dtype)
-    # Leaves follow the branches, each linked to itself.
-    links = [
-        [position + branches * to_leaf for to_leaf, position in _links(call, side)]
-        + list(range(branches, branches + leaves))
-        for side in _SIDES
-    ]
     forest = Forest(
         _with_leaves(attrs["nodes_modes"], leaves, LEAF),
         _with_leaves(attrs["nodes_featureids"], leaves, 0),
         _with_leaves(wide(attrs["nodes_splits"]), leaves, 0),
-        np.array(links).T,
+        np.array([links or (at, at) for at, links in enumerate(_children(call))]),
         _with_leaves(attrs.get("nodes_missing_value_tracks_true", [0] * branches), leaves, 0) > 0,
         np.array(attrs["tree_roots"]),
         {node: np.array(members) for node, members in zip(_member_nodes(call), _member_sets(call))},
@@ -177,6 +179,25 @@ def tree_ensemble(call: Call) -> Any:
         len(forest.roots),
     )
     return transformed(scores, TRANSFORMS[call.attr("post_transform")], call[0].dtype)
+
+
+def _pruned(call: Call) -> Iterator[dict[str, Any]]:
+    count, sets = size(call, "nodes_modes"), dict(zip(_member_nodes(call), _member_sets(call)))
+    for children, roots in smaller_forests(_children(call), call.attrs["tree_roots"]):
+        if max(roots) >= count:  # a root must be a branch
+            continue
+        kept = sorted(reached_nodes(children, roots))
+        branches, leaves = [at for at in kept if at < count], [at for at in kept if at >= count]
+        index = {at: position for group in (branches, leaves) for position, at in enumerate(group)}
+        attrs = with_rows(with_rows(call.attrs, "nodes_", branches), "leaf_", [at - count for at in leaves])
+        attrs["tree_roots"] = [index[root] for root in roots]
+        for which, side in enumerate(_SIDES):
+            attrs[f"nodes_{side}nodeids"] = [index[children[at][which]] for at in branches]
+            attrs[f"nodes_{side}leafs"] = [int(children[at][which] >= count) for at in branches]
+        given = attrs.pop("membership_values", None)
+        if members := [member for at in branches if at in sets for member in (*sets[at], math.nan)]:
+            attrs["membership_values"] = np.array(members, np.asarray(given).dtype)
+        yield attrs
 
 
 declare(
@@ -275,4 +296,5 @@ declare(
     ],
     tree_ensemble,
     extremes=True,
+    simpler=_pruned,
 )
