@@ -13,6 +13,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.results import Satisfying
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.models.check import model as check_module
 from onnxfuzz.models.check.checking import Check
@@ -65,19 +67,20 @@ PACKED = """g (int64[b, n] input_ids, int64[b, t] attention_mask,
 }"""
 
 
-def plant(monkeypatch, name):
+def plant(monkeypatch, name, fault=lambda value: value * 1.01):
     run = Machine.run
 
     def faulty(self, model, case):
         outcome = run(self, model, case)
         pairs = zip(case.outputs, outcome.outputs)
-        return replace(outcome, outputs=[each * 1.01 if port.name == name else each for port, each in pairs])
+        return replace(outcome, outputs=[fault(each) if port.name == name else each for port, each in pairs])
 
     monkeypatch.setattr(Machine, "run", faulty)
 
 
 def saved(path, graph, weights=(), **options):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]> {graph}')
+    opsets = '"": 17, "com.microsoft": 1, "ai.onnx.ml": 3'
+    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> {graph}")
     model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in dict(weights).items())
     random = np.random.default_rng(0)
     shapes = {
@@ -135,6 +138,55 @@ def test_a_decoder_with_four_bit_weights_and_grouped_attention_is_judged_whole(t
     random = np.random.default_rng(0)
     weights = {"codes": random.integers(0, 256, (5000, 2, 16), "u1"), "scales": random.random(10_000, "f")}
     assert check_model(saved(tmp_path / "packed.onnx", PACKED, weights))["machines"][0]["unjudged"] == []
+
+
+def binary_forest(trees, depth):
+    """Full trees with shares of votes at their leaves, as a converter writes a random forest."""
+    random, ids = np.random.default_rng(0), np.tile(np.arange(2 ** (depth + 1) - 1), trees)
+    is_leaf, tree = ids >= 2**depth - 1, np.cumsum(ids == 0) - 1
+    lists = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": ids,
+        "nodes_featureids": ids % 4,
+        "nodes_values": random.normal(size=len(ids)).round(2),
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_truenodeids": np.where(is_leaf, 0, 2 * ids + 1),
+        "nodes_falsenodeids": np.where(is_leaf, 0, 2 * ids + 2),
+        "class_treeids": tree[is_leaf],
+        "class_nodeids": ids[is_leaf],
+        "class_ids": 0 * ids[is_leaf],
+        "class_weights": (random.random(is_leaf.sum()) / trees).round(4) + 0.001,
+    }
+    attrs = ", ".join(f"{name} = {json.dumps(each.tolist())}" for name, each in lists.items())
+    return f"""g (float[b, 4] x) => (int64[b] label, float[b, 2] shares) {{
+        label, shares = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [0, 1], {attrs}>(x) }}"""
+
+
+def test_a_large_forest_is_judged_and_a_wrong_label_fails_it(tmp_path, monkeypatch):
+    np.savez(tmp_path / "rows.npz", x=np.random.default_rng(0).normal(size=(1000, 4)))
+    model = saved(tmp_path / "forest.onnx", binary_forest(20, 7))
+    assert check_model(model, inputs=tmp_path / "rows.npz")["machines"][0]["unjudged"] == []
+    plant(monkeypatch, "label", lambda labels: 1 - labels)
+    with pytest.raises(AssertionError, match=r"FAILED: .* the node label \(ai.onnx.ml::TreeEnsembleClassifier\)"):
+        check_model(saved(tmp_path / "small.onnx", binary_forest(3, 2)))
+
+
+def test_a_node_with_an_output_that_nothing_judges_does_not_pass(tmp_path, monkeypatch):
+    declaration = declarations()["ai.onnx.ml::TreeEnsembleClassifier"]
+    whole = declaration.reference
+    monkeypatch.setattr(declaration, "reference", lambda call: (Satisfying(np.dtype("i8"), (-1,)), whole(call)[1]))
+    with pytest.raises(AssertionError, match=r"INCONCLUSIVE: .* one of its outputs"):
+        check_model(saved(tmp_path / "forest.onnx", binary_forest(3, 2)))
+
+
+def test_a_scan_over_a_thousand_stored_rows_is_judged(tmp_path, monkeypatch):
+    graph = """g (float[4] x) => (float[1200, 4] gaps) {
+        same, gaps = Scan<num_scan_inputs = 1, body = step (float[4] point, float[4] row)
+            => (float[4] kept, float[4] gap) { kept = Identity(point) \n gap = Sub(point, row) }>(x, rows) }"""
+    model = saved(tmp_path / "nearest.onnx", graph, {"rows": np.random.default_rng(0).random((1200, 4), "f")})
+    plant(monkeypatch, "gaps")
+    with pytest.raises(AssertionError, match=r"FAILED: .* \(Scan\)"):
+        check_model(model)
 
 
 def test_random_operators_are_seeded_so_that_the_outputs_are_compared(tmp_path):

@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 from building import graph_case
 from hypothesis import given, settings
+from planting import reference_times
 
 from hypothesis_onnx import expect, graphs, model_bytes
 from hypothesis_onnx.case import Graph, Settings
+from hypothesis_onnx.declaration import declarations
 from hypothesis_onnx.draw import Choices
 from hypothesis_onnx.generation.calls import draw_call
 from hypothesis_onnx.generation.graphs.builder import Builder, MisfitError
 from hypothesis_onnx.generation.graphs.composing import draw_graph, regrow
 from hypothesis_onnx.generation.graphs.motifs.motif import MOTIFS
+from hypothesis_onnx.results import Satisfying
 from onnxfuzz.engines.families import Families
 from onnxfuzz.engines.family import Scope
 from onnxfuzz.oracle.compare import difference
@@ -96,6 +99,17 @@ def test_a_rerun_shares_its_model_only_while_the_constants_are_the_same():
         second = Encoded.of(changed, first)
         assert second.model == model_bytes(changed)
         assert (second.model is first.model) == (name == "x")
+
+
+def test_a_graph_whose_rounding_has_no_bound_matches_if_each_node_does(harness, monkeypatch):
+    text = """g (float[3] x) => (int64[1, n] y) <float one = {1}> {
+        e = Exp(x)  above = Greater(e, one)  y = NonZero(above) }"""
+    case = graph_case(text, x=np.array([1e-9, 1, -1], np.float32))
+    exp, greater = declarations()["Exp"], declarations()["Greater"]
+    monkeypatch.setattr(exp, "reference", reference_times(exp.reference, 1 + 2e-7))  # within rounding, and above one
+    assert harness.examine(case).verdict == "match"
+    monkeypatch.setattr(greater, "reference", lambda call: Satisfying(np.dtype(bool), (3,), example=call[0] > 1))
+    assert harness.examine(case).verdict == "unchecked"
 
 
 def test_a_finding_loses_its_other_nodes_and_names_the_pass(old_harness, harness):

@@ -22,6 +22,8 @@ _STRING_LIMIT = 1 << 18  # each is an object of about 100 bytes, in the worker a
 _WORK_PER_INPUT_ELEMENT, _HIGHEST_LIMIT = 128, 1 << 23
 _HIGHEST_RANK = 32  # that all of NumPy's functions take
 _input_elements: ContextVar[Callable[[], int]] = ContextVar("input_elements", default=int)
+# A loop of so many rounds is followed whatever that costs. A campaign has no time for it, and a model's check has.
+granted_iterations = ContextVar("granted_iterations", default=0)
 
 
 @dataclass(slots=True)

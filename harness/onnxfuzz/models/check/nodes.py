@@ -1,6 +1,7 @@
 """Judge what one node returned against its reference, on the values that really reached it."""
 
 from collections.abc import Iterator
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from hypothesis_onnx.expectation import Expectation, call_of, concrete, expect
 from hypothesis_onnx.generation.graphs.exported import as_meant
 from hypothesis_onnx.generation.sizes import bulk_of
 from hypothesis_onnx.generation.slices import is_long_sum, sliced
-from hypothesis_onnx.results import Close, in_proportion_to, wide
+from hypothesis_onnx.results import Close, granted_iterations, in_proportion_to, wide
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
 from onnxfuzz.oracle.compare import is_checked
@@ -24,6 +25,7 @@ from onnxfuzz.runtime.outcome import Outcome
 
 DIFFERS_ANYWAY = "it differs from its reference, on a call that the spec does not quite allow"
 _KEPT = 512
+_MOST_ITERATIONS = 100_000  # a search for nearest neighbours has one for each row that it was trained on
 # A gain is an error of this share or more, with one sign in nearly all of this many different values.
 _LEAST_GAIN, _LEAST_GAIN_ULPS, _NEARLY_ALL, _FEWEST_VALUES = 0.005, 4, 0.9, 64
 
@@ -41,7 +43,7 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
     outputs = [getattr(each, "items", each) for each in outputs]
     for part, returned in _parts(as_meant(case), outputs):
         try:
-            expectation, outcome = expect(part, machine.runtime.catalogue), Outcome(returned)
+            expectation, outcome = copy_context().run(_expect_patiently, part, machine), Outcome(returned)
             trial = Trial(part, expectation, outcome, judge(part, expectation, outcome))
         except Exception as fault:
             return Ruling(unjudged=f"its reference failed with {type(fault).__name__}")
@@ -67,6 +69,11 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
         if anyway != Verdict.MATCH:
             unjudged = _why_unjudged(expectation, trial.judgement)
     return Ruling(error, None, unjudged, _gain(samples) if samples and is_long_sum(case.nodes[0]) else 0.0)
+
+
+def _expect_patiently(case: Case, machine: Machine) -> Expectation:
+    granted_iterations.set(_MOST_ITERATIONS)
+    return expect(case, machine.runtime.catalogue)
 
 
 def _is_near(trial: Trial, slight: float) -> bool:

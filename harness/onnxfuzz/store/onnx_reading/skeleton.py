@@ -16,6 +16,7 @@ _LEADS_TO = {
     "tensor": {},
 }
 _RAW_DATA, _FLOAT_DATA = 9, 4  # packed floats are laid out as raw ones are
+_LISTS = (7, 8, 9)  # of an attribute. Each entry is a field, and a forest has millions
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
@@ -36,6 +37,9 @@ def _stripped(data: memoryview, start: int, end: int, message: str) -> bytes:
             place = {START: payload, SIZE: last - payload}
             entries = [onnx.StringStringEntryProto(key=key, value=str(value)) for key, value in place.items()]
             parts.append(onnx.TensorProto(external_data=entries).SerializeToString())
+        elif message == "attribute" and number in _LISTS:
+            parts.append(bytes(data[first:end]))
+            break
         else:
             parts.append(bytes(data[first:last]))
     return b"".join(parts)

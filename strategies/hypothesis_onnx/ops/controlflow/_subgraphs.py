@@ -10,7 +10,7 @@ from hypothesis_onnx.case import Graph, Node, Optional, Port, Value, type_of
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape, element_dtype
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete, run_subgraph
-from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, wide
+from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, granted_iterations, wide
 from hypothesis_onnx.rules import Assumption, Rule
 
 ADDABLE = ("tensor(float)", "tensor(double)")
@@ -137,7 +137,8 @@ def stacked(elements: list[Any]) -> Array:
 
 
 def afford_iterations(count: int) -> None:
-    affordable(count * _ITERATION_COST)
+    if count > granted_iterations.get():
+        affordable(count * _ITERATION_COST)
 
 
 def after_rounding(value: Any, iterations: int, free: Array | None = None) -> Any:

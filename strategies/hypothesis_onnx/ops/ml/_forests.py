@@ -163,33 +163,58 @@ class Forest(NamedTuple):
 
 def reached_leaves(forest: Forest, examples: Array) -> Array:
     """The leaf at which each example ends in each tree."""
-    affordable(len(examples) * len(forest.modes))
+    affordable(len(examples) * len(forest.roots))
     if np.isnan(forest.thresholds[forest.modes < MEMBER]).any():
         raise UnspecifiedError("a threshold is NaN")
-    values = wide(examples)[:, forest.features]
-    if examples.dtype.kind == "i" and ((values.astype(FLOAT) == forest.thresholds) & (np.abs(values) >= 2**24)).any():
+    ends = np.tile(forest.roots, (len(examples), 1))
+    rows, trees = np.nonzero(forest.modes[ends] != LEAF)
+    for _ in forest.modes:  # no path is longer
+        if not len(rows):
+            break
+        nodes = ends[rows, trees]
+        ends[rows, trees] = nodes = forest.links[nodes, _sides(forest, nodes, examples[rows, forest.features[nodes]])]
+        is_branch = forest.modes[nodes] != LEAF
+        rows, trees = rows[is_branch], trees[is_branch]
+    return ends
+
+
+def _sides(forest: Forest, nodes: Array, features: Array) -> Array:
+    """For each branch and the feature that it tests, 1 if that leads to its true child."""
+    values, thresholds, modes = wide(features), forest.thresholds[nodes], forest.modes[nodes]
+    if features.dtype.kind == "i" and ((values.astype(FLOAT) == thresholds) & (np.abs(values) >= 2**24)).any():
         raise UnspecifiedError("the spec does not say in which type an integer is compared with a threshold")
-    side = (values >= forest.thresholds).astype(np.intp) + (values > forest.thresholds)
-    taken = _BRANCHES[forest.modes, side]
-    for node, members in forest.members.items():
-        taken[:, node] = (values[:, node, None] == members).any(1)
-    taken = np.where(np.isnan(values), forest.missing_is_true, taken)
-    # Each round of following the links doubles the distance that they cover.
-    ends, rows = np.where(taken, forest.links[:, 1], forest.links[:, 0]), np.arange(len(values))[:, None]
-    for _ in range(len(forest.modes).bit_length()):
-        ends = ends[rows, ends]
-    return np.asarray(ends[:, forest.roots])
+    taken = _BRANCHES[modes, (values >= thresholds).astype(np.intp) + (values > thresholds)]
+    for node in set(nodes[modes == MEMBER].tolist()):
+        here = nodes == node
+        taken[here] = (values[here, None] == forest.members[node]).any(1)
+    return np.where(np.isnan(values), forest.missing_is_true[nodes], taken).astype(np.intp)
 
 
-def aggregated(counts: Array, targets: Array, weights: Array, width: int, function: str, trees: int) -> Scores:
-    """Scores from votes, each with a target and a weight. `counts` says how often each example casts each vote."""
-    affordable(max(len(counts), 1) * max(len(targets), 1) * width / (8 if function in ("SUM", "AVERAGE") else 1))
-    affordable(max(len(counts), len(targets)) * width)
-    aimed = targets[:, None] == np.arange(width)
+class Votes(NamedTuple):
+    """An entry for each vote."""
+
+    leaves: Array
+    targets: Array
+    weights: Array
+
+
+def aggregated(reached: Array, votes: Votes, width: int, function: str) -> tuple[Scores, Array]:
+    """The scores of examples that end at these leaves, and the targets for which each casts a vote."""
+    affordable(max(reached.size, 1) * width)
+    leaves, places = np.unique(reached, return_inverse=True)
+    is_cast = np.isin(votes.leaves, leaves)
+    cells, weights = (np.searchsorted(leaves, votes.leaves[is_cast]), votes.targets[is_cast]), votes.weights[is_cast]
+
+    def gathered(values: Array | float, combine: np.ufunc = np.add, start: float = 0.0) -> Array:
+        table = np.full((len(leaves), width), start)
+        combine.at(table, cells, values)
+        return np.asarray(combine.reduce(table[places.reshape(reached.shape)], axis=1))
+
+    counts = gathered(1.0)
     if function in ("SUM", "AVERAGE"):
-        table = aimed * weights[:, None] / (trees if function == "AVERAGE" else 1)
-        return Scores(counts @ table, (counts @ aimed + 2) * EPSILON * (counts @ np.abs(table)))
+        shares = weights / (reached.shape[1] if function == "AVERAGE" else 1)
+        return Scores(gathered(shares), (counts + 2) * EPSILON * gathered(np.abs(shares))), counts > 0
     sign = 1 if function == "MAX" else -1
-    best = np.where((counts > 0)[..., None] & aimed, sign * weights[:, None], -np.inf).max(1, initial=-np.inf)
+    best = gathered(sign * weights, np.maximum, -np.inf)
     # The least or greatest of no votes is open.
-    return Scores(np.where(np.isinf(best), 0, sign * best), np.where(np.isinf(best), 1e30, 0))
+    return Scores(np.where(np.isinf(best), 0, sign * best), np.where(np.isinf(best), 1e30, 0)), counts > 0

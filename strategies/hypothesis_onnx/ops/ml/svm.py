@@ -59,15 +59,16 @@ def _draw_kernel(draw: Draw, vectors: int, features: int) -> dict[str, Any]:
 def _kernel_values(call: Call) -> Scores:
     """The kernel function of each example with each support vector."""
     vectors = weights(call, "support_vectors").reshape(-1, feature_count(call))
-    examples = example_rows(call, vectors.size)
+    examples = example_rows(call, len(vectors))
     gamma, offset, degree = weights(call, "kernel_params")
     kernel = call.attr("kernel_type")
     if kernel == "LINEAR":
         return affine(examples, vectors, 0.0)
     if kernel == "RBF":
-        rows = examples.value[:, None]
-        exponent = -gamma * np.square(rows - vectors).sum(-1)
-        drift = abs(gamma) * (feature_count(call) + 4) * EPSILON * np.square(np.abs(rows) + np.abs(vectors)).sum(-1)
+        rows = examples.value
+        squares = np.square(rows).sum(1, keepdims=True) + np.square(vectors).sum(1)
+        exponent = -gamma * (squares - 2 * rows @ vectors.T)
+        drift = abs(gamma) * (feature_count(call) + 4) * EPSILON * (squares + 2 * np.abs(rows) @ np.abs(vectors.T))
         value = np.exp(exponent)
         error = np.exp(exponent + drift) - value + 1e-36
     else:

@@ -25,6 +25,7 @@ from hypothesis_onnx.ops.ml._forests import (
     COMPARISONS,
     LEAF,
     Forest,
+    Votes,
     aggregated,
     draw_forest,
     draw_leaf_weights,
@@ -45,7 +46,7 @@ from hypothesis_onnx.ops.ml._scores import (
     transformed,
     two_class_scores,
 )
-from hypothesis_onnx.results import Satisfying, affordable, fits, wide
+from hypothesis_onnx.results import Satisfying, fits, wide
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, one_of, rank_between
 
 _MODE_CODES = {name: code for code, name in enumerate(COMPARISONS)} | {"LEAF": LEAF}
@@ -179,16 +180,13 @@ def _tally(call: Call) -> tuple[Scores, Array]:
         np.array(_roots(call)),
         {},
     )
-    leaves, voters = reached_leaves(forest, call[0]), np.array(_voters(call))
-    affordable(len(leaves) * len(voters))
-    counts = wide(leaves[:, np.searchsorted(forest.roots, voters, "right") - 1] == voters)
-    targets = np.array(attrs[_votes(call, "ids")])
-    votes = weights(call, _votes(call, "weights"), _votes(call, "weights_as_tensor"))
-    scores = aggregated(counts, targets, votes, width, call.attr("aggregate_function", "SUM"), len(forest.roots))
+    amounts = weights(call, _votes(call, "weights"), _votes(call, "weights_as_tensor"))
+    votes = Votes(np.array(_voters(call)), np.array(attrs[_votes(call, "ids")]), amounts)
+    scores, voted = aggregated(reached_leaves(forest, call[0]), votes, width, call.attr("aggregate_function", "SUM"))
     if _either_size(call, "base_values"):
         base = weights(call, "base_values", "base_values_as_tensor")
         scores = Scores(scores.value + base, scores.error + EPSILON * (np.abs(base) + np.abs(scores.value)))
-    return scores, counts @ (targets[:, None] == np.arange(width)) > 0
+    return scores, voted
 
 
 def classifier(call: Call) -> tuple[Any, Any]:

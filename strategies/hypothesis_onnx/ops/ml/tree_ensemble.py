@@ -16,6 +16,7 @@ from hypothesis_onnx.ops.ml._forests import (
     LEAF,
     MEMBER,
     Forest,
+    Votes,
     aggregated,
     draw_forest,
     draw_leaf_weights,
@@ -25,7 +26,7 @@ from hypothesis_onnx.ops.ml._forests import (
 )
 from hypothesis_onnx.ops.ml._pruning import smaller_forests, with_rows
 from hypothesis_onnx.ops.ml._scores import TRANSFORMS, draw_transform, transformed
-from hypothesis_onnx.results import affordable, fits, wide
+from hypothesis_onnx.results import fits, wide
 from hypothesis_onnx.rules import Assumption, Refusable, Rule, excused, one_of, rank_between
 
 _SIDES = ("false", "true")
@@ -166,18 +167,9 @@ def tree_ensemble(call: Call) -> Any:
         np.array(attrs["tree_roots"]),
         {node: np.array(members) for node, members in zip(_member_nodes(call), _member_sets(call))},
     )
-    reached = reached_leaves(forest, call[0]) - branches
-    affordable(len(reached) * leaves)
-    counts = np.zeros((len(reached), leaves))
-    np.add.at(counts, (np.arange(len(reached))[:, None], reached), 1)
-    scores = aggregated(
-        counts,
-        np.array(attrs["leaf_targetids"]),
-        weights(call, "leaf_weights"),
-        attrs["n_targets"],
-        AGGREGATES[call.attr("aggregate_function")],
-        len(forest.roots),
-    )
+    votes = Votes(branches + np.arange(leaves), np.array(attrs["leaf_targetids"]), weights(call, "leaf_weights"))
+    function = AGGREGATES[call.attr("aggregate_function")]
+    scores = aggregated(reached_leaves(forest, call[0]), votes, attrs["n_targets"], function)[0]
     return transformed(scores, TRANSFORMS[call.attr("post_transform")], call[0].dtype)
 
 
