@@ -13,7 +13,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from hypothesis_onnx import results
 from hypothesis_onnx.declaration import declarations
+from hypothesis_onnx.generation import slices
 from hypothesis_onnx.results import Satisfying
 from onnxfuzz.errors import OnnxfuzzError
 from onnxfuzz.models.check import model as check_module
@@ -187,6 +189,43 @@ def test_a_scan_over_a_thousand_stored_rows_is_judged(tmp_path, monkeypatch):
     plant(monkeypatch, "gaps")
     with pytest.raises(AssertionError, match=r"FAILED: .* \(Scan\)"):
         check_model(model)
+
+
+def test_every_step_of_a_long_recurrence_is_compared(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(0, 0.1, (1, 256, 64)).astype("f") for name in ("inner", "outer")}
+    graph = "g (float[60, 1, 64] x) => (float[60, 1, 1, 64] y) { y = LSTM<hidden_size = 64>(x, outer, inner) }"
+    model = saved(tmp_path / "lstm.onnx", graph, weights)
+    assert check_model(model)["machines"][0]["unjudged"] == []
+    plant(monkeypatch, "y", lambda y: np.concatenate([y[:-1], y[-1:] * 1.01]))
+    with pytest.raises(AssertionError, match="1 LSTM node: it drifts from its reference"):
+        check_model(model)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)",
+        "Conv<group = 6>(x, depthwise, bias)",
+        "ConvTranspose<strides = [2, 2]>(x, dense, bias)",
+        "BatchNormalization(x, bias, bias, bias, bias)",
+        'Resize<mode = "linear">(x, , , sizes)',
+        'Resize<mode = "linear">(x, , scales)',
+    ],
+)
+def test_a_large_image_is_judged_channel_by_channel(tmp_path, monkeypatch, call):
+    monkeypatch.setattr(slices, "_ELEMENTS", 100)
+    monkeypatch.setattr(slices, "_MATRIX_ELEMENTS", 100)
+    monkeypatch.setattr(results, "ELEMENT_LIMIT", 3000)
+    monkeypatch.setattr(results, "_HIGHEST_LIMIT", 0)
+    monkeypatch.setattr(results, "_PATIENT_LIMIT", 0)
+    random = np.random.default_rng(0)
+    shapes = {"depthwise": (6, 1, 3, 3), "dense": (6, 6, 2, 2), "bias": (6,)}
+    weights = {name: random.random(shape, "f") for name, shape in shapes.items()}
+    weights |= {"sizes": np.array([4, 6, 20, 20]), "scales": np.array([1, 1, 2, 2], "f")}
+    used = {name: value for name, value in weights.items() if name in call.rpartition("(")[2]}
+    model = saved(tmp_path / "image.onnx", f"g (float[4, 6, 16, 16] x) => (float[n, c, h, w] y) {{ y = {call} }}", used)
+    assert check_model(model)["machines"][0]["unjudged"] == []
 
 
 def test_random_operators_are_seeded_so_that_the_outputs_are_compared(tmp_path):

@@ -5,7 +5,7 @@ A plain value must be matched exactly. `Close` allows for rounding, and `Satisfy
 
 import math
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,8 +22,10 @@ _STRING_LIMIT = 1 << 18  # each is an object of about 100 bytes, in the worker a
 _WORK_PER_INPUT_ELEMENT, _HIGHEST_LIMIT = 128, 1 << 23
 _HIGHEST_RANK = 32  # that all of NumPy's functions take
 _input_elements: ContextVar[Callable[[], int]] = ContextVar("input_elements", default=int)
-# A loop of so many rounds is followed whatever that costs. A campaign has no time for it, and a model's check has.
-granted_iterations = ContextVar("granted_iterations", default=0)
+# A campaign has no time for long loops or vast tensors, but the check of a real model must follow them.
+_is_patient = ContextVar("is_patient", default=False)
+_PATIENT_WORK_PER_INPUT_ELEMENT, _PATIENT_LIMIT, _PATIENT_ITERATIONS = 4, 1 << 26, 100_000
+_ITERATION_COST = 8000  # as much as this many elements
 
 
 @dataclass(slots=True)
@@ -109,10 +111,23 @@ def affordable(elements: float) -> None:
         raise OversizedError
 
 
+def afford_iterations(count: int) -> None:
+    if count > _PATIENT_ITERATIONS * _is_patient.get():
+        affordable(count * _ITERATION_COST)
+
+
 def _is_over_limit(elements: float) -> bool:
-    return elements > ELEMENT_LIMIT and elements > min(
-        _WORK_PER_INPUT_ELEMENT * _input_elements.get()(), _HIGHEST_LIMIT
-    )
+    if elements <= ELEMENT_LIMIT:
+        return False
+    given = _input_elements.get()()
+    patient = min(_PATIENT_WORK_PER_INPUT_ELEMENT * given, _PATIENT_LIMIT) * _is_patient.get()
+    return elements > max(min(_WORK_PER_INPUT_ELEMENT * given, _HIGHEST_LIMIT), patient)
+
+
+def patiently(references: Callable[[], T]) -> T:
+    context = copy_context()
+    context.run(_is_patient.set, True)
+    return context.run(references)
 
 
 def in_proportion_to(input_elements: Callable[[], int], reference: Callable[[], T]) -> T:

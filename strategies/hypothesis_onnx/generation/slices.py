@@ -16,6 +16,7 @@ _ELEMENTWISE = {
     *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Abs", "Sin", "Cos"),
     *("Floor", "Ceil", "Round", "Sign"),
 }
+_POOLS = ("AveragePool", "MaxPool", "LpPool", "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 _ELEMENTS = 1 << 18
 _MATRIX_ELEMENTS, _PACKED_ELEMENTS = 1 << 20, 1 << 17
 _PRODUCTS = ("MatMul", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "FusedMatMul")
@@ -24,7 +25,12 @@ Axes = dict[int, int]  # by an input's position, the axis along which it is cut
 
 
 def is_long_sum(node: Node) -> bool:
-    return node.op_type in (*_PRODUCTS, "MatMulNBits", "MatMulBnb4", "Gemm", "Conv", "ConvTranspose", "Einsum")
+    sums = ("MatMulNBits", "MatMulBnb4", "Gemm", "Conv", "ConvTranspose", "Einsum")
+    return node.op_type in (*_PRODUCTS, *sums) or is_recurrent(node)
+
+
+def is_recurrent(node: Node) -> bool:
+    return node.op_type in ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
 
 
 def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator[tuple[Node, list[Any], Array]]:
@@ -35,7 +41,7 @@ def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator
     if node.op_type == "GatherBlockQuantized":
         inputs = _rows_picked(node, inputs)
     tensors = {at: each for at, each in enumerate(inputs) if isinstance(each, np.ndarray)}
-    most = _ELEMENTS if node.op_type in _ELEMENTWISE else _MATRIX_ELEMENTS
+    most = _ELEMENTS if node.op_type in (*_ELEMENTWISE, *_POOLS, "Resize", "ConvTranspose") else _MATRIX_ELEMENTS
     if max(each.size for each in (output, *tensors.values())) > most:
         for axis, axes in _cuts(node, opset, tensors, output):
             extent, size = output.shape[axis], max([output.size, *(tensors[at].size for at in axes)])
@@ -43,9 +49,19 @@ def sliced(node: Node, opset: int, inputs: list[Any], output: Array) -> Iterator
                 step = max(1, extent * most // size)
                 for part in (slice(first, first + step) for first in range(0, extent, step)):
                     cut = [_cut(each, axes[at], part) if at in axes else each for at, each in enumerate(inputs)]
-                    yield from sliced(node, opset, cut, _cut(output, axis, part))
+                    returned = _cut(output, axis, part)
+                    yield from sliced(_fitted(node, cut, returned), opset, cut, returned)
                 return
     yield node, inputs, output
+
+
+def _fitted(node: Node, inputs: list[Any], output: Array) -> Node:
+    """Bring what counts the channels into line with a cut. That changes `inputs`, too."""
+    if node.operator == "Conv":
+        return replace(node, attrs=node.attrs | {"group": inputs[0].shape[1] // inputs[1].shape[1]})
+    if node.operator == "Resize" and len(inputs) > 3 and inputs[3] is not None:
+        inputs[3] = np.concatenate([output.shape[:2], inputs[3][2:]])
+    return node
 
 
 def _columns_of_packed(node: Node, inputs: list[Any], output: Array) -> Iterator[tuple[Node, list[Any], Array]]:
@@ -112,12 +128,27 @@ def _cuts(node: Node, opset: int, tensors: Mapping[int, Array], output: Array) -
     elif node.operator == "Gemm" and rank == 2:
         has_row = 2 in tensors and tensors[2].ndim and tensors[2].shape[-1] > 1
         yield 1, {1: 0 if node.attrs.get("transB") else 1, **({2: -1} if has_row else {})}
-    elif node.operator == "Conv":
-        yield 0, {0: 0}
-        if node.attrs.get("group", 1) == 1:
-            yield 1, {at: 0 for at in tensors if at}
-    elif node.operator == "InstanceNormalization":
-        yield 1, {0: 1, 1: 0, 2: 0}
     elif node.operator == "Transpose":
         order = node.attrs.get("perm", range(rank)[::-1])
         yield from ((axis, {0: order[axis]}) for axis in range(min(rank, len(order))))
+    elif rank > 2 and (channels := _channel_axes(node, tensors)) is not None:
+        yield 0, {0: 0}
+        yield from [(1, channels)] * bool(channels)
+
+
+def _channel_axes(node: Node, tensors: Mapping[int, Array]) -> Axes | None:
+    """For an operator on a batch of images, the axes that go with its output's channels, if any do."""
+    operator, groups = node.operator, node.attrs.get("group", 1)
+    parameters = {at: 0 for at in tensors if at}
+    if operator == "Conv":
+        return parameters if groups == 1 else {0: 1, **parameters} if tensors[1].shape[1] == 1 else {}
+    if operator == "ConvTranspose":
+        return parameters | {1: 1} if groups == 1 else {}
+    if operator in (*_POOLS, "InstanceNormalization", "BatchNormalization"):
+        return {0: 1, **parameters}
+    is_stretching = "axes" not in node.attrs and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if operator == "Resize" and is_stretching:
+        scales = tensors.get(2 if len(node.inputs) > 2 else 1, np.ones(0))
+        is_cropping = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return {0: 1} if (scales[:2] == 1).all() and not is_cropping else None
+    return None

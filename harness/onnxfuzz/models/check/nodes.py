@@ -1,7 +1,6 @@
 """Judge what one node returned against its reference, on the values that really reached it."""
 
 from collections.abc import Iterator
-from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,8 +13,8 @@ from hypothesis_onnx.dtypes import FLOATS, Array, epsilon, smallest_normal
 from hypothesis_onnx.expectation import Expectation, call_of, concrete, expect
 from hypothesis_onnx.generation.graphs.exported import as_meant
 from hypothesis_onnx.generation.sizes import bulk_of
-from hypothesis_onnx.generation.slices import is_long_sum, sliced
-from hypothesis_onnx.results import Close, granted_iterations, in_proportion_to, wide
+from hypothesis_onnx.generation.slices import is_long_sum, is_recurrent, sliced
+from hypothesis_onnx.results import Close, in_proportion_to, patiently, wide
 from onnxfuzz.models.check.drift import drift
 from onnxfuzz.models.check.model import Machine
 from onnxfuzz.oracle.compare import is_checked
@@ -25,7 +24,7 @@ from onnxfuzz.runtime.outcome import Outcome
 
 DIFFERS_ANYWAY = "it differs from its reference, on a call that the spec does not quite allow"
 _KEPT = 512
-_MOST_ITERATIONS = 100_000  # a search for nearest neighbours has one for each row that it was trained on
+_SLIGHT_IN_8_BITS = 0.2  # the kernel quantises its state at each step, which moves an element by about 0.05
 # A gain is an error of this share or more, with one sign in nearly all of this many different values.
 _LEAST_GAIN, _LEAST_GAIN_ULPS, _NEARLY_ALL, _FEWEST_VALUES = 0.005, 4, 0.9, 64
 
@@ -43,7 +42,7 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
     outputs = [getattr(each, "items", each) for each in outputs]
     for part, returned in _parts(as_meant(case), outputs):
         try:
-            expectation, outcome = copy_context().run(_expect_patiently, part, machine), Outcome(returned)
+            expectation, outcome = patiently(partial(expect, part, machine.runtime.catalogue)), Outcome(returned)
             trial = Trial(part, expectation, outcome, judge(part, expectation, outcome))
         except Exception as fault:
             return Ruling(unjudged=f"its reference failed with {type(fault).__name__}")
@@ -56,6 +55,11 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
             continue
         if trial.verdict == Verdict.WRONG_RESULT:
             return Ruling(error, trial)
+        if is_recurrent(part.nodes[0]) and trial.expectation.outputs:
+            # The worst case of rounding grows with each step until it allows anything. Agreement is still proof.
+            if not _is_near(trial, _SLIGHT_IN_8_BITS if part.nodes[0].op_type == "DynamicQuantizeLSTM" else slight):
+                unjudged = "it drifts from its reference over the steps, as rounding might make it"
+            continue
         if trial.verdict == Verdict.MATCH:
             if not all(map(is_checked, trial.expectation.outputs or ())):
                 unjudged = "no reference gives the values of one of its outputs"
@@ -69,11 +73,6 @@ def ruling_on(case: Case, outputs: list[Any], machine: Machine, slight: float) -
         if anyway != Verdict.MATCH:
             unjudged = _why_unjudged(expectation, trial.judgement)
     return Ruling(error, None, unjudged, _gain(samples) if samples and is_long_sum(case.nodes[0]) else 0.0)
-
-
-def _expect_patiently(case: Case, machine: Machine) -> Expectation:
-    granted_iterations.set(_MOST_ITERATIONS)
-    return expect(case, machine.runtime.catalogue)
 
 
 def _is_near(trial: Trial, slight: float) -> bool:

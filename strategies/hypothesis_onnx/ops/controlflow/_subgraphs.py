@@ -10,12 +10,10 @@ from hypothesis_onnx.case import Graph, Node, Optional, Port, Value, type_of
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import FLOATS, Array, Shape, element_dtype
 from hypothesis_onnx.expectation import InvalidError, NoReferenceError, concrete, run_subgraph
-from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, affordable, fits, granted_iterations, wide
+from hypothesis_onnx.results import Close, Satisfying, UnspecifiedError, fits, wide
 from hypothesis_onnx.rules import Assumption, Rule
 
 ADDABLE = ("tensor(float)", "tensor(double)")
-# One iteration of a reference costs about as much as this many elements.
-_ITERATION_COST = 8000
 ALL_NAMED = Assumption(
     "all-named", lambda call: all(call.outputs), "The spec does not say whether an output may be left out."
 )
@@ -134,11 +132,6 @@ def stacked(elements: list[Any]) -> Array:
         raise broken("scan-output-shape", "A scan output is a tensor that has one shape in all iterations.")
     fits((len(elements), *elements[0].shape), elements[0].dtype)
     return np.stack(elements)
-
-
-def afford_iterations(count: int) -> None:
-    if count > granted_iterations.get():
-        affordable(count * _ITERATION_COST)
 
 
 def after_rounding(value: Any, iterations: int, free: Array | None = None) -> Any:

@@ -13,7 +13,6 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     ADDABLE,
     ALL_NAMED,
     Builder,
-    afford_iterations,
     after_rounding,
     broken,
     carried_type,
@@ -24,7 +23,7 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     stacked,
 )
 from hypothesis_onnx.ops.sequence.sequences import value_of_type
-from hypothesis_onnx.results import UnspecifiedError
+from hypothesis_onnx.results import UnspecifiedError, afford_iterations
 from hypothesis_onnx.rules import Assumption, Rule, single_value
 
 

@@ -15,7 +15,6 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     ADDABLE,
     ALL_NAMED,
     Builder,
-    afford_iterations,
     after_rounding,
     broken,
     carried_type,
@@ -24,7 +23,7 @@ from hypothesis_onnx.ops.controlflow._subgraphs import (
     stacked,
 )
 from hypothesis_onnx.ops.tensor._movement import flat_list, zeros_like
-from hypothesis_onnx.results import UnspecifiedError
+from hypothesis_onnx.results import UnspecifiedError, afford_iterations
 from hypothesis_onnx.rules import Assumption, Refusable, Rule
 
 # Opset 8 has a batch axis and sequence lengths; later ones have a choice of axes instead.

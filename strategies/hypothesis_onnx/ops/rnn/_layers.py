@@ -236,8 +236,11 @@ def _layer(call: Call, direction: int, weights: Callable[[Call, int, int], Matri
     return Layer(call, direction, input_weights, recurrence, bias[:width], bias[width:], functions[: len(defaults)])
 
 
-def _steps(layer: Layer, cell: Cell, extra_state: int) -> Iterator[tuple[int, Any, State]]:
-    """For each step of one direction: its time, the sequences that reach that far, and the state after it."""
+def _steps(layer: Layer, cell: Cell, extra_state: int) -> Iterator[tuple[int, Any, State, bool]]:
+    """For each step of one direction: its time, the sequences that reach that far, and the state after it.
+
+    Last comes whether the bound on rounding has outgrown the result. The values go on, since they mostly still agree.
+    """
     call, step = layer.call, cell(layer)
     (steps, batch, width), lengths, dtype = call[0].shape, call.optional(4), call[0].dtype
     input_weights = layer.input_weights._replace(value=layer.input_weights.value[:width])
@@ -249,16 +252,18 @@ def _steps(layer: Layer, cell: Cell, extra_state: int) -> Iterator[tuple[int, An
     if extra_state:
         state += (Bounded(np.zeros((batch, extra_state)), 0),)
     # A narrow type may hold the state between steps.
-    storing = dtypes.epsilon(dtype) / 2 if dtype.itemsize == 2 else 0
+    storing, is_swamped = dtypes.epsilon(dtype) / 2 if dtype.itemsize == 2 else 0, False
     for time in range(steps)[:: -1 if layer.direction or call.attr("direction") == "reverse" else 1]:
         active = True if lengths is None else (time < lengths)[:, None]
         state = tuple(
             measured(np.where(active, new.value, old.value), max(new.error + storing * new.size, old.error))
             for new, old in zip(step(inputs[time], state), state)
         )
-        if not all(each.error < 0.25 * (1 + each.size) < min(1e15, dtypes.largest(dtype) / 4) for each in state):
-            raise UnspecifiedError("the network amplifies rounding errors until they swamp the result")
-        yield time, active, state
+        if not all(0.25 * (1 + each.size) < min(1e15, dtypes.largest(dtype) / 4) for each in state):
+            raise UnspecifiedError("the state nears the limits of its type")
+        if is_swamped := is_swamped or not all(each.error < 0.25 * (1 + each.size) for each in state):
+            state = tuple(measured(each.value) for each in state)
+        yield time, active, state, is_swamped
 
 
 def unroll(
@@ -275,11 +280,12 @@ def unroll(
     for direction in range(directions(call)):
         layer = _layer(call, direction, weights)
         with suppress(UnspecifiedError):
-            for time, active, state in _steps(layer, cell, extra_state):
-                history[time, direction], errors[time, direction] = state[0].value * active, state[0].error
+            for time, active, state, is_swamped in _steps(layer, cell, extra_state):
+                history[time, direction] = state[0].value * active
+                errors[time, direction] = np.inf if is_swamped else state[0].error
             if steps:
                 last[:, direction] = [each.value for each in state[:count]]
-                last_error[direction] = max(each.error for each in state[:count])
+                last_error[direction] = np.inf if is_swamped else max(each.error for each in state[:count])
     # An empty sequence has no last value.
     last_error = np.where(False if lengths is None else (lengths == 0)[:, None], np.inf, last_error)
 

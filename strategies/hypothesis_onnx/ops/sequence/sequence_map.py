@@ -9,8 +9,8 @@ from hypothesis_onnx.case import Port, Sequence, Value
 from hypothesis_onnx.declaration import declare
 from hypothesis_onnx.draw import Draw
 from hypothesis_onnx.dtypes import STRING, TENSOR_TYPE, Array, element_dtype
-from hypothesis_onnx.ops.controlflow._subgraphs import ALL_NAMED, Builder, afford_iterations, broken, rehearse, run
-from hypothesis_onnx.results import fits
+from hypothesis_onnx.ops.controlflow._subgraphs import ALL_NAMED, Builder, broken, rehearse, run
+from hypothesis_onnx.results import afford_iterations, fits
 from hypothesis_onnx.rules import Rule
 
 
