@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from inspect import getsource
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -20,9 +21,9 @@ from hypothesis_onnx.encoding import model_bytes
 from hypothesis_onnx.generation.graphs.composing import draw_graph
 from hypothesis_onnx.generation.malformed import external, protobuf, rules
 from hypothesis_onnx.generation.malformed.blind import change_bytes
-from hypothesis_onnx.generation.malformed.draft import Draft, NoPlaceError
+from hypothesis_onnx.generation.malformed.draft import Draft, NoPlaceError, Tensor
 from hypothesis_onnx.generation.malformed.message import UndecodableError
-from hypothesis_onnx.generation.malformed.tensor_changes import external_way_out
+from hypothesis_onnx.generation.malformed.tensor_changes import external_way_out, other_dims
 from onnxfuzz.engines.families import Families
 from onnxfuzz.engines.family import Scope
 from onnxfuzz.engines.malformed_family import ONNX_CHANGES, MalformedFamily
@@ -295,3 +296,13 @@ def test_the_layouts_are_those_of_onnx_and_of_the_wheel():
             slot, form = theirs["value" if name == "TypeInfo" and field.kind else field.name.replace("_", "")]
             form = {"bool": "uint8", "float32": "float"}.get(form, form)
             assert (slot, form) == (field.number, field.type if is_scalar else "uoffsettrelative")
+
+
+def test_a_tensor_that_was_given_any_type_can_be_changed_again():
+    choices = Choices(Random(0).random)
+    for code, size in product(range(30), (1, 2, 4, 8, 16)):
+        tensor = Tensor(name="w", dims=(1,), data_type=code, raw_data=bytes(size))
+        for _ in range(10):
+            draft = Draft(choices, protobuf.ONNX["Model"](graph=protobuf.ONNX["Graph"](initializer=(tensor,))))
+            other_dims(draft)
+            assert protobuf.decode(protobuf.encode(draft.root))["graph"]["initializer"][0]["data_type"] == code

@@ -30,11 +30,11 @@ _ONE = {"float_data": 1.0, "double_data": 1.0, "string_data": "a"}
 
 
 def _is_whole(tensor: Message) -> bool:
-    """Whether its raw data is what its type and dimensions say."""
+    """Whether its raw data is what its type and dimensions say. Strings have none."""
     has_form = (
         tensor["data_type"] in BY_CODE and min(tensor["dims"], default=0) >= 0 and len(tensor["dims"]) <= _MOST_AXES
     )
-    return has_form and 0 < len(tensor["raw_data"]) == byte_count(tensor)
+    return has_form and tensor["data_type"] != CODE[STRING] and 0 < len(tensor["raw_data"]) == byte_count(tensor)
 
 
 def _typed(tensor: Message) -> Message:
