@@ -195,6 +195,14 @@ def test_a_finding_keeps_only_the_part_of_a_forest_that_it_needs(old_harness):
     assert title_of(finding) == "TreeEnsembleClassifier returns wrong values with post_transform=LOGISTIC"
 
 
+@pytest.mark.parametrize(("x", "gamma"), [(np.array([9], np.float32), 1), (np.full(8, -(2**63)), 0)])
+def test_a_sign_that_underflow_or_overflow_decides_is_no_finding(harness, x, gamma):
+    attrs = {"coefficients": Floats([1e-30]), "rho": Floats([0]), "support_vectors": Floats([1] * len(x))}
+    attrs |= {"kernel_type": "RBF", "kernel_params": Floats([gamma, 0, 1]), "vectors_per_class": [1, 0]}
+    case = one_node("SVMClassifier", x, outputs=("label", "scores"), classlabels_ints=[0, 1], **attrs, **ML)
+    assert harness.examine(case, fresh=False).verdict == ("match" if gamma else "unchecked")
+
+
 def test_a_text_that_is_no_number_is_a_wrong_cast(harness):
     trial = harness.examine(of_map("CastMap", cast_to="TO_STRING"), fresh=False)
     assert trial.verdict == "match"

@@ -16,7 +16,7 @@ from hypothesis_onnx.rules import one_of
 # In the order of TreeEnsemble's codes.
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 TRANSFORM_KNOWN = one_of("post_transform", *TRANSFORMS)
-EPSILON = 2.0**-23
+EPSILON, _UNDERFLOW = 2.0**-23, 2.0**-126
 
 
 class Scores(NamedTuple):
@@ -40,7 +40,7 @@ def affine(rows: Scores, coefficients: Array, intercepts: Any) -> Scores:
     """One score for each row of `coefficients`."""
     magnitudes = np.abs(coefficients.T)
     terms = np.abs(rows.value) @ magnitudes + np.abs(intercepts)
-    error = (len(magnitudes) + 4) * EPSILON * terms + rows.error @ magnitudes
+    error = (len(magnitudes) + 4) * (EPSILON * terms + _UNDERFLOW * (terms > 0)) + rows.error @ magnitudes
     return Scores(rows.value @ coefficients.T + intercepts, error)
 
 

@@ -67,6 +67,8 @@ def _kernel_values(call: Call) -> Scores:
     if kernel == "RBF":
         rows = examples.value
         squares = np.square(rows).sum(1, keepdims=True) + np.square(vectors).sum(1)
+        if not (squares < 1e37).all():
+            raise UnspecifiedError("a distance overflows")
         exponent = -gamma * (squares - 2 * rows @ vectors.T)
         drift = abs(gamma) * (feature_count(call) + 4) * EPSILON * (squares + 2 * np.abs(rows) @ np.abs(vectors.T))
         value = np.exp(exponent)
