@@ -50,6 +50,7 @@ def test_the_founding_defects_are_found_from_nothing(cli, tmp_path, engine):
     assert founding == {each.get("signature") for each in replayed}
 
 
+@pytest.mark.slow
 def test_the_number_of_jobs_changes_nothing(cli, tmp_path):
     def campaign(jobs):
         out = tmp_path / str(jobs)
@@ -102,6 +103,7 @@ def test_stored_findings_count_again_only_where_they_still_fail(cli):
 
 
 @pytest.mark.parametrize("kind", ["fixed", "regressed"])
+@pytest.mark.slow
 def test_against_another_runtime(cli, tmp_path, corpus, kind):
     pair = ("--against", OLD_RELEASE) if kind == "fixed" else ("--runtime", OLD_RELEASE, "--against", sys.executable)
     result = cli(*REPEATABLE, "--ops", "MaxpoolWithMask", "--cases", 500, "--jobs", 1, *pair, json=True).json

@@ -57,6 +57,7 @@ def test_entries_of_format_1_can_be_pinned_to_their_release(cli, corpus, tmp_pat
     assert Baseline.read(tmp_path / FILE).entries == [Entry(POOL_VALUES, "old", (OLD_RELEASE,))]
 
 
+@pytest.mark.slow
 def test_an_accepted_defect_hides_no_new_one_in_a_campaign(cli, tmp_path):
     run = (*GATE, "--ops", "ai.onnx::AveragePool", "--cases", 600)
     assert cli(*run).returncode == 1
@@ -68,6 +69,7 @@ def test_an_accepted_defect_hides_no_new_one_in_a_campaign(cli, tmp_path):
     assert all("signature" in each for each in cli("replay", *accepted, json=True).json["results"])
 
 
+@pytest.mark.slow
 def test_where_no_release_can_be_asked_a_baseline_accepts_only_its_own_defects(cli, tmp_path, monkeypatch):
     (tmp_path / "build.py").write_text(BUILD)
 

@@ -217,6 +217,7 @@ def test_shares_of_time(harness):
     assert list(Families(Scope(("Relu",), ("graphs",)), harness.catalogue).shares) == ["graphs"]
 
 
+@pytest.mark.slow
 def test_a_campaign_finds_an_optimiser_defect_that_replays(cli, tmp_path):
     options = ("--runtime", "1.22.1", "--no-guidance", "--jobs", "1", "--seed", "1", "--cases", "900")
     result = cli("run", "--graphs", *options, json=True)

@@ -43,6 +43,7 @@ def network(tmp_path):
     return saved(tmp_path / "réseau 1.onnx", NETWORK, (8, 3, 3, 3), save_as_external_data=True, size_threshold=500)
 
 
+@pytest.mark.slow
 def test_a_finding_in_a_model_is_cut_down_to_its_cause(cli, tmp_path, network):
     result = cli("run", "--model", network, "--graphs", "--runtime", "1.24.4", "--cases", "150", *QUICKLY, json=True)
     cases = [read_case(tmp_path / each["path"]).case for each in result.json["findings"]]

@@ -63,6 +63,7 @@ def test_imports():
     assert run_pytest(source).outcomes == {"test_imports": "passed"}
 
 
+@pytest.mark.slow
 def test_a_failing_property_is_stored_and_replays_under_xdist(run_pytest, cli, tmp_path):
     result = run_pytest(PROPERTIES, *OLD, "-n", "2")
     assert result.outcomes == {"test_defective[OneHot]": "failure", "test_sound[Relu]": "passed"}
@@ -109,6 +110,7 @@ def test_relu(onnxfuzz, data):
     assert result.outcomes == {"test_relu": "failure"} and "ZeroDivisionError" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_first_example_of_the_docs_passes_once_its_findings_are_accepted(run_pytest, cli):
     page = (Path(__file__).parents[1] / "docs" / "pytest.md").read_text()
     source = page.partition("```python\n")[2].partition("```")[0]

@@ -111,6 +111,7 @@ def test_a_diff_aims_at_the_operators_of_its_files_and_reach_agrees(cli, tmp_pat
     assert aimed["reached"] / 2 < replayed["reached"] < aimed["blocks"]
 
 
+@pytest.mark.slow
 def test_a_pass_gets_the_graphs_that_it_rewrites(cli):
     source = "optimizer/gemm_activation_fusion.cc"
     run = cli(

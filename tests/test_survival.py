@@ -96,6 +96,7 @@ def endless_model(path):
     return path
 
 
+@pytest.mark.slow
 def test_functions_that_expand_without_end_cost_one_case_and_the_replay_goes_on(cli, tmp_path):
     (tmp_path / "good.onnxtxt").write_text(RELU)
     result = cli("replay", endless_model(tmp_path / "endless.onnxtxt"), "good.onnxtxt")
@@ -127,6 +128,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(cli, tmp_path, old
     assert not list((tmp_path / "onnxfuzz-out" / "findings").iterdir())
 
 
+@pytest.mark.slow
 def test_two_campaigns_share_a_folder(processes, tmp_path):
     both = [processes.start("onnxfuzz", *RUN, "--cases", 800, "--jobs", 1, "--runtime", OLD_RELEASE) for _ in range(2)]
     assert [each.wait(120) for each in both] == [1, 1]
@@ -158,6 +160,7 @@ def test_a_cluster_that_judges_nothing_does_not_pass(processes, scheduler, cli, 
     assert refused.returncode == 2 and "cannot import onnxfuzz" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_cluster_refuses_another_version_and_survives_a_lost_worker(processes, scheduler, cli, tmp_path, old_harness):
     elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()

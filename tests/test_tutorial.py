@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 import hypothesis_onnx
@@ -19,6 +20,7 @@ def blocks(page):
     return [(token.info, token.content) for token in tokens if token.type == "fence"]
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_as_written(tmp_path):
     """A command must end with status 0, or with the one in its comment. A text block is part of the last output."""
     site, work = tmp_path / "site", tmp_path / "work"

@@ -44,6 +44,7 @@ def test_only_the_encrypted_file_is_cached_or_uploaded():
     assert {step["with"]["path"] for step in steps if "path" in step.get("with", {})} == {"campaign.tar.gpg"}
 
 
+@pytest.mark.slow
 def test_a_failing_gate_publishes_no_reproducer(tmp_path):
     # The old release crashes, and the step has no way to name one.
     shim = tmp_path / "bin" / "onnxfuzz"
