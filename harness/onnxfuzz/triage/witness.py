@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hypothesis_onnx.case import Case
+from hypothesis_onnx.program import may_race
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import Verdict
+from onnxfuzz.oracle.verdict import FATAL, Verdict
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import is_worse
 
-WORKERS, _RUNS_IF_UNSTEADY = 3, 15
+WORKERS = 3
+# Equal runtimes have about one chance in 2 ** n that the first n failures all fall to the new one.
+_CONVINCING_FAILURES, _MOST_TURNS = 12, 60
 _FEW_FOOTPRINTS = 12
 _NO_BLAME = PATIENT._replace(blaming=False)
 
@@ -64,8 +67,28 @@ def is_regression(case: Case, old: Witness, new: Witness) -> bool:
     before, after = next(earlier), next(later)
     if after.judgement.is_finding and not is_worse(after, before):
         return False
-    others = [] if after.verdict == Verdict.HANG and not after.deadlocked else list(islice(later, WORKERS - 1))
-    failing = [trial for trial in (after, *others) if is_worse(trial, before)]
-    # A failure that comes and goes on the new runtime may do so on the old one too.
-    runs = WORKERS - 1 if len(failing) > len(others) else _RUNS_IF_UNSTEADY
-    return bool(failing) and all(is_worse(failing[0], each) for each in islice(earlier, runs))
+    is_slow = after.verdict == Verdict.HANG and not after.deadlocked
+    trials = [after, *islice(later, 0 if is_slow else WORKERS - 1)]
+    failing = [trial for trial in trials if is_worse(trial, before)]
+    if not failing:
+        return False
+    if is_slow or (len(failing) == len(trials) and not _may_be_luck(failing[0])):
+        return all(is_worse(failing[0], each) for each in islice(earlier, WORKERS - 1))
+    return _only_new_fails(failing[0], earlier, later)
+
+
+def _may_be_luck(failure: Trial) -> bool:
+    """Whether addresses or timing can decide it, so that a few runs may agree by chance."""
+    return failure.verdict in (*FATAL, Verdict.UNSTABLE) or may_race(failure.case)
+
+
+def _only_new_fails(failure: Trial, earlier: Iterator[Trial], later: Iterator[Trial]) -> bool:
+    """The runtimes take turns, so that both meet the same load on the machine."""
+    failures = 0
+    for before, after in islice(zip(earlier, later), _MOST_TURNS):
+        if not is_worse(failure, before):
+            return False
+        failures += is_worse(after, before)
+        if failures == _CONVINCING_FAILURES:
+            break
+    return True
