@@ -31,9 +31,8 @@ def case_with(threads):
 
 
 KINDS = [
-    (1, Verdict.CRASH, Verdict.MATCH),
-    (1, Verdict.OUT_OF_BOUNDS, Verdict.REFUSED_VALID),
-    (1, Verdict.UNSTABLE, Verdict.MATCH),
+    (2, Verdict.CRASH, Verdict.REFUSED_VALID),
+    (2, Verdict.UNSTABLE, Verdict.MATCH),
     (2, Verdict.WRONG_RESULT, Verdict.MATCH),
 ]
 
@@ -52,7 +51,14 @@ def test_a_failure_that_only_the_new_runtime_has_is_a_regression_however_rare(th
     assert is_regression(case_with(threads), old, once)
 
 
-def test_a_steady_wrong_result_takes_three_runs_of_each_runtime():
-    old, new = iter([Verdict.MATCH] * 4), iter([Verdict.WRONG_RESULT] * 4)
+def test_a_crash_that_one_worker_misses_is_cleared_by_a_late_crash_of_the_old_runtime():
+    new = witness(chain([Verdict.CRASH], repeat(Verdict.MATCH)))
+    old = witness(chain([Verdict.MATCH] * 50, repeat(Verdict.CRASH)))
+    assert not is_regression(case_with(1), old, new)
+
+
+@pytest.mark.parametrize("failure", [Verdict.WRONG_RESULT, Verdict.CRASH])
+def test_a_steady_failure_on_one_thread_takes_three_runs_of_each_runtime(failure):
+    old, new = iter([Verdict.MATCH] * 4), iter([failure] * 4)
     assert is_regression(case_with(1), witness(old), witness(new))
     assert len(list(old)) == len(list(new)) == 1

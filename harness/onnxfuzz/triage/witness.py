@@ -7,7 +7,7 @@ from hypothesis_onnx.case import Case
 from hypothesis_onnx.program import may_race
 from onnxfuzz.harness import PATIENT, Harness
 from onnxfuzz.oracle.trial import Trial
-from onnxfuzz.oracle.verdict import FATAL, Verdict
+from onnxfuzz.oracle.verdict import Verdict
 from onnxfuzz.runtime.resolve import Runtime
 from onnxfuzz.triage.comparison import is_worse
 
@@ -72,14 +72,10 @@ def is_regression(case: Case, old: Witness, new: Witness) -> bool:
     failing = [trial for trial in trials if is_worse(trial, before)]
     if not failing:
         return False
-    if is_slow or (len(failing) == len(trials) and not _may_be_luck(failing[0])):
+    # A race can fall the same way a few times in a row.
+    if is_slow or (len(failing) == len(trials) and not may_race(case)):
         return all(is_worse(failing[0], each) for each in islice(earlier, WORKERS - 1))
     return _only_new_fails(failing[0], earlier, later)
-
-
-def _may_be_luck(failure: Trial) -> bool:
-    """Whether addresses or timing can decide it, so that a few runs may agree by chance."""
-    return failure.verdict in (*FATAL, Verdict.UNSTABLE) or may_race(failure.case)
 
 
 def _only_new_fails(failure: Trial, earlier: Iterator[Trial], later: Iterator[Trial]) -> bool:
